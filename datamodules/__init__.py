@@ -1,0 +1,7 @@
+"""Real and synthetic images, and the batches that mix them."""
+
+from gda_lightning.datamodules.augment import CropFlip
+from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.datamodules.module import GDADataModule
+
+__all__ = ["CropFlip", "GDADataModule", "ImageSet"]

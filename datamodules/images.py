@@ -1,0 +1,104 @@
+"""Labelled uint8 images, and the one conversion between pixels and floats."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gda_lightning.errors import InputError
+
+Shape = tuple[int, int, int]  # height, width, channels
+
+
+def to_float(pixels: Tensor) -> Tensor:
+    """(N, H, W, C) uint8 to (N, C, H, W) float32 in -1..1, channels-last in memory."""
+    return pixels.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """(N, C, H, W) floats, nominally in -1..1, to (N, H, W, C) uint8."""
+    return (images * 127.5 + 128).clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+
+def describe_shape(shape: tuple[int, ...]) -> str:
+    return "x".join(str(length) for length in shape)
+
+
+class ImageSet:
+    """Images (N, H, W, C) or (N, H, W) uint8 with integer labels (N,).
+
+    A subset only keeps row numbers, so a memory-mapped pool is never copied.
+    """
+
+    def __init__(self, images: Any, labels: Any) -> None:
+        images, labels = np.asarray(images), np.asarray(labels)
+        if images.ndim == 3:
+            images = images[..., None]
+        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3):
+            raise InputError(
+                "images must be uint8 of shape (N, H, W), (N, H, W, 1) or (N, H, W, 3); "
+                f"got {images.dtype} of shape {images.shape}."
+            )
+        if labels.shape[1:] == (1,):
+            labels = labels[:, 0]
+        if labels.shape != (len(images),) or labels.dtype.kind not in "iu":
+            raise InputError(
+                f"{len(images):,} images need one integer label each; "
+                f"got {labels.dtype} of shape {labels.shape}."
+            )
+        if labels.min(initial=0) < 0:
+            raise InputError(f"labels must be 0 or more; got {labels.min()}.")
+        self.labels = labels.astype(np.int64)
+        self._array: np.ndarray = images
+        self._rows: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def shape(self) -> Shape:
+        _, height, width, channels = self._array.shape
+        return height, width, channels
+
+    @property
+    def images(self) -> np.ndarray:
+        """All the pixels, (N, H, W, C) uint8."""
+        return self._array if self._rows is None else self._array[self._rows]
+
+    def subset(self, rows: np.ndarray | slice) -> "ImageSet":
+        chosen = ImageSet(self._array[:0], self.labels[:0])
+        chosen.labels = self.labels[rows]
+        if self._rows is not None:
+            chosen._array, chosen._rows = self._array, self._rows[rows]
+        elif isinstance(rows, slice):
+            chosen._array = self._array[rows]
+        else:
+            chosen._array, chosen._rows = self._array, rows
+        return chosen
+
+    def gather(self, rows: np.ndarray) -> Tensor:
+        """A copy of those rows' pixels, (n, H, W, C) uint8."""
+        return torch.from_numpy(self._array[rows if self._rows is None else self._rows[rows]])
+
+    def chunks(self, size: int = 2048) -> Iterator[Tensor]:
+        for start in range(0, len(self), size):
+            yield self.gather(np.arange(start, min(start + size, len(self))))
+
+    def fingerprints(self) -> np.ndarray:
+        """A 64-bit hash of each image's pixels, (N,) int64."""
+        hashes = b"".join(
+            hashlib.blake2b(image.tobytes(), digest_size=8).digest()
+            for chunk in self.chunks()
+            for image in chunk.numpy()
+        )
+        return np.frombuffer(hashes, "<i8").copy()
+
+    def digest(self) -> str:
+        """A name that changes with any pixel or label."""
+        content = hashlib.blake2b(self.labels.tobytes() + str(self.shape).encode(), digest_size=8)
+        for chunk in self.chunks():
+            content.update(chunk.numpy().tobytes())
+        return content.hexdigest()

@@ -1,0 +1,97 @@
+"""Which images each training step shows: pure arithmetic on the seed and the step."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from gda_lightning.errors import InputError
+from gda_lightning.seeding import stream
+
+
+def batch_count(total: int, batch_size: int) -> int:
+    return -(-total // batch_size)
+
+
+def batch_start(index: int, total: int, batch_size: int) -> int:
+    """Where a batch starts when `total` items are shown once each.
+
+    A last batch under half the size would give a noisy gradient, and could leave a rank with
+    nothing, so then the last two batches share their items equally.
+    """
+    last = batch_count(total, batch_size) - 1
+    if index > last:
+        return total
+    if index == last > 0 and 2 * (total - last * batch_size) < batch_size:
+        return (total + (last - 1) * batch_size + 1) // 2
+    return index * batch_size
+
+
+class _Shuffled:
+    """An endless run of shuffled passes over `count` rows."""
+
+    def __init__(self, count: int, seed: int, name: str) -> None:
+        self.count, self.seed, self.name = count, seed, name
+        self._pass, self._order = -1, np.empty(0, np.int64)
+
+    def take(self, start: int, stop: int) -> np.ndarray:
+        pieces = [self._order[:0]]
+        while start < stop:
+            number, offset = divmod(start, self.count)
+            if number != self._pass:
+                self._pass = number
+                self._order = stream(self.seed, self.name, number).permutation(self.count)
+            pieces.append(self._order[offset : offset + stop - start])
+            start += len(pieces[-1])
+        return np.concatenate(pieces)
+
+
+class MixPlan:
+    """Training as one line of slots, of which an exact, evenly spread share is real.
+
+    With `full_batches` every step takes `batch_size` slots and may straddle two epochs.
+    Otherwise each epoch of m_S + m_G slots ends with a batch of its own.
+    """
+
+    def __init__(
+        self,
+        m_S: int,
+        m_G: int,
+        batch_size: int,
+        real_fraction: float | None,
+        seed: int,
+        full_batches: bool,
+    ) -> None:
+        if real_fraction is not None and not 0 <= real_fraction <= 1:
+            raise InputError(f"real_fraction must lie in 0..1; got {real_fraction}.")
+        if m_S < 1 or batch_size < 1:
+            raise InputError(f"m_S and batch_size must be 1 or more; got {m_S} and {batch_size}.")
+        self.epoch_size, self.batch_size, self.full_batches = m_S + m_G, batch_size, full_batches
+        self.steps_per_epoch = batch_count(self.epoch_size, batch_size)
+        self.real_share = Fraction(m_S, self.epoch_size)
+        if real_fraction is not None and m_G:
+            self.real_share = Fraction(real_fraction).limit_denominator(10**9)
+        self._real = _Shuffled(m_S, seed, "real order")
+        self._synthetic = _Shuffled(m_G, seed, "synthetic order")
+
+    def shown(self, steps: int) -> tuple[int, int]:
+        """How many real and synthetic images the first `steps` steps show, repeats included."""
+        if self.full_batches:
+            slots = steps * self.batch_size
+        else:
+            epochs, index = divmod(steps, self.steps_per_epoch)
+            slots = epochs * self.epoch_size + batch_start(index, self.epoch_size, self.batch_size)
+        real = int(slots * self.real_share + Fraction(1, 2))
+        return real, slots - real
+
+    def rows(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """The real and the synthetic rows of that step's global batch."""
+        real_start, synthetic_start = self.shown(step)
+        real_stop, synthetic_stop = self.shown(step + 1)
+        return (
+            self._real.take(real_start, real_stop),
+            self._synthetic.take(synthetic_start, synthetic_stop),
+        )
+
+    @property
+    def smallest_batch(self) -> int:
+        return sum(self.shown(self.steps_per_epoch)) - sum(self.shown(self.steps_per_epoch - 1))

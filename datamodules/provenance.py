@@ -1,0 +1,50 @@
+"""Which real images a generator or a pool has seen."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gda_lightning.datamodules.images import ImageSet
+
+
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    """The default says that nothing is known.
+
+    Attributes:
+        fingerprints: Hashes of the images known to have been seen, (n,) int64.
+        training_set_of: A public data set whose whole training part was seen.
+        complete: Whether those two cover everything that was seen.
+        model_labelled: Whether a classifier, rather than the generator, gave the labels.
+    """
+
+    fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    training_set_of: str | None = None
+    complete: bool = False
+    model_labelled: bool = False
+
+    @classmethod
+    def fitted_on(cls, images: ImageSet) -> "Provenance":
+        return cls(np.unique(images.fingerprints()), complete=True)
+
+    @classmethod
+    def released(cls, data: str) -> "Provenance":
+        return cls(training_set_of=data, complete=True)
+
+    def header(self) -> dict[str, Any]:
+        """Everything but the fingerprints, as JSON values."""
+        return {
+            "training_set_of": self.training_set_of,
+            "complete": self.complete,
+            "model_labelled": self.model_labelled,
+        }
+
+    def count_seen(self, images: ImageSet, data: str, from_training_set: bool) -> int | None:
+        """How many of these images of data set `data` were seen, or None if that is unknown."""
+        if self.training_set_of == data and from_training_set:
+            return len(images)
+        seen = int(np.isin(images.fingerprints(), self.fingerprints).sum())
+        # Users' files may be a re-encoded copy of a public set, which no hash would reveal.
+        decidable = self.complete and not (self.training_set_of and data == "files")
+        return seen if seen or decidable or not len(images) else None

@@ -1,0 +1,7 @@
+"""Generative data augmentation in PyTorch Lightning, measured against theory."""
+
+from gda_lightning.api import sample, simulate, train
+from gda_lightning.errors import InputError, RunError
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "sample", "simulate", "train"]

@@ -1,0 +1,99 @@
+"""The classifier's LightningModule and its schedule."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torchmetrics.classification import MulticlassAccuracy
+
+from gda_lightning.datamodules.loaders import Batch
+
+__all__ = ["Classifier"]
+
+# OneCycleLR's defaults, which the paper's recipe keeps.
+FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # as shares of the peak
+MOMENTUM_SWING = 0.05
+
+
+def one_cycle(position: float, length: float, warmup: float) -> tuple[float, float]:
+    """The share of the peak rate, and the nearness to the peak in 0..1, of torch's OneCycleLR.
+
+    A function of the position has no state to lose, repeats for several cycles, and has no
+    lengths at which it divides by zero.
+    """
+    peak = max(warmup * length - 1, 0.0)
+    if position < peak:
+        floor, progress = FIRST_RATE, 1 - position / peak
+    else:
+        floor, progress = LAST_RATE, min(1.0, (position - peak) / max(length - 1 - peak, 1e-9))
+    nearness = (1 + math.cos(math.pi * progress)) / 2
+    return floor + (1 - floor) * nearness, nearness
+
+
+class Classifier(LightningModule):
+    """Trains `network` with SGD on the paper's "cyclic cosine" schedule.
+
+    Args:
+        lr: The peak learning rate.
+        momentum: The middle of its range: it falls by 0.1 as the rate rises to the peak.
+        warmup: The share of each cycle before the peak.
+        hold: Steps between changes of the rate. The paper changes it once an epoch.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        classes: int,
+        lr: float = 0.2,
+        momentum: float = 0.9,
+        weight_decay: float = 5e-4,
+        warmup: float = 0.025,
+        cycles: int = 1,
+        hold: int = 1,
+    ) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
+        self.warmup, self.cycles, self.hold = warmup, cycles, hold
+        self.validation_accuracy = MulticlassAccuracy(classes, average="micro")
+        self.test_accuracy = MulticlassAccuracy(classes, average="micro")
+
+    def forward(self, images: Tensor) -> Tensor:
+        """(N, C, H, W) floats in -1..1 to (N, classes) logits."""
+        return self.network(images.contiguous(memory_format=torch.channels_last))
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        total = self.trainer.estimated_stepping_batches
+        self._cycle_length = math.ceil(total / self.hold) / self.cycles
+        return torch.optim.SGD(
+            self.parameters(), self.lr, self.momentum, weight_decay=self.weight_decay, foreach=True
+        )
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        position = self.global_step // self.hold % self._cycle_length
+        share, nearness = one_cycle(position, self._cycle_length, self.warmup)
+        swing = min(MOMENTUM_SWING, self.momentum, (1 - self.momentum) / 2)
+        for group in optimizer.param_groups:
+            group["lr"] = self.lr * share
+            group["momentum"] = self.momentum + swing * (1 - 2 * nearness)
+        self.log("train/lr", self.lr * share)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        images, labels = batch
+        loss = F.cross_entropy(self(images), labels)
+        self.log("train/loss", loss)
+        return loss
+
+    def _evaluate(self, name: str, accuracy: MulticlassAccuracy, batch: Batch) -> None:
+        images, labels = batch
+        if len(labels):  # A rank's share is empty when there are fewer images than ranks.
+            accuracy.update(self(images), labels)
+        self.log(f"{name}/accuracy", accuracy, batch_size=1)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self._evaluate("validation", self.validation_accuracy, batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self._evaluate("test", self.test_accuracy, batch)

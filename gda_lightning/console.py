@@ -1,0 +1,41 @@
+"""Messages and progress bars."""
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+log = logging.getLogger("gda_lightning")
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        file = sys.stderr if warning else sys.stdout
+        tqdm.write(("Warning: " if warning else "") + record.getMessage(), file=file)
+        file.flush()
+
+
+def show_messages() -> None:
+    """Print the package's messages, unless the caller has set up its logger."""
+    if not log.handlers:
+        log.addHandler(_Printer())
+        log.propagate = False
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+
+
+def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar with the time remaining. It stays hidden for quick work, and is sparse in a file."""
+    interval = 0.5 if sys.stderr.isatty() else 10
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        delay=1,
+        mininterval=interval,
+        smoothing=0.05,
+        dynamic_ncols=True,
+        disable=not log.isEnabledFor(logging.INFO),
+    )

@@ -1,0 +1,166 @@
+"""The interface that every generator implements."""
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape, to_pixels
+from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.datamodules.splits import interleave
+from gda_lightning.errors import InputError, RunError
+from gda_lightning.runtime.fitting import Session
+from gda_lightning.seeding import derive_seed
+from gda_lightning.storage import FORMAT, atomic
+
+PIXELS_PER_CPU_BATCH = 2**16
+LARGE_NETWORK = 10**7  # parameters
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a generator makes: images of `shape` (H, W, C), in classes of these frequencies."""
+
+    shape: Shape
+    class_counts: tuple[int, ...]
+    class_names: tuple[str, ...] | None = None
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_counts)
+
+    @cached_property
+    def _cycle(self) -> np.ndarray:
+        labels = np.repeat(np.arange(self.classes), self.class_counts)
+        return labels[interleave(labels)]
+
+    def labels(self, start: int, stop: int) -> np.ndarray:
+        """The classes of synthetic images start..stop. Any prefix follows the frequencies."""
+        return self._cycle[np.arange(start, stop) % len(self._cycle)]
+
+
+class Noise:
+    """Random numbers for images start..start+count, the same however images are batched."""
+
+    def __init__(self, seed: int, start: int, count: int, device: torch.device) -> None:
+        self._seed, self._start, self._count, self._device = seed, start, count, device
+        self._calls = 0
+
+    def uniform(self, *shape: int) -> Tensor:
+        """(count, *shape) float32, uniform between 0 and 1."""
+        self._calls += 1
+        size = math.prod(shape)
+        bits = np.random.PCG64(derive_seed(self._seed, "synthetic", self._calls))
+        raw = bits.advance(self._start * size).random_raw(self._count * size)
+        # 23 bits and a half step stay exact in float32, and never reach 0 or 1.
+        cells = torch.from_numpy((raw >> np.uint64(41)).astype(np.float32)).to(self._device)
+        return (cells.view(self._count, *shape) + 0.5) / 2**23
+
+    def normal(self, *shape: int) -> Tensor:
+        """(count, *shape) float32, standard normal."""
+        return math.sqrt(2) * torch.erfinv(2 * self.uniform(*shape) - 1)
+
+
+class Generator(nn.Module):
+    """Implement `draw`, and `fit` if there is something to learn.
+
+    The constructor takes the task and the keys of the generator's YAML file. What `fit` learns
+    must live in parameters or buffers that the constructor creates: those are what is cached.
+    """
+
+    conditional = True
+    """If False, `draw` ignores the labels, and a classifier labels the images."""
+    self_contained = False
+    """Whether it learns from the images given to `fit` and from nothing else."""
+    kind: str | None = None
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+        self.provenance = Provenance()
+        self.settings: dict[str, Any] = {}
+        self.sampling: dict[str, Any] = {}
+
+    @classmethod
+    def create(cls, task: Task, settings: dict[str, Any], sampling: dict[str, Any]) -> Self:
+        generator = cls(task, **settings)
+        generator.settings, generator.sampling = settings, sampling
+        return generator.eval()
+
+    def fit(self, real: ImageSet, session: Session) -> None:
+        """Learn from the m_S real images. It runs on every rank, and rank 0's result is kept."""
+
+    def draw(self, labels: Tensor, noise: Noise, **sampling: Any) -> Tensor:
+        """(N, C, H, W) floats in -1..1 for (N,) labels, with all randomness from `noise`."""
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
+
+    @property
+    def batch_size(self) -> int:
+        """Sampling always computes whole batches of this size, so that rounding repeats too."""
+        size = max(8, PIXELS_PER_CPU_BATCH // math.prod(self.task.shape[:2]))
+        if self.device.type != "cpu":
+            return 8 * size
+        large = sum(parameter.numel() for parameter in self.parameters()) > LARGE_NETWORK
+        return 8 if large else size
+
+    @torch.no_grad()
+    def sample_batch(self, index: int, seed: int, **sampling: Any) -> np.ndarray:
+        size = self.batch_size
+        labels = torch.from_numpy(self.task.labels(index * size, (index + 1) * size))
+        noise = Noise(seed, index * size, size, self.device)
+        images = self.eval().draw(labels.to(self.device), noise, **{**self.sampling, **sampling})
+        height, width, channels = self.task.shape
+        if images.shape != (needed := (size, channels, height, width)):
+            raise InputError(
+                f"{type(self).__name__}.draw returned shape {describe_shape(images.shape)}, "
+                f"but {describe_shape(needed)} (N, C, H, W) is needed."
+            )
+        if not images.isfinite().all():
+            raise RunError(f"{type(self).__name__} drew images with NaN or infinite pixels.")
+        return to_pixels(images).cpu().numpy()
+
+    def sample(self, count: int, seed: int = 0, **sampling: Any) -> ImageSet:
+        """Synthetic images 0..count of this seed, with `.images` (N, H, W, C) and `.labels`."""
+        if count < 0 or count != int(count):
+            raise InputError(f"count must be a whole number, 0 or more; got {count}.")
+        count, size = int(count), self.batch_size
+        images = np.empty((count, *self.task.shape), np.uint8)
+        for index, start in enumerate(range(0, count, size)):
+            images[start : start + size] = self.sample_batch(index, seed, **sampling)[: count - start]
+        return ImageSet(images, self.task.labels(0, count))
+
+    def as_inputs(self, latents: Any, labels: Any) -> tuple[Tensor, Tensor]:
+        """Arrays or tensors as float32 latents and int64 labels on this generator's device."""
+        latents = torch.as_tensor(latents, dtype=torch.float32, device=self.device)
+        labels = torch.as_tensor(labels, dtype=torch.int64, device=self.device)
+        if labels.shape != latents.shape[:1] or ((labels < 0) | (labels >= self.task.classes)).any():
+            raise InputError(f"each latent needs one label in 0..{self.task.classes - 1}.")
+        return latents, labels
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a safetensors file that `load_generator` opens."""
+        header = {
+            "format": FORMAT,
+            "kind": self.kind,
+            "task": asdict(self.task),
+            "settings": self.settings,
+            "sampling": self.sampling,
+            "provenance": self.provenance.header(),
+        }
+        tensors = {key: value.cpu().contiguous().clone() for key, value in self.state_dict().items()}
+        tensors["gda_seen"] = torch.from_numpy(self.provenance.fingerprints)
+        with atomic(Path(path)) as temporary:
+            save_file(tensors, temporary, {"gda_generator": json.dumps(header)})

@@ -1,0 +1,150 @@
+"""Reads NVIDIA's network pickles as data. Nothing that a file names or holds is ever run."""
+
+import io
+import math
+import pickle
+import struct
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gda_lightning.errors import InputError
+
+STORAGE_MAGIC, STORAGE_PROTOCOL = 0x1950A86A20F9469CFC6C, 1001
+STORAGE_TYPES = {"torch.FloatStorage": "<f4", "torch.HalfStorage": "<f2"}
+SCALAR_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "b1": "?"}
+
+
+class Record:
+    """A pickled object's class name and attributes, without the class."""
+
+    class_name = ""
+    state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+@dataclass(frozen=True, slots=True)
+class _Values:
+    """Keeps an array out of the stream's reach, which could otherwise rewrite its state."""
+
+    array: np.ndarray
+
+
+class _Restricted(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], stand_ins: dict[str, Any]) -> None:
+        super().__init__(file)
+        self.stand_ins = stand_ins
+
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" not in self.stand_ins:
+            raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed")
+        return self.stand_ins[f"{module}.{name}"]
+
+
+class _StorageHeader(_Restricted):
+    def persistent_load(self, identity: Any) -> Any:
+        return identity
+
+
+def _storage(content: bytes) -> _Values:
+    """torch's pre-zip format: five pickles, a count, and the raw elements."""
+    file = io.BytesIO(content)
+    magic, protocol, system, identity, keys = (
+        _StorageHeader(file, STORAGE_TYPES).load() for _ in range(5)
+    )
+    kind, dtype, key, _, count = identity[:5]
+    (stored,) = struct.unpack("<q", file.read(8))
+    if (
+        (magic, protocol, kind, keys, stored) != (STORAGE_MAGIC, STORAGE_PROTOCOL, "storage", [key], count)
+        or not system["little_endian"]
+        or dtype not in STORAGE_TYPES.values()
+        or len(content) - file.tell() != count * np.dtype(dtype).itemsize
+    ):
+        raise ValueError("a storage does not match its header")
+    return _Values(np.frombuffer(content, dtype, offset=file.tell()))
+
+
+def _tensor(storage: _Values, offset: int, size: Any, stride: Any, *_: Any) -> _Values:
+    flat = storage.array
+    if not all(type(number) is int and number >= 0 for number in (offset, *size, *stride)):
+        raise ValueError("a tensor has a negative or non-integer size, stride or offset")
+    last = offset + sum((length - 1) * step for length, step in zip(size, stride, strict=True))
+    if flat.ndim != 1 or not 0 < math.prod(size) <= len(flat) or last >= len(flat):
+        raise ValueError("a tensor reaches outside its storage")
+    strides = [step * flat.strides[0] for step in stride]
+    return _Values(np.lib.stride_tricks.as_strided(flat[offset:], size, strides, writeable=False))
+
+
+def _persistent_object(description: dict[str, Any]) -> Record:
+    record = Record()  # The description's "module_src" is dropped here, unread.
+    record.class_name, record.state = description["class_name"], description["state"]
+    return record
+
+
+def _dtype(code: str, *_: Any) -> Record:
+    if code not in SCALAR_CODES:
+        raise ValueError(f"it has a NumPy value of type {code!r}, which is not a plain number")
+    record = Record()
+    record.class_name = code
+    return record
+
+
+def _scalar(dtype: Record, content: bytes) -> float:
+    order = ">" if dtype.state[1] == ">" else "<"
+    return struct.unpack(order + SCALAR_CODES[dtype.class_name], content)[0]
+
+
+def _stand_ins() -> dict[str, Any]:
+    """Made anew for each file, because a pickle can set attributes on whatever it names."""
+    functions: dict[str, Callable[..., Any]] = {
+        "torch_utils.persistence._reconstruct_persistent_obj": _persistent_object,
+        "torch._utils._rebuild_parameter": lambda values, *_: values,
+        "torch._utils._rebuild_tensor_v2": _tensor,
+        "torch.storage._load_from_bytes": _storage,
+        "numpy.core.multiarray.scalar": _scalar,
+        "numpy._core.multiarray.scalar": _scalar,
+        "numpy.dtype": _dtype,
+    }
+
+    def disposable(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: function(*arguments)
+
+    return {
+        **{name: disposable(function) for name, function in functions.items()},
+        "torch.nn.modules.container.ModuleDict": type("ModuleDict", (Record,), {}),
+        "dnnlib.util.EasyDict": type("EasyDict", (dict,), {}),
+        "collections.OrderedDict": OrderedDict,
+        "builtins.set": set,
+    }
+
+
+def read_pickle(path: Path) -> dict[str, Any]:
+    """The file's root: a dict with a `Record` for each network."""
+    try:
+        with path.open("rb") as file:
+            root = _Restricted(file, _stand_ins()).load()
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise InputError(f"{path} is refused as an NVIDIA network pickle: {error}.") from error
+    if not isinstance(root, dict):
+        raise InputError(f"{path} is a pickle, but not one of NVIDIA's network files.")
+    return root
+
+
+def weights_of(module: Record, prefix: str = "") -> dict[str, Tensor]:
+    """The module's state dict, in float32."""
+    weights = {}
+    for name, values in {**module.state["_parameters"], **module.state["_buffers"]}.items():
+        if values is not None:
+            weights[prefix + name] = torch.from_numpy(np.array(values.array, np.float32, order="C"))
+    for name, child in module.state["_modules"].items():
+        if child is not None:
+            weights |= weights_of(child, f"{prefix}{name}.")
+    return weights

@@ -1,0 +1,65 @@
+"""Solvers of EDM's probability-flow equation dx/dsigma = (x - D(x; sigma)) / sigma."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torch import Tensor
+
+Denoise = Callable[[Tensor, float], Tensor]
+
+
+def noise_levels(
+    steps: int, lowest: float = 0.002, highest: float = 80.0, rho: float = 7.0
+) -> list[float]:
+    """Eq. (5) of Karras et al. 2022: `steps` falling levels, and then 0."""
+    first, last = highest ** (1 / rho), lowest ** (1 / rho)
+    return [(first + (last - first) * i / max(1, steps - 1)) ** rho for i in range(steps)] + [0.0]
+
+
+@dataclass(frozen=True)
+class Churn:
+    """Fresh noise that is added, and then removed again, at levels in lowest..highest."""
+
+    amount: float
+    lowest: float
+    highest: float
+    scale: float
+    normal: Callable[[], Tensor]
+
+    def stir(self, x: Tensor, sigma: float, steps: int) -> tuple[Tensor, float]:
+        if not self.lowest <= sigma <= self.highest:
+            return x, sigma
+        raised = sigma * (1 + min(self.amount / steps, math.sqrt(2) - 1))
+        return x + self.scale * math.sqrt(raised**2 - sigma**2) * self.normal(), raised
+
+
+def heun(
+    denoise: Denoise, latents: Tensor, levels: Sequence[float], churn: Churn | None = None
+) -> Tensor:
+    """Algorithm 2 of Karras et al. 2022, with two network calls in each step but the last."""
+    x = latents.double() * levels[0]
+    for sigma, lower in pairwise(levels):
+        if churn:
+            x, sigma = churn.stir(x, sigma, len(levels) - 1)
+        slope = (x - denoise(x, sigma)) / sigma
+        if lower:
+            guess = x + (lower - sigma) * slope
+            slope = (slope + (guess - denoise(guess, lower)) / lower) / 2
+        x = x + (lower - sigma) * slope
+    return x
+
+
+def multistep(denoise: Denoise, latents: Tensor, levels: Sequence[float]) -> Tensor:
+    """DPM-Solver++(2M) of Lu et al. 2022: second order, with one network call in each step."""
+    x = latents.double() * levels[0]
+    previous: tuple[Tensor, float] | None = None
+    for sigma, lower in pairwise(levels[:-1]):
+        target = clean = denoise(x, sigma)
+        stride = math.log(sigma / lower)
+        if previous:
+            target = clean + (clean - previous[0]) * (stride / (2 * previous[1]))
+        x = target + (x - target) * (lower / sigma)
+        previous = clean, stride
+    return denoise(x, levels[-2]).double()

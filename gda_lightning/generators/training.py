@@ -1,0 +1,63 @@
+"""What the neural generators' LightningModules share."""
+
+import copy
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+
+from gda_lightning.datamodules import GDADataModule, ImageSet
+from gda_lightning.runtime.fitting import Session
+from gda_lightning.seeding import derive_seed
+
+LONGEST_HALF_LIFE = 500_000  # images
+HALF_LIFE_SHARE = 0.05  # of the images shown so far
+
+
+def ema_decay(batch_size: int, step: int) -> float:
+    half_life = min(LONGEST_HALF_LIFE, HALF_LIFE_SHARE * step * batch_size)
+    return 0.5 ** (batch_size / max(half_life, 1e-8))
+
+
+def clean_gradients(network: nn.Module) -> None:
+    for parameter in network.parameters():
+        if parameter.grad is not None:
+            parameter.grad.nan_to_num_(0, 1e5, -1e5)
+
+
+class GeneratorTraining(LightningModule):
+    """Trains a copy of `average`, and keeps `average` at that copy's moving average."""
+
+    def __init__(self, average: nn.Module, steps: int, batch_size: int, lr: float) -> None:
+        super().__init__()
+        self.steps, self.batch_size, self.lr = steps, batch_size, lr
+        self.live = copy.deepcopy(average).train().requires_grad_(True)
+        self.average = average.requires_grad_(False)
+
+    def decay(self, step: int) -> float:
+        return ema_decay(self.batch_size, step)
+
+    @torch.no_grad()
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        weight = 1 - self.decay(batch_idx)
+        torch._foreach_lerp_([*self.average.parameters()], [*self.live.parameters()], weight)
+        for average, live in zip(self.average.modules(), self.live.modules(), strict=True):
+            for kept, now in zip(average.buffers(False), live.buffers(False), strict=True):
+                # Batch statistics belong to the weights, so they are averaged with them.
+                if isinstance(live, nn.BatchNorm2d) and now.is_floating_point():
+                    kept.lerp_(now, weight)
+                else:
+                    kept.copy_(now)
+
+    def descend(self, optimizer: Any, network: nn.Module, loss: Tensor) -> None:
+        """One step of manual optimisation."""
+        optimizer.zero_grad()
+        self.manual_backward(loss)
+        clean_gradients(network)
+        optimizer.step()
+
+    def fit_on(self, real: ImageSet, session: Session, name: str) -> None:
+        seed = derive_seed(session.seed, "generator batches")
+        data = GDADataModule(real, batch_size=self.batch_size, steps=self.steps, seed=seed)
+        session.fit(self, data, f"Fitting {name}")

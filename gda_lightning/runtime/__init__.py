@@ -1,0 +1,1 @@
+"""Processes, trainers and loggers: what generators and classifiers both run on."""

@@ -1,0 +1,129 @@
+"""One way to fit any LightningModule: seeded per step, watched, and resumable."""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from gda_lightning.console import progress_bar
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.errors import RunError
+from gda_lightning.runtime.loggers import MetricsCsv
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.seeding import derive_seed
+from gda_lightning.storage import FORMAT, atomic, check_format
+
+CHECK_LOSS_EVERY = 50
+
+
+@contextmanager
+def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
+    """Seed torch's CPU stream for the block, such as for initial weights, then restore it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, *purpose))
+        yield
+
+
+class _Supervisor(Callback):
+    """Counts batches itself, because a second optimiser doubles Lightning's `global_step`."""
+
+    def __init__(self, session: "Session", name: str, total: int, metrics: MetricsCsv) -> None:
+        self.session, self.name, self.total, self.metrics = session, name, total, metrics
+        self.step = self.first_step = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "step": self.step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_format(state_dict["format"], self.session.checkpoint)
+        self.step = self.first_step = state_dict["step"]
+        self.metrics.resume(self.step)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar = progress_bar(self.name, self.total, "steps", self.step)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        # Each rank gets its own noise, and a resumed run the noise that it would have had.
+        seed = derive_seed(self.session.seed, self.name, trainer.global_rank, self.step)
+        torch.default_generator.manual_seed(seed)
+        if pl_module.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        self.step += 1
+        self.bar.update()
+        every = self.session.checkpoint_every
+        saving = bool(every and self.step % every == 0 and self.step < self.total)
+        if saving or self.step % CHECK_LOSS_EVERY == 0 or self.step == self.total:
+            loss = outputs["loss"].detach()
+            if not loss.isfinite():
+                raise RunError(
+                    f"{self.name}: the loss is {loss.item()} at step {self.step}. Lower the "
+                    "learning rate (optim.lr or generator.lr), or use trainer.precision=32."
+                )
+            self.bar.set_postfix_str(f"loss {loss.item():.3g}", refresh=False)
+        if saving:
+            self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        self.metrics.finalize("running")
+        if not trainer.is_global_zero:
+            trainer.save_checkpoint(self.session.checkpoint)  # Takes part, but writes nothing.
+            return
+        with atomic(self.session.checkpoint) as temporary:
+            trainer.save_checkpoint(temporary)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar.close()
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where and how something is fitted: `folder` gets its metrics.csv and its checkpoint."""
+
+    ranks: Ranks
+    folder: Path
+    seed: int = 0
+    checkpoint_every: int | None = None
+    loggers: Sequence[Logger] = ()
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoints" / "last.ckpt"
+
+    def fit(
+        self,
+        module: LightningModule,
+        data: GDADataModule,
+        name: str,
+        epochs: int = 1,
+        callbacks: Sequence[Callback] = (),
+        for_generator: bool = True,
+    ) -> int:
+        """Train for `epochs` passes of `data`. Returns the step that it resumed from, or 0."""
+        metrics = MetricsCsv(self.folder / "metrics.csv")
+        supervisor = _Supervisor(self, name, epochs * data.batches_per_pass, metrics)
+        trainer = self.ranks.trainer(
+            for_generator,
+            several_optimizers=not module.automatic_optimization,
+            max_epochs=epochs,
+            logger=[metrics, *self.loggers],
+            callbacks=[*callbacks, supervisor],
+            default_root_dir=self.folder,
+        )
+        resume_from = self.checkpoint if self.ranks.share(self.checkpoint.exists()) else None
+        try:
+            with torch.random.fork_rng(devices=[]):
+                trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
+        except SIGTERMException:  # Lightning would exit with status 0.
+            raise SystemExit(128 + signal.SIGTERM) from None
+        return supervisor.first_step

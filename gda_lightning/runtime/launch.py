@@ -1,0 +1,115 @@
+"""Starts one process per device.
+
+Lightning's own launcher would run the user's whole script again for each Trainer. A run has
+several, and may come from a notebook or a sweep, so each run gets processes of its own.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gda_lightning.errors import InputError, RunError
+from gda_lightning.runtime.hardware import usable_cores
+
+POLL_SECONDS = 0.1
+GRACE_SECONDS = 10
+
+
+def launched_world_size() -> int | None:
+    """The number of processes, if torchrun, srun or `launch` started this one."""
+    if "LOCAL_RANK" in os.environ:
+        return int(os.environ.get("WORLD_SIZE", 1))
+    if "SLURM_PROCID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
+        return int(os.environ["SLURM_NTASKS"])
+    return None
+
+
+def launched_rank() -> int:
+    if launched_world_size() is None:
+        return 0
+    return int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0)))
+
+
+def _environment(count: int) -> dict[str, str]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))}
+    if sys.platform == "linux":
+        defaults["GLOO_SOCKET_IFNAME"] = "lo"
+    return {
+        **defaults,
+        **os.environ,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": str(count),
+        "NODE_RANK": "0",
+        "PYTHONPATH": os.pathsep.join(entry or os.getcwd() for entry in sys.path),
+    }
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        if process.stdin:
+            process.stdin.close()
+    for process in processes:
+        try:
+            process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def launch(module: str, job: dict[str, Any], count: int) -> None:
+    """Run `module`, which calls `serve`, in `count` processes. One failure ends them all."""
+    environment = _environment(count)
+    with tempfile.TemporaryDirectory(prefix="gda-") as folder:
+        mailbox = Path(folder)
+        (mailbox / "job.json").write_text(json.dumps(job))
+        processes = [
+            subprocess.Popen(
+                [sys.executable, "-m", module, folder],
+                env={**environment, "RANK": str(rank), "LOCAL_RANK": str(rank)},
+                stdin=subprocess.PIPE,
+            )
+            for rank in range(count)
+        ]
+        try:
+            while (statuses := [process.poll() for process in processes]) != [0] * count:
+                for kind in (InputError, RunError):
+                    if (report := mailbox / kind.__name__).exists():
+                        raise kind(report.read_text(encoding="utf-8"))
+                for rank, status in enumerate(statuses):
+                    if status:
+                        raise RunError(f"the process of rank {rank} ended with status {status}.")
+                time.sleep(POLL_SECONDS)
+        finally:
+            _stop(processes)
+
+
+def _exit_with_launcher() -> None:
+    os.read(sys.stdin.fileno(), 1)  # Returns once the launcher closes the pipe, or dies.
+    os._exit(1)
+
+
+def serve(work: Callable[[dict[str, Any]], object]) -> None:
+    """The child's side of `launch`."""
+    threading.Thread(target=_exit_with_launcher, daemon=True).start()
+    mailbox = Path(sys.argv[1])
+    try:
+        work(json.loads((mailbox / "job.json").read_text()))
+    except (InputError, RunError) as error:
+        draft = mailbox / str(os.getpid())
+        draft.write_text(str(error), encoding="utf-8")
+        draft.replace(mailbox / type(error).__name__)
+        # Leaving first would bury the message under the other ranks' connection errors.
+        time.sleep(GRACE_SECONDS)
+        sys.exit(1)

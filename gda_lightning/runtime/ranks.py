@@ -1,0 +1,159 @@
+"""This process's place among the run's processes, and the Trainers that it builds."""
+
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from lightning_fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from gda_lightning.errors import InputError, nearest
+from gda_lightning.runtime.hardware import resolve_devices
+from gda_lightning.storage import locked
+
+T = TypeVar("T")
+# The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
+COLLECTIVE_TIMEOUT = timedelta(hours=24)
+SHARED_WITH_GENERATORS = ("devices", "num_nodes", "benchmark", "deterministic")
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's tips, and advice about choices that are made on purpose here."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for message in (
+            r".*isinstance\(treespec, LeafSpec\)",
+            r".*number of training batches.*is smaller than the logging interval",
+            r".*module\(s\) in eval mode at the start of training",
+            r".*resuming from a checkpoint that ended before the epoch ended",
+        ):
+            warnings.filterwarnings("ignore", message)
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+class Ranks:
+    """Joins the process group, if there are several processes, and builds Trainers on it."""
+
+    def __init__(self, trainer: Mapping[str, Any] | None = None) -> None:
+        self.settings = {"accelerator": "auto", "devices": 1, "num_nodes": 1, **(trainer or {})}
+        self.accelerator, per_node = resolve_devices(self.settings)
+        self.world_size: int = per_node * self.settings["num_nodes"]
+        arguments = inspect.signature(Trainer).parameters
+        for key in self.settings.keys() - arguments.keys():
+            raise InputError(
+                f"unknown key 'trainer.{key}'. Did you mean 'trainer.{nearest(key, arguments)}'?"
+            )
+        trial = self.trainer()
+        self.device = trial.strategy.root_device
+        self.rank = 0
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        if self.world_size > 1:
+            trial.strategy.setup_environment()
+            self.rank = dist.get_rank()
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def _environment(self) -> ClusterEnvironment:
+        if self.world_size > 1 and TorchElasticEnvironment.detect():
+            return TorchElasticEnvironment()
+        if self.world_size > 1 and "LOCAL_RANK" not in os.environ:
+            return SLURMEnvironment(auto_requeue=False)
+        return LightningEnvironment()
+
+    def trainer(
+        self, for_generator: bool = False, several_optimizers: bool = False, **arguments: Any
+    ) -> Trainer:
+        """A Trainer with the user's `trainer.*`. Generators take its devices only, in float32."""
+        settings = {**self.settings, "accelerator": self.accelerator}
+        if for_generator:
+            kept = ("accelerator", *SHARED_WITH_GENERATORS)
+            settings = {key: value for key, value in settings.items() if key in kept}
+        if settings.get("precision") == "auto":
+            settings["precision"] = self._mixed_precision()
+        if self.accelerator == "cpu" and settings.get("sync_batchnorm"):
+            raise InputError("trainer.sync_batchnorm needs GPUs. Use trainer.sync_batchnorm=false.")
+        settings.pop("strategy", None)
+        if self.world_size > 1:
+            settings["strategy"] = DDPStrategy(
+                timeout=COLLECTIVE_TIMEOUT, find_unused_parameters=several_optimizers
+            )
+        fixed = {
+            "plugins": [self._environment()],
+            "logger": False,
+            "max_epochs": 1,
+            "limit_val_batches": 0,
+            "num_sanity_val_steps": 0,
+            "enable_checkpointing": False,
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+        }
+        try:
+            return Trainer(**{**fixed, **settings, **arguments})
+        except (MisconfigurationException, ValueError, TypeError) as error:
+            raise InputError(f"Lightning refuses the trainer settings: {error}") from error
+
+    def _mixed_precision(self) -> str:
+        if self.accelerator == "cpu":
+            return "32-true"
+        native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return "bf16-mixed" if native_bfloat16 else "16-mixed"
+
+    def share(self, value: T) -> T:
+        """Rank 0's value, on every rank."""
+        box = [value]
+        if self.world_size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+    def barrier(self) -> None:
+        if self.world_size > 1:
+            dist.all_reduce(flag := torch.zeros(1, device=self.device))
+            flag.item()  # NCCL returns before the others arrive, unless the result is read.
+
+    @contextmanager
+    def leader_first(self) -> Iterator[None]:
+        """Let rank 0 fill the cache, then the others read it."""
+        if not self.leads:
+            self.barrier()
+        yield
+        if self.leads:
+            self.barrier()
+
+    @contextmanager
+    def owning(self, entry: Path) -> Iterator[None]:
+        """Work together on a cache entry while other runs wait."""
+        with locked(entry) if self.leads else nullcontext():
+            self.barrier()
+            yield
+            self.barrier()
+
+    def leave(self) -> None:
+        if self.world_size > 1:
+            self.barrier()
+            dist.destroy_process_group()

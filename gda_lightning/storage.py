@@ -1,0 +1,91 @@
+"""Files that are either whole or absent, and the names that the cache gives them."""
+
+import hashlib
+import json
+import logging
+import math
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from gda_lightning.errors import InputError
+
+FORMAT = 1
+log = logging.getLogger(__name__)
+
+
+def default_cache() -> Path:
+    return user_cache_path("gda_lightning")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes away from the cache entry at `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(path.name + ".lock"))
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        log.info("Waiting for another process that is writing %s", path)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic(path) as temporary:
+        text = json.dumps(_without_nan(content), indent=2, allow_nan=False)
+        temporary.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+    check_format(content.get("format"), path)
+    return content
+
+
+def check_format(version: object, path: Path) -> None:
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads version {FORMAT}. "
+            "If a later release wrote it, upgrade gda_lightning."
+        )
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_stamp(path: Path) -> tuple[str, int, int]:
+    """What changes when a file does, without reading it."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
