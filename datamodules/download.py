@@ -47,7 +47,9 @@ def download_released_pool(data: str, cache: Path) -> Path:
 
     filename, size = RELEASED_POOLS[data]
     where = {"repo_type": "dataset", "cache_dir": cache / "downloads" / "huggingface"}
-    if isinstance(found := try_to_load_from_cache(RELEASED_POOL_REPOSITORY, filename, **where), str):
+    if isinstance(
+        found := try_to_load_from_cache(RELEASED_POOL_REPOSITORY, filename, **where), str
+    ):
         return Path(found)
     log.info(
         "Downloading the released EDM pool %s from %s: about %s, into %s. "

@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 from gda_lightning.errors import InputError
+from gda_lightning.runtime.hardware import check_batch_size
 from gda_lightning.seeding import stream
 
 
@@ -95,3 +96,13 @@ class MixPlan:
     @property
     def smallest_batch(self) -> int:
         return sum(self.shown(self.steps_per_epoch)) - sum(self.shown(self.steps_per_epoch - 1))
+
+    def check_shares(self, world_size: int, at_least: int = 1) -> None:
+        """Refuse batches that would leave a process with fewer than `at_least` images."""
+        check_batch_size(self.batch_size, world_size)
+        if self.smallest_batch // world_size < at_least:
+            raise InputError(
+                f"the smallest batch has {self.smallest_batch} image(s) for {world_size} "
+                f"process(es), and each needs {at_least}. Use a batch size of "
+                f"{2 * at_least * world_size} or more, more images or fewer devices."
+            )

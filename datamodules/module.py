@@ -20,15 +20,6 @@ Images = ImageSet | tuple[Any, Any] | str | os.PathLike[str]
 SMALLEST_EVALUATION_BATCH = 256
 
 
-def check_batch_size(batch_size: int, world_size: int, key: str = "batch_size") -> None:
-    if batch_size % world_size:
-        closest = max(1, round(batch_size / world_size)) * world_size
-        raise InputError(
-            f"{key}={batch_size} is global, and {world_size} processes cannot share it evenly. "
-            f"Use {key}={closest}."
-        )
-
-
 def _as_image_set(images: Images) -> ImageSet:
     if isinstance(images, ImageSet):
         return images
@@ -111,19 +102,9 @@ class GDADataModule(LightningDataModule):
         """How many real and synthetic images the first `batches` batches hold, with repeats."""
         return self._plan.shown(batches)
 
-    def check_shares(self, world_size: int, at_least: int = 1) -> None:
-        """Refuse batches that would leave a process with fewer than `at_least` images."""
-        check_batch_size(self.batch_size, world_size)
-        if self._plan.smallest_batch // world_size < at_least:
-            raise InputError(
-                f"the smallest batch has {self._plan.smallest_batch} image(s) for {world_size} "
-                f"process(es), and each needs {at_least}. Use a batch size of "
-                f"{2 * at_least * world_size} or more, more images or fewer devices."
-            )
-
     def train_dataloader(self) -> TrainBatches:
         placement = self._placement()
-        self.check_shares(placement.world_size)
+        self._plan.check_shares(placement.world_size)
         return TrainBatches(
             self.real,
             self.synthetic,

@@ -86,12 +86,16 @@ def write_pool(
     )
 
 
-def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
-    """m_G random rows, since published pools may be sorted by class, and the spare ones."""
+def check_pool_size(pool: ImageSet, m_G: int) -> None:
     if not 0 <= m_G <= len(pool):
         raise InputError(
             f"asked for {m_G:,} synthetic images, but the pool holds {len(pool):,}. "
             f"Sample more, or use mG={len(pool)} or fewer."
         )
+
+
+def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
+    """m_G random rows, since published pools may be sorted by class, and the spare ones."""
+    check_pool_size(pool, m_G)
     order = lasting_permutation(len(pool), seed, "pool rows")
     return pool.subset(np.sort(order[: int(m_G)])), pool.subset(order[int(m_G) :])

@@ -5,6 +5,8 @@ import sys
 
 from tqdm import tqdm
 
+from gda_lightning.runtime.launch import launched_rank
+
 log = logging.getLogger("gda_lightning")
 
 
@@ -22,7 +24,7 @@ def show_messages() -> None:
         log.addHandler(_Printer())
         log.propagate = False
     if log.level == logging.NOTSET:
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.ERROR if launched_rank() else logging.INFO)
 
 
 def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm:

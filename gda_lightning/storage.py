@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 from gda_lightning.errors import InputError
 
 FORMAT = 1
+READ_WHOLE_BELOW = 2**26  # bytes
 log = logging.getLogger(__name__)
 
 
@@ -89,3 +90,15 @@ def file_stamp(path: Path) -> tuple[str, int, int]:
     """What changes when a file does, without reading it."""
     status = path.stat()
     return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def content_digest(path: Path) -> str:
+    """A name for a file's content. Of a huge npz only the ends are read: they hold its CRCs."""
+    size, content = path.stat().st_size, hashlib.sha256()
+    with path.open("rb") as file:
+        if size > READ_WHOLE_BELOW and path.suffix == ".npz":
+            content.update(file.read(2**20))
+            file.seek(-(2**20), os.SEEK_END)
+        while piece := file.read(2**20):
+            content.update(piece)
+    return digest(size, content.hexdigest())

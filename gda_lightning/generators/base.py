@@ -139,14 +139,19 @@ class Generator(nn.Module):
         count, size = int(count), self.batch_size
         images = np.empty((count, *self.task.shape), np.uint8)
         for index, start in enumerate(range(0, count, size)):
-            images[start : start + size] = self.sample_batch(index, seed, **sampling)[: count - start]
+            images[start : start + size] = self.sample_batch(index, seed, **sampling)[
+                : count - start
+            ]
         return ImageSet(images, self.task.labels(0, count))
 
     def as_inputs(self, latents: Any, labels: Any) -> tuple[Tensor, Tensor]:
         """Arrays or tensors as float32 latents and int64 labels on this generator's device."""
         latents = torch.as_tensor(latents, dtype=torch.float32, device=self.device)
         labels = torch.as_tensor(labels, dtype=torch.int64, device=self.device)
-        if labels.shape != latents.shape[:1] or ((labels < 0) | (labels >= self.task.classes)).any():
+        if (
+            labels.shape != latents.shape[:1]
+            or ((labels < 0) | (labels >= self.task.classes)).any()
+        ):
             raise InputError(f"each latent needs one label in 0..{self.task.classes - 1}.")
         return latents, labels
 
@@ -160,7 +165,9 @@ class Generator(nn.Module):
             "sampling": self.sampling,
             "provenance": self.provenance.header(),
         }
-        tensors = {key: value.cpu().contiguous().clone() for key, value in self.state_dict().items()}
+        tensors = {
+            key: value.cpu().contiguous().clone() for key, value in self.state_dict().items()
+        }
         tensors["gda_seen"] = torch.from_numpy(self.provenance.fingerprints)
         with atomic(Path(path)) as temporary:
             save_file(tensors, temporary, {"gda_generator": json.dumps(header)})

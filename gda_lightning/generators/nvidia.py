@@ -167,7 +167,14 @@ def import_pickle(path: Path) -> Generator:
     root = read_pickle(path)
     try:
         return _convert(root)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"{path} cannot be imported: {error}.") from error
 
 

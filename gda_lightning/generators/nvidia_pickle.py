@@ -63,7 +63,8 @@ def _storage(content: bytes) -> _Values:
     kind, dtype, key, _, count = identity[:5]
     (stored,) = struct.unpack("<q", file.read(8))
     if (
-        (magic, protocol, kind, keys, stored) != (STORAGE_MAGIC, STORAGE_PROTOCOL, "storage", [key], count)
+        (magic, protocol, kind, keys, stored)
+        != (STORAGE_MAGIC, STORAGE_PROTOCOL, "storage", [key], count)
         or not system["little_endian"]
         or dtype not in STORAGE_TYPES.values()
         or len(content) - file.tell() != count * np.dtype(dtype).itemsize

@@ -35,7 +35,9 @@ def _load_parts(source: str) -> tuple[Any, Any]:
         if "beta_schedule" not in schedule:
             raise InputError(f"{source} uses {schedule.get('_class_name')}, which is not a DDPM.")
         try:
-            unet = unet_class.from_pretrained(source, subfolder=unet_folder, low_cpu_mem_usage=False)
+            unet = unet_class.from_pretrained(
+                source, subfolder=unet_folder, low_cpu_mem_usage=False
+            )
         except (OSError, ValueError) as error:
             raise InputError(f"the weights of {source} cannot be loaded: {error}") from error
         # "trailing" starts from pure noise however few the steps are.

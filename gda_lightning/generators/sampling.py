@@ -10,14 +10,18 @@ import numpy as np
 from gda_lightning.console import progress_bar
 from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
 from gda_lightning.errors import InputError
-from gda_lightning.generators.base import Generator
+from gda_lightning.generators.base import Generator, Task
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.storage import atomic
 
 
-def _check_room(folder: Path, count: int, generator: Generator) -> None:
-    # The batches and the pool that joins them exist together for a moment.
-    needed = 2 * count * (math.prod(generator.task.shape) + 8)
+def check_room(folder: Path, count: int, task: Task) -> None:
+    """Refuse a pool that the disk cannot hold, unless it is there already."""
+    folder.mkdir(parents=True, exist_ok=True)
+    size, pool = count * (math.prod(task.shape) + 8), folder / "pool.npz"
+    if pool.exists() and pool.stat().st_size >= size:
+        return
+    needed = 2 * size  # The batches and the pool that joins them exist together for a moment.
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{count:,} synthetic images need {needed / 1e9:,.1f} GB in {folder}, which has "
@@ -38,7 +42,7 @@ def cached_pool(
         old = open_pool(path, folder).samples if path.exists() else None
         have = len(old) if old else 0
         if have < count:
-            _check_room(folder, count, generator)
+            check_room(folder, count, generator.task)
             batches = range(have // size, -(-count // size))
             with progress_bar("Sampling", batches.stop * size, "images", have) as bar:
                 for index in batches[ranks.rank :: ranks.world_size]:
@@ -56,7 +60,9 @@ def cached_pool(
 
             if ranks.leads:
                 labels = generator.task.labels(0, batches.stop * size)
-                write_pool(path, pieces(), labels, generator.task.shape, generator.provenance, classes)
+                write_pool(
+                    path, pieces(), labels, generator.task.shape, generator.provenance, classes
+                )
                 shutil.rmtree(folder / "batches")
             ranks.barrier()
         return open_pool(path, folder)

@@ -69,7 +69,9 @@ class StyleGAN2ADATraining(GeneratorTraining):
         for network, every in ((self.live, GENERATOR_LAZY_EVERY), (self.discriminator, R1_EVERY)):
             ratio = every / (every + 1)
             optimizers.append(
-                torch.optim.Adam(network.parameters(), self.lr * ratio, (0.0, 0.99**ratio), fused=True)
+                torch.optim.Adam(
+                    network.parameters(), self.lr * ratio, (0.0, 0.99**ratio), fused=True
+                )
             )
         return optimizers
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.callbacks import LambdaCallback
 from torch import Tensor, nn
 
 from gda_lightning.datamodules import GDADataModule, ImageSet
@@ -39,8 +40,8 @@ class GeneratorTraining(LightningModule):
         return ema_decay(self.batch_size, step)
 
     @torch.no_grad()
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        weight = 1 - self.decay(batch_idx)
+    def update_average(self, step: int) -> None:
+        weight = 1 - self.decay(step)
         torch._foreach_lerp_([*self.average.parameters()], [*self.live.parameters()], weight)
         for average, live in zip(self.average.modules(), self.live.modules(), strict=True):
             for kept, now in zip(average.buffers(False), live.buffers(False), strict=True):
@@ -60,4 +61,6 @@ class GeneratorTraining(LightningModule):
     def fit_on(self, real: ImageSet, session: Session, name: str) -> None:
         seed = derive_seed(session.seed, "generator batches")
         data = GDADataModule(real, batch_size=self.batch_size, steps=self.steps, seed=seed)
-        session.fit(self, data, f"Fitting {name}")
+        # The module's own hook would run after the checkpoint is saved.
+        averaging = LambdaCallback(on_train_batch_end=lambda *given: self.update_average(given[-1]))
+        session.fit(self, data, f"Fitting {name}", callbacks=[averaging])

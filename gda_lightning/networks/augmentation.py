@@ -51,7 +51,13 @@ def _colour(images: Tensor, p: Tensor) -> Tensor:
     draw = _Draws(images)
     brightness, contrast, luma_flip, hue, saturation = (
         (draw.on(p) * value).view(-1, 1, 1, 1)
-        for value in (draw.normal(), draw.normal(), draw.on(0.5), draw.uniform(math.pi), draw.normal())
+        for value in (
+            draw.normal(),
+            draw.normal(),
+            draw.on(0.5),
+            draw.uniform(math.pi),
+            draw.normal(),
+        )
     )
     images = (images + 0.2 * brightness) * 2 ** (0.5 * contrast)
     grey = images.mean(1, keepdim=True)

@@ -50,7 +50,9 @@ class ResNet(nn.Module):
         features = width
         for stage, depth in enumerate(depths):
             for index in range(depth):
-                block = _Block(features, width << stage, 2 if stage and not index else 1, bottleneck)
+                block = _Block(
+                    features, width << stage, 2 if stage and not index else 1, bottleneck
+                )
                 self.blocks.append(block)
                 features = block.outputs
         self.head = nn.Linear(features, classes)

@@ -289,9 +289,13 @@ class ProjectionDiscriminator(nn.Module):
         projected = projected or width[4]
         for half, side in pairwise(width):
             pixels = channels if side == resolution else 0
-            self.add_module(f"b{side}", _DiscriminatorBlock(pixels, width[side], width[half], clamp))
+            self.add_module(
+                f"b{side}", _DiscriminatorBlock(pixels, width[side], width[half], clamp)
+            )
         self.b4 = _Epilogue(width[4], projected, group, clamp)
-        self.mapping = _Mapping(classes, projected, [projected] * (mapping_layers + 1), mapping_rate)
+        self.mapping = _Mapping(
+            classes, projected, [projected] * (mapping_layers + 1), mapping_rate
+        )
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         """(N,) logits of being real."""

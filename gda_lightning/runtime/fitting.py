@@ -1,5 +1,6 @@
 """One way to fit any LightningModule: seeded per step, watched, and resumable."""
 
+import logging
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.seeding import derive_seed
 from gda_lightning.storage import FORMAT, atomic, check_format
 
+log = logging.getLogger(__name__)
 CHECK_LOSS_EVERY = 50
 
 
@@ -45,6 +47,7 @@ class _Supervisor(Callback):
         check_format(state_dict["format"], self.session.checkpoint)
         self.step = self.first_step = state_dict["step"]
         self.metrics.resume(self.step)
+        log.info("%s: resuming from step %d.", self.name, self.step)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = progress_bar(self.name, self.total, "steps", self.step)
@@ -99,6 +102,14 @@ class Session:
     @property
     def checkpoint(self) -> Path:
         return self.folder / "checkpoints" / "last.ckpt"
+
+    def append_metrics(self, values: dict[str, float], step: int) -> None:
+        """Log what was measured after `fit` ended at `step`."""
+        metrics = MetricsCsv(self.folder / "metrics.csv")
+        metrics.resume(step)
+        for logger in (metrics, *self.loggers):
+            logger.log_metrics(values, step)
+        metrics.finalize("success")
 
     def fit(
         self,

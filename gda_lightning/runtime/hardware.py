@@ -44,3 +44,12 @@ def resolve_devices(trainer: Mapping[str, Any]) -> tuple[str, int]:
             f"Use trainer.devices={present}."
         )
     return "cuda", len(devices) if isinstance(devices, list) else devices
+
+
+def check_batch_size(batch_size: int, world_size: int, key: str = "batch_size") -> None:
+    if batch_size % world_size:
+        closest = max(1, round(batch_size / world_size)) * world_size
+        raise InputError(
+            f"{key}={batch_size} is global, and {world_size} processes cannot share it evenly. "
+            f"Use {key}={closest}."
+        )

@@ -1,0 +1,1 @@
+"""One plain function per command, and the steps that join the parts."""

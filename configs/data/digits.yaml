@@ -1,0 +1,7 @@
+# @package _global_
+data: {name: digits, flip: false}
+mS: 100
+mG: 3000
+steps: 600
+model: {width: 8}
+generator: {preset: tiny}

@@ -1,0 +1,3 @@
+# @package _global_
+defaults: [fashion_mnist, _self_]
+data: {name: mnist, flip: false}

@@ -1,0 +1,2 @@
+name: resnet18
+width: 64

@@ -1,0 +1,2 @@
+name: resnet34
+width: 64

@@ -1,0 +1,2 @@
+name: resnet50
+width: 64

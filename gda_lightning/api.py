@@ -1,0 +1,70 @@
+"""Each command as a Python function. Importing this module imports neither torch nor Hydra."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+log = logging.getLogger(__name__)
+Folder = str | os.PathLike[str] | None
+
+DEFAULT_DATA_NOTES = {
+    "digits": "Data: digits, as no CUDA GPU was found. data=cifar10 runs the paper's recipe.",
+    "cifar10": "Data: cifar10 with the paper's recipe, as a GPU was found. data=digits is quick.",
+}
+
+
+def settings_for(verb: str, given: Mapping[str, Any], config_dir: Folder = None) -> dict[str, Any]:
+    from gda_lightning.settings.checks import check
+    from gda_lightning.settings.compose import compose
+
+    return check(verb, compose(verb, given, Path(config_dir) if config_dir else None))
+
+
+def run(verb: str, given: Mapping[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    from gda_lightning.console import show_messages
+    from gda_lightning.workflows.execute import execute
+
+    show_messages()
+    if verb != "simulate":
+        name = config["data"]["name"]
+        chosen = "data" in given or name not in DEFAULT_DATA_NOTES
+        log.info("%s", f"Data: {name}." if chosen else DEFAULT_DATA_NOTES[name])
+    return execute(verb, config)
+
+
+def _call(
+    verb: str, overrides: tuple[str, ...], config_dir: Folder, keys: dict[str, Any]
+) -> dict[str, Any]:
+    from gda_lightning.settings.overrides import parse
+
+    given = parse(overrides, keys)
+    config = settings_for(verb, given, config_dir)
+    return {**run(verb, given, config), "out": config["out"]}
+
+
+def train(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Fit or fetch a generator, sample, and train a classifier on real plus synthetic images.
+
+    Settings are `key=value` strings, as on the command line, or keywords:
+    `train("trainer.devices=2", data="digits", mG=3000, optim={"lr": 0.05})`.
+
+    Returns:
+        The contents of the run's results.json, and its folder as `out`.
+
+    Raises:
+        InputError: A setting or a file is wrong. Nothing has been trained.
+        RunError: Valid work could not be finished, such as a download.
+    """
+    return _call("train", overrides, config_dir, keys)
+
+
+def sample(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Write mG labelled images to `out`/samples.npz, and measure them. Called like `train`."""
+    return _call("sample", overrides, config_dir, keys)
+
+
+def simulate(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Run the binary Gaussian mixture study, by default Figure 1. Called like `train`."""
+    return _call("simulate", overrides, config_dir, keys)

@@ -1,0 +1,175 @@
+"""The measured generalization gap, logged against Theorem 3.1."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from gda_lightning import theory
+from gda_lightning.callbacks.error_rates import ErrorRate, count_errors, evaluating, mixed_data
+from gda_lightning.datamodules import GDADataModule, ImageSet
+from gda_lightning.errors import InputError
+from gda_lightning.seeding import lasting_permutation
+from gda_lightning.theory.results import WORST_CASE, Input, weakest
+
+NO_SYNTHETIC_DATA = Input(0.0, "guarantee", "there is no synthetic data")
+
+
+def _as_input(given: Input | float | None) -> Input:
+    return WORST_CASE if given is None else given if isinstance(given, Input) else Input(given)
+
+
+def _capacity(module: LightningModule, pixels: int) -> dict[str, Any] | None:
+    weights = [weight.detach() for weight in module.parameters() if weight.ndim > 1]
+    norms = [norm for weight in weights if 0 < (norm := weight.float().norm().item()) < math.inf]
+    if not norms:
+        return None
+    return {**asdict(theory.network_capacity(norms, pixels)), "label": "estimate"}
+
+
+def _metrics(record: dict[str, Any]) -> dict[str, float]:
+    """An evaluation's numbers. Loggers take no text, so each bound's label is in its key."""
+    gap, bound, explicit = record["gap"], record["bound"], record["bound"]["with_constants"]
+    values = {f"gap/{key}": gap[key] for key in ("train", "heldout", "gap", "se", "real")}
+    values |= {f"gap/{key}": gap[key] for key in ("divergence", "mixed")}
+    for name, measured in record["errors"].items():
+        values |= {f"{name}/error": measured["error"], f"{name}/se": measured["se"]}
+    values |= {f"bound/{key}": value for key, value in bound["terms"].items()}
+    values |= {f"bound/{key}": bound[key] for key in ("total", "vacuous")}
+    values[f"bound/is_{bound['label']}"] = 1
+    values[f"bound_with_constants/{explicit['label']}"] = explicit["total"]
+    values["bound_with_constants/vacuous"] = explicit["vacuous"]
+    if limit := record["error_limit"]:
+        values["heldout_real/error_guarantee"] = limit["total"]
+    if capacity := record["capacity"]:
+        values |= {f"capacity/{key}_estimate": capacity[key] for key in ("log_M", "log_rho")}
+    return {key: float(value) for key, value in values.items() if value is not None}
+
+
+class GapMonitor(Callback):
+    """Measures the 0-1 gap at fixed weights, splits it, and sets Theorem 3.1 beside it.
+
+    The module must map a batch of images to logits. The held-out real images are the data's
+    validation set, or without one its test set. `history` keeps every evaluation.
+
+    Args:
+        evaluations: How many, spread evenly over the run. The last is at its end.
+        samples: Larger sets are measured on a fixed subsample of this size. The last
+            evaluation takes all the held-out real images.
+        beta, tv, tau: Theorem 3.1's inputs. A float counts as an estimate, a `theory.Input`
+            carries its own label, and None is the proven worst case, 1.
+        untouched_heldout: Whether neither the generator nor your choices depend on the held-out
+            images. Only then is their Clopper-Pearson limit a guarantee, and logged.
+        data: Needed only if the Trainer was not given the `GDADataModule` itself.
+    """
+
+    def __init__(
+        self,
+        evaluations: int = 10,
+        samples: int = 2000,
+        *,
+        beta: Input | float | None = None,
+        tv: Input | float | None = None,
+        tau: Input | float | None = None,
+        delta: float = 0.05,
+        untouched_heldout: bool = False,
+        data: GDADataModule | None = None,
+    ) -> None:
+        if evaluations < 1 or samples < 1:
+            raise InputError("evaluations and samples must be 1 or more.")
+        self.evaluations, self.samples, self.delta = evaluations, samples, delta
+        self.inputs = {"beta": _as_input(beta), "tv": _as_input(tv), "tau": _as_input(tau)}
+        self.untouched_heldout, self.data = untouched_heldout, data
+        self.history: list[dict[str, Any]] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = state_dict["history"]
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = mixed_data(trainer, self.data)
+        if not len(data.validation) and not len(data.test):
+            raise InputError("the gap needs held-out images: give the data `validation` or `test`.")
+        self._bound(data)  # A bad input should stop the run now, not at the first evaluation.
+        total = trainer.estimated_stepping_batches
+        if not 0 <= total < math.inf:
+            raise InputError("GapMonitor spreads its evaluations over max_steps or max_epochs.")
+        count = min(self.evaluations, int(total))
+        self._due = {int(total) * index // count for index in range(1, count + 1)}
+        self._last_step = total
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if trainer.global_step in self._due:
+            self._record(trainer, pl_module, trainer.global_step == self._last_step)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._record(trainer, pl_module, last=True)  # In case the run was stopped early.
+
+    def _record(self, trainer: Trainer, module: LightningModule, last: bool) -> None:
+        if self.history and self.history[-1]["step"] == trainer.global_step:
+            return
+        self.history.append(record := self.evaluate(trainer, module, whole_heldout=last))
+        if trainer.is_global_zero:
+            for logger in trainer.loggers:
+                logger.log_metrics(_metrics(record), step=record["step"])
+
+    def _bound(self, data: GDADataModule) -> dict[str, Any]:
+        inputs = dict(self.inputs)
+        if not data.m_G:
+            inputs["tv"] = inputs["tau"] = NO_SYNTHETIC_DATA
+        arguments: dict[str, Any] = {name: given.value for name, given in inputs.items()}
+        arguments |= {"delta": self.delta, "inputs": weakest(*(x.label for x in inputs.values()))}
+        explicit = theory.gda_bound_with_constants(data.m_S, data.m_G, **arguments)
+        return {
+            **theory.gda_bound(data.m_S, data.m_G, **arguments).as_dict(),
+            "delta": self.delta,
+            "inputs": {name: asdict(given) for name, given in inputs.items()},
+            "with_constants": explicit.as_dict(),
+        }
+
+    def _subsample(self, images: ImageSet) -> ImageSet:
+        if len(images) <= self.samples:
+            return images
+        rows = lasting_permutation(len(images), 0, "gap subsample")[: self.samples]
+        return images.subset(rows)
+
+    def evaluate(
+        self, trainer: Trainer, module: LightningModule, whole_heldout: bool = True
+    ) -> dict[str, Any]:
+        """One evaluation, as plain values. Every rank must call it, and gets the same."""
+        data = mixed_data(trainer, self.data)
+        sets = {
+            "train_real": data.real,
+            "train_synthetic": data.synthetic,
+            "heldout_real": data.validation if len(data.validation) else data.test,
+            "heldout_synthetic": data.heldout_synthetic if data.m_G else data.synthetic,
+        }
+        found = {}
+        with evaluating(trainer, module):
+            for name, images in sets.items():
+                part = (
+                    images if name == "heldout_real" and whole_heldout else self._subsample(images)
+                )
+                if len(part):
+                    population = len(images) if name.startswith("train") else math.inf
+                    errors = count_errors(trainer, module, data, part)
+                    found[name] = ErrorRate(errors, len(part), population)
+        rates: dict[str, Any] = {name: found[name].rate if name in found else None for name in sets}
+        heldout, share = found["heldout_real"], data.m_G / (data.m_S + data.m_G)
+        weights = {"heldout_real": 1, "train_real": 1 - share, "train_synthetic": share}
+        limit = theory.held_out_bound(heldout.errors, heldout.n, self.delta, self.evaluations)
+        return {
+            "step": trainer.global_step,
+            "errors": {name: {"error": x.rate, "se": x.se, "n": x.n} for name, x in found.items()},
+            "gap": {
+                **asdict(theory.decompose_gap(data.m_S, data.m_G, **rates)),
+                "se": math.hypot(*(weights.get(name, 0) * x.se for name, x in found.items())),
+                "real": rates["heldout_real"] - rates["train_real"],
+            },
+            "bound": self._bound(data),
+            "error_limit": limit.as_dict() if self.untouched_heldout else None,
+            "capacity": _capacity(module, math.prod(data.real.shape)),
+        }

@@ -1,0 +1,125 @@
+"""All the quality figures of one pool."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.quality import distances
+from gda_lightning.quality.copies import find_neighbours
+from gda_lightning.quality.features import Features
+from gda_lightning.seeding import lasting_permutation
+
+COLLAPSED_BELOW = 1 / 3  # in variety
+WARN_ABOVE_COPY_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Estimates, each None where there are too few images. docs/generators.md defines them."""
+
+    features: str
+    samples: int
+    heldout: int
+    kid: float | None
+    precision: float | None
+    recall: float | None
+    tv_estimate: float | None
+    tv_lower: float | None
+    copy_rate: float
+    coverage: dict[str, float | None]
+    variety: dict[str, float | None]
+    collapsed: list[str]
+    missing: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "label": "estimate"}
+
+    def warnings(self) -> list[str]:
+        found = []
+        if self.copy_rate > WARN_ABOVE_COPY_RATE:
+            found.append(
+                f"{self.copy_rate:.0%} of the samples are copies of training images, which add "
+                "nothing new. Fit the generator for fewer steps, or on more images."
+            )
+        if self.collapsed:
+            found.append(
+                f"these classes have collapsed to near-identical samples: {self.collapsed}."
+            )
+        if self.missing:
+            found.append(f"these classes have collapsed to no samples at all: {self.missing}.")
+        return found
+
+
+def random_subset(images: ImageSet, count: int) -> ImageSet:
+    """Up to `count` images in a fixed random order, so that any prefix is a fair sample."""
+    return images.subset(lasting_permutation(len(images), 0, "quality")[:count])
+
+
+def _with_labels(points: Tensor, labels: np.ndarray, centres: Tensor) -> Tensor:
+    """Add how well each point fits its label, so that a wrong label is a visible difference."""
+    to_centres, own = torch.cdist(points, centres), F.one_hot(torch.tensor(labels), len(centres))
+    to_own = (to_centres * own).sum(1, keepdim=True)
+    margin = to_own - to_centres.masked_fill(own.bool(), torch.inf).min(1, keepdim=True).values
+    # The forest tries few columns at each split, so these two are repeated to be found.
+    return torch.cat([points, own, torch.cat([to_own, margin], 1).repeat(1, 16)], 1)
+
+
+def assess(
+    synthetic: ImageSet,
+    train: ImageSet,
+    heldout: ImageSet,
+    classes: Sequence[str],
+    features: Features,
+    most: int = 2000,
+    delta: float = 0.05,
+) -> Quality:
+    """Measure up to `most` samples against `heldout` real images, and for copies of `train`."""
+    synthetic, heldout, anchor = (random_subset(part, most) for part in (synthetic, heldout, train))
+    anchors = features(anchor)
+    centre = anchors.mean(0)
+    scale = (anchors - centre).square().mean().sqrt().clamp(min=1e-12)
+    fake, real = ((features(part) - centre) / scale for part in (synthetic, heldout))
+    members = F.one_hot(torch.tensor(anchor.labels), len(classes)).float()
+    centres = members.T @ (anchors - centre) / scale / members.sum(0).clamp(min=1)[:, None]
+
+    tv = distances.two_sample(
+        _with_labels(real, heldout.labels, centres),
+        _with_labels(fake, synthetic.labels, centres),
+        delta,
+    )
+    by_class = {
+        name: (real[heldout.labels == label], fake[synthetic.labels == label])
+        for label, name in enumerate(classes)
+    }
+    variety = {name: distances.variety(*clouds) for name, clouds in by_class.items()}
+    expected = np.bincount(train.labels, minlength=len(classes)) / len(train) * len(synthetic)
+    missing = [
+        name
+        for name, count in zip(classes, expected, strict=True)
+        if count >= distances.FEWEST and not len(by_class[name][1])
+    ]
+    precision, recall = distances.precision_recall(real, fake)
+    return Quality(
+        features=features.name,
+        samples=len(synthetic),
+        heldout=len(heldout),
+        kid=distances.kernel_distance(real, fake),
+        precision=precision,
+        recall=recall,
+        tv_estimate=tv.estimate if tv else None,
+        tv_lower=tv.lower if tv else None,
+        copy_rate=float(find_neighbours(synthetic, train, features.device).copied.mean()),
+        coverage={
+            name: 0.0 if name in missing else distances.coverage(*clouds)
+            for name, clouds in by_class.items()
+        },
+        variety=variety,
+        collapsed=[name for name, x in variety.items() if x is not None and x < COLLAPSED_BELOW],
+        missing=missing,
+    )

@@ -1,0 +1,52 @@
+"""Finds each sample's nearest training image, mirrored or not, and whether it is a copy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gda_lightning.datamodules.images import ImageSet
+
+# A copy is this much closer to a training image than the next different training image is.
+COPY_RATIO = 1 / 3
+NUMBERS_PER_CHUNK = 2**22
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """For each sample: the nearest training row, whether its mirror image is what is near."""
+
+    rows: np.ndarray
+    mirrored: np.ndarray
+    copied: np.ndarray
+
+
+def _nearest(
+    queries: Tensor, train: ImageSet, device: torch.device, others_only: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The least pixel distance of each (N, H, W, C) uint8 query, and that training row."""
+    flat = queries.to(device).flatten(1).double()  # Exact for integers, so a twin is at 0.
+    best = torch.full((len(flat),), torch.inf, dtype=torch.float64, device=device)
+    rows, start = torch.zeros(len(flat), dtype=torch.int64, device=device), 0
+    lengths = flat.square().sum(1, keepdim=True)
+    for chunk in train.chunks(max(1, NUMBERS_PER_CHUNK // max(flat.shape))):
+        other = chunk.to(device).flatten(1).double()
+        squares = torch.addmm(lengths + other.square().sum(1), flat, other.T, alpha=-2)
+        if others_only:
+            squares[squares == 0] = torch.inf
+        least, where = squares.min(1)
+        rows, best = torch.where(least < best, where + start, rows), best.minimum(least)
+        start += len(chunk)
+    return best.sqrt().cpu(), rows.cpu()
+
+
+def find_neighbours(samples: ImageSet, train: ImageSet, device: torch.device) -> Neighbours:
+    pixels = samples.gather(np.arange(len(samples)))
+    distances, rows = _nearest(torch.cat([pixels, pixels.flip(2)]), train, device)
+    distance, mirrored = distances.view(2, -1).min(0)
+    nearest = rows.view(2, -1).gather(0, mirrored[None])[0].numpy()
+    distinct, repeats = np.unique(nearest, return_inverse=True)
+    spacing, _ = _nearest(train.gather(distinct), train, device, others_only=True)
+    copied = distance < COPY_RATIO * spacing[repeats]
+    return Neighbours(nearest, mirrored.bool().numpy(), copied.numpy())

@@ -1,0 +1,70 @@
+"""Grids of images with a caption on each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.quality.copies import find_neighbours
+
+CELL, SPACE, GROUP_SPACE, HEADER = 56, 2, 14, 24  # pixels
+MOST_ROWS, LONGEST_CAPTION = 20, 24
+Row = tuple[str, Sequence[np.ndarray]]  # A caption, and groups of (n, H, W, C) images.
+
+
+def _draw(
+    rows: Sequence[Row], headings: Sequence[str], per_group: int, shape: tuple[int, ...]
+) -> Image.Image:
+    font = ImageFont.load_default(14)
+    zoom = max(1, round(CELL / max(shape[:2])))
+    height, width = shape[0] * zoom, shape[1] * zoom
+    # One line each, whatever a class is called.
+    captions = [" ".join(caption.split())[:LONGEST_CAPTION] for caption, _ in rows]
+    margin = int(max(map(font.getlength, captions), default=0)) + 16
+    stride = per_group * (width + SPACE) + GROUP_SPACE
+    size = (margin + len(headings) * stride, HEADER + len(rows) * (height + SPACE) + SPACE)
+    page = Image.new("RGB", size, "white")
+    pen = ImageDraw.Draw(page)
+    for column, heading in enumerate(headings):
+        pen.text((margin + column * stride, HEADER / 2), heading, "black", font, "lm")
+    for index, (caption, (_, groups)) in enumerate(zip(captions, rows, strict=True)):
+        top = HEADER + index * (height + SPACE)
+        pen.text((margin - 8, top + height / 2), caption, "black", font, "rm")
+        for column, group in enumerate(groups):
+            for place, image in enumerate(group):
+                pixels = np.broadcast_to(image, (*shape[:2], 3)).repeat(zoom, 0).repeat(zoom, 1)
+                left = margin + column * stride + place * (width + SPACE)
+                page.paste(Image.fromarray(pixels), (left, top))
+    return page
+
+
+def _first_of_class(images: ImageSet, label: int, count: int) -> ImageSet:
+    return images.subset(np.flatnonzero(images.labels == label)[:count])
+
+
+def class_grid(sets: dict[str, ImageSet], classes: Sequence[str], columns: int = 8) -> Image.Image:
+    """A row for each of the first 20 classes, with each named set's first images side by side."""
+    rows = [
+        (name, [_first_of_class(images, label, columns).images for images in sets.values()])
+        for label, name in enumerate(classes[:MOST_ROWS])
+    ]
+    return _draw(rows, list(sets), columns, next(iter(sets.values())).shape)
+
+
+def neighbour_grid(
+    samples: ImageSet, train: ImageSet, classes: Sequence[str], pairs: int = 6
+) -> Image.Image:
+    """Each class's first samples, each beside its nearest training image as it matches."""
+    shown = [np.flatnonzero(samples.labels == label)[:pairs] for label in range(len(classes))]
+    chosen = samples.subset(np.concatenate(shown[:MOST_ROWS]))
+    found = find_neighbours(chosen, train, torch.device("cpu"))
+    nearest = train.gather(found.rows).numpy()
+    nearest = np.where(found.mirrored[:, None, None, None], nearest[:, :, ::-1], nearest)
+    side_by_side = np.stack([chosen.images, nearest], 1)
+    rows = [
+        (name, list(side_by_side[chosen.labels == label]))
+        for label, name in enumerate(classes[:MOST_ROWS])
+    ]
+    return _draw(rows, ["sample  |  real"] * pairs, 2, train.shape)

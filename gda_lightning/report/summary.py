@@ -1,0 +1,81 @@
+"""The few lines that end a command."""
+
+from pathlib import Path
+from typing import Any
+
+MOST_ROWS = 24
+
+
+def describe_bound(bound: dict[str, Any]) -> str:
+    return f"{bound['total']:.3g} ({bound['label']}{', vacuous' if bound['vacuous'] else ''})"
+
+
+def _quality(results: dict[str, Any]) -> list[str]:
+    quality = results["quality"]
+    figures = [
+        f"{name} {quality[key]:{style}}"
+        for key, name, style in (
+            ("kid", "KID", ".3f"),
+            ("precision", "precision", ".2f"),
+            ("recall", "recall", ".2f"),
+            ("tv_lower", "TV at least", ".2f"),
+            ("copy_rate", "copies", ".0%"),
+        )
+        if quality[key] is not None
+    ]
+    labelled = ", model-labelled" if results["provenance"]["model_labelled"] else ""
+    return [f"Samples      {', '.join(figures)} ({quality['features']} features{labelled})"]
+
+
+def _train(results: dict[str, Any]) -> list[str]:
+    gap, bound = results["gap"], results["bound"]
+    accuracies = [
+        f"{name} {results[name]['accuracy']:.1%} of {results[name]['n']:,}"
+        for name in ("test", "validation")
+        if results[name]["n"]
+    ]
+    parts = ""
+    if results["m_G"] and gap["mixed"] is not None:
+        parts = f" = divergence {gap['divergence']:.3f} + mixed {gap['mixed']:.3f}"
+    lines = [
+        f"Accuracy     {', '.join(accuracies)} ({results['steps']:,} steps, seed {results['seed']})",
+        f"Gap          {gap['gap']:.3f} ± {gap['se']:.3f}{parts} (estimate)",
+        f"Theorem 3.1  {describe_bound(bound)}, mostly its {bound['dominant']} term",
+    ]
+    worst = [name for name, x in bound["inputs"].items() if x["source"].startswith("not measured")]
+    if worst:
+        lines[-1] += f"; {', '.join(worst)} unmeasured, so at the worst case 1"
+    if limit := results["error_limit"]:
+        lines.append(
+            f"True error   at most {describe_bound(limit)} with {100 - 100 * bound['delta']:g}% "
+            f"confidence, from the {results['heldout_split']} images"
+        )
+    if stability := results["stability"]:
+        lines.append(
+            f"Stability    one swap changes the loss on {stability['disagreement']:.1%} of held-out "
+            f"images, another seed on {stability['seed_disagreement']:.1%} (estimates)"
+        )
+    return lines + (_quality(results) if results["quality"] else [])
+
+
+def _simulate(results: dict[str, Any]) -> list[str]:
+    rows = [row for row in results["rows"] if row["panel"] in ("gamma", "grid")]
+    lines = [f"{'d':>5} {'m_S':>7} {'gamma':>7} {'|gap| (estimate)':>18} {'risk':>9}  prediction"]
+    lines += [
+        f"{row['d']:>5} {row['m_S']:>7} {row['gamma']:>7g} {row['gap']:>9.4f} ± {row['se']:.4f} "
+        f"{row['risk']:>9.4f}  {row['prediction']:.3g} "
+        f"({row['prediction_label']}{', vacuous' if row['prediction_vacuous'] else ''})"
+        for row in rows[:MOST_ROWS]
+    ]
+    return lines
+
+
+def summarise(verb: str, results: dict[str, Any], out: Path) -> str:
+    place = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
+    if verb == "simulate":
+        lines, what = _simulate(results), f"{len(results['rows'])} points"
+    else:
+        lines = _train(results) if verb == "train" else _quality(results)
+        synthetic = f"{results['m_G']:,} from {results['generator']}" if results["m_G"] else "none"
+        what = f"{results['data']} ({results['m_S']:,} real images, synthetic: {synthetic})"
+    return "\n".join([*lines, f"Finished {what}: {place}"])

@@ -1,0 +1,112 @@
+"""Composes a command's config with Hydra, and applies the user's keys to it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from gda_lightning.errors import InputError, nearest, unknown_choice
+from gda_lightning.runtime.hardware import cuda_device_count
+from gda_lightning.settings import Config
+from gda_lightning.settings.overrides import PATH_KEYS, flatten
+from gda_lightning.settings.values import one_of
+
+CONFIGS = Path(str(files("gda_lightning.configs")))
+GROUPS = ("data", "generator", "model")
+PRESETS = ("tiny", "small", "paper")
+
+
+def _by_preset(*values: Any, _root_: DictConfig) -> Any:
+    return values[PRESETS.index(_root_.generator.preset)]
+
+
+OmegaConf.register_new_resolver("by_preset", _by_preset, replace=True)
+
+
+def config_name(verb: str) -> str:
+    return "simulate" if verb == "simulate" else "train"
+
+
+def choices(group: str, config_dir: Path | None = None) -> list[str]:
+    folders = [CONFIGS, config_dir] if config_dir else [CONFIGS]
+    return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})
+
+
+def default_data() -> str:
+    return "cifar10" if cuda_device_count() else "digits"
+
+
+@contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Hydra is a singleton, and the caller may be a Hydra application too."""
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+def _presets(verb: str, groups: Mapping[str, Any], config_dir: Path | None) -> DictConfig:
+    if config_dir and not config_dir.is_dir():
+        raise InputError(f"--config-dir {config_dir} is not a folder.")
+    for group, choice in groups.items():
+        if choice not in (known := choices(group, config_dir)):
+            raise unknown_choice(group, choice, known)
+    overrides = [f"{group}={choice}" for group, choice in groups.items()]
+    if config_dir:
+        folder = str(config_dir.resolve()).replace("'", "\\'")
+        overrides.append(f"hydra.searchpath=['file://{folder}']")
+    with _own_hydra():
+        return hydra.compose(config_name(verb), overrides)
+
+
+def _check_known(key: str, known: list[str]) -> None:
+    if key in known or key.startswith("trainer."):
+        return
+    if inside := [name for name in known if name.startswith(f"{key}.")]:
+        raise InputError(f"'{key}' is a section. Set its keys, such as {inside[0]}.")
+    same_ending = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    same_section = [name for name in known if name.startswith(key.partition(".")[0] + ".")]
+    candidates = same_section or same_ending or [*known, *GROUPS]
+    raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, candidates)}'?")
+
+
+def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None) -> Config:
+    """The presets with `given` on top, resolved but not yet checked."""
+    given, groups = dict(given), {}
+    if verb != "simulate":
+        groups = {group: given.pop(group) for group in GROUPS if group in given}
+        if "data" not in groups:
+            groups["data"] = "files" if given.get("data.path") else default_data()
+        for group in GROUPS:
+            if (name := f"{group}.name") in given:
+                raise InputError(f"{name} cannot be set. Use {group}={given[name]}.")
+        for budget, other in (("steps", "epochs"), ("epochs", "steps")):
+            if given.get(budget) is not None:
+                given.setdefault(other, None)
+        one_of(*PRESETS)("generator.preset", given.get("generator.preset", PRESETS[0]))
+    try:
+        tree = _presets(verb, groups, config_dir)
+        known = [key for key, _ in flatten(cast(Config, OmegaConf.to_container(tree)))]
+        for key, value in given.items():
+            _check_known(key, known)
+            OmegaConf.update(tree, key, None if key in PATH_KEYS else value, force_add=True)
+        config = cast(Config, OmegaConf.to_container(tree, resolve=True, throw_on_missing=True))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise InputError(f"the settings cannot be composed: {error}") from None
+    for key in given.keys() & PATH_KEYS:
+        section, _, name = key.rpartition(".")
+        (config[section] if section else config)[name] = given[key]
+    if "generator" in groups:
+        config["generator"].setdefault("name", groups["generator"])
+    return config

@@ -1,0 +1,83 @@
+"""Rules for single values. Each takes a key and its value, and returns the value to use."""
+
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from gda_lightning.errors import InputError, unknown_choice
+
+Rule = Callable[[str, Any], Any]
+
+COUNT = re.compile(r"([+-]?\d[\d_]{0,30}(?:\.\d{0,30})?(?:[eE][+-]?\d{1,2})?)([kKmM]?)", re.ASCII)
+SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
+LARGEST_COUNT = 2**63 - 1
+
+
+def count(least: int = 0, multiple: int = 1) -> Rule:
+    def check(key: str, value: Any) -> int:
+        if not (match := COUNT.fullmatch(str(value))):
+            raise InputError(f"{key}={value} is not a count. Write it like 3000, 1e6, 100k or 1M.")
+        exact = Decimal(match[1].replace("_", "")) * SUFFIXES[match[2].lower()]
+        valid = max(least, multiple * round(min(exact, Decimal(LARGEST_COUNT)) / multiple))
+        if exact != valid:
+            kind = "a whole number" if multiple == 1 else f"a multiple of {multiple}"
+            fault = "is too large" if exact > LARGEST_COUNT else f"must be {kind}, {least} or more"
+            raise InputError(f"{key}={value} {fault}. The nearest valid choice is {key}={valid}.")
+        return valid
+
+    return check
+
+
+def number(low: float = 0, high: float = math.inf, strict: bool = False) -> Rule:
+    def check(key: str, value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
+            raise InputError(f"{key}={value} is not a finite number.")
+        if strict and not low < value < high:
+            below = f" and below {high}" if high < math.inf else ""
+            raise InputError(f"{key}={value} must be above {low}{below}.")
+        if not low <= value <= high:
+            span = f"in {low}..{high}" if high < math.inf else f"{low} or more"
+            closest = min(max(value, low), high)
+            raise InputError(
+                f"{key}={value} must be {span}. The nearest valid choice is {key}={closest}."
+            )
+        return float(value)
+
+    return check
+
+
+def one_of(*choices: str) -> Rule:
+    def check(key: str, value: Any) -> str:
+        if value not in choices:
+            raise unknown_choice(key, value, choices)
+        return value
+
+    return check
+
+
+def switch(key: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{key}={value} must be true or false.")
+    return value
+
+
+def text(key: str, value: Any) -> str:
+    if value is None or isinstance(value, list | dict) or value == "":
+        raise InputError(f"{key} needs one name or path; got {value!r}.")
+    return str(value)
+
+
+def optional(rule: Rule) -> Rule:
+    return lambda key, value: None if value is None else rule(key, value)
+
+
+def list_of(rule: Rule, may_be_empty: bool = False) -> Rule:
+    def check(key: str, value: Any) -> list[Any]:
+        items = value if isinstance(value, list | tuple) else [value]
+        if not items and not may_be_empty:
+            raise InputError(f"{key} needs at least one value.")
+        return [rule(key, item) for item in items]
+
+    return check

@@ -1,0 +1,83 @@
+"""Labels an unconditional generator's images with a classifier fitted on the m_S real ones."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import load_file
+
+from gda_lightning.classifier import Classifier
+from gda_lightning.datamodules.pool import Pool
+from gda_lightning.errors import RunError
+from gda_lightning.generators import Generator
+from gda_lightning.generators.sampling import cached_pool
+from gda_lightning.storage import FORMAT, digest
+from gda_lightning.workflows.recipe import (
+    RECIPE_KEYS,
+    build_classifier,
+    fit_classifier,
+    mix,
+    predict,
+    save_classifier,
+)
+from gda_lightning.workflows.run import Run
+
+GROWTH = 1.25  # of the candidates, each time they fall short
+
+
+def _labeller(run: Run) -> Classifier:
+    config, data = (
+        {**run.config, "steps": run.config["labelling"]["steps"], "epochs": None},
+        run.data,
+    )
+    recipe = [config[key] for key in (*RECIPE_KEYS, "steps", "seed")]
+    name = digest(FORMAT, recipe, config["data"]["flip"], data.train.digest(), data.classes)
+    file = Path(config["cache"]) / "labellers" / name / "model.safetensors"
+    with run.ranks.owning(file):
+        if not run.ranks.share(file.exists()):
+            session = run.session(file.parent, logged=False)
+            fitted, _ = fit_classifier(
+                config, data, mix(config, data), session, "Fitting the labeller"
+            )
+            if run.ranks.leads:
+                save_classifier(fitted, config, data, file)
+    labeller = build_classifier(config, data)
+    labeller.network.load_state_dict(load_file(file))
+    return labeller
+
+
+def choose_rows(wanted: np.ndarray, accepted: np.ndarray) -> np.ndarray:
+    """For each wanted label, the next candidate accepted with that label, or -1 if none is left."""
+    rows = np.full(len(wanted), -1)
+    for label in np.unique(wanted):
+        places, offered = np.flatnonzero(wanted == label), np.flatnonzero(accepted == label)
+        rows[places[: len(offered)]] = offered[: len(places)]
+    return rows
+
+
+def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> Pool:
+    """`count` confidently labelled images, in the real images' class frequencies."""
+    settings, classes, seed = run.config["labelling"], run.data.classes, run.config["seed"]
+    labeller, wanted = _labeller(run), generator.task.labels(0, count)
+    most = settings["candidates"] * max(count, len(classes))
+    accepted, candidates = np.empty(0, np.int64), count
+    while True:
+        pool = cached_pool(generator, candidates, seed, folder, classes, run.ranks)
+        new = pool.samples.subset(slice(len(accepted), candidates))
+        labels, confidence = run.ranks.share(predict(labeller, new, run.ranks.device))
+        accepted = np.append(accepted, np.where(confidence >= settings["confidence"], labels, -1))
+        rows = choose_rows(wanted, accepted)
+        if (rows >= 0).all():
+            break
+        if candidates == most:
+            short = [classes[label] for label in np.unique(wanted[rows < 0])]
+            raise RunError(
+                f"{most:,} images from the generator held too few that are confidently {short}. "
+                "Lower labelling.confidence or mG, or raise labelling.candidates."
+            )
+        candidates = min(most, math.ceil(GROWTH * candidates))
+    samples = pool.samples.subset(rows)
+    samples.labels = wanted
+    seen = np.union1d(pool.provenance.fingerprints, run.data.train.fingerprints())
+    return Pool(samples, replace(pool.provenance, fingerprints=seen, model_labelled=True), classes)

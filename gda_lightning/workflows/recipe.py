@@ -1,0 +1,96 @@
+"""From a config to a fitted classifier."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback
+from safetensors.torch import save_file
+from torch import Tensor
+
+from gda_lightning.classifier import Classifier
+from gda_lightning.datamodules import CropFlip, GDADataModule, ImageSet
+from gda_lightning.datamodules.images import to_float
+from gda_lightning.datamodules.mixing import batch_count
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.networks.resnet import ResNet
+from gda_lightning.runtime.fitting import Session, seeded
+from gda_lightning.settings import Config
+from gda_lightning.storage import FORMAT, atomic
+
+SIDE_PER_PADDING = 8  # The paper pads 32 pixels by 4.
+RECIPE_KEYS = ("model", "optim", "augment", "batch_size")
+
+
+def mix(
+    config: Config, data: Dataset, synthetic: ImageSet | None = None, spare: ImageSet | None = None
+) -> GDADataModule:
+    padding = max(1, round(min(data.train.shape[:2]) / SIDE_PER_PADDING))
+    return GDADataModule(
+        data.train,
+        synthetic,
+        validation=data.validation,
+        test=data.test,
+        heldout_synthetic=spare,
+        batch_size=config["batch_size"],
+        real_fraction=config["real_fraction"],
+        augment=CropFlip(padding, config["data"]["flip"]) if config["augment"] != "none" else None,
+        steps=config["steps"],
+        seed=config["seed"],
+        channels_last=True,
+    )
+
+
+def build_classifier(config: Config, data: Dataset, m_G: int = 0) -> Classifier:
+    model, optim, classes = config["model"], dict(config["optim"]), len(data.classes)
+    steps_per_epoch = batch_count(len(data.train) + m_G, config["batch_size"])
+    with seeded(config["seed"], "classifier"):
+        network = ResNet(model["name"], classes, data.train.shape[2], model["width"])
+    hold = steps_per_epoch if optim.pop("per_epoch") else 1
+    return Classifier(network, classes, hold=hold, **optim)
+
+
+def fit_classifier(
+    config: Config,
+    data: Dataset,
+    mixed: GDADataModule,
+    session: Session,
+    name: str,
+    callbacks: Sequence[Callback] = (),
+) -> tuple[Classifier, int]:
+    """The classifier, the same on every rank, and the step that it resumed from."""
+    classifier = build_classifier(config, data, mixed.m_G)
+    epochs = config["epochs"] or 1
+    resumed = session.fit(classifier, mixed, name, epochs, callbacks, for_generator=False)
+    # Each rank has its own batch statistics.
+    classifier.load_state_dict(session.ranks.share(classifier.cpu().state_dict()))
+    return classifier.eval(), resumed
+
+
+@torch.no_grad()
+def predict(
+    classifier: Classifier, images: ImageSet, device: torch.device
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's most likely label, and its probability."""
+    classifier.eval().to(device)
+
+    def probabilities(pixels: Tensor) -> Tensor:
+        return classifier(to_float(pixels.to(device))).softmax(1).cpu()
+
+    confidence, labels = torch.cat([probabilities(chunk) for chunk in images.chunks(256)]).max(1)
+    return labels.numpy(), confidence.numpy()
+
+
+def save_classifier(classifier: Classifier, config: Config, data: Dataset, file: Path) -> None:
+    """The network's weights, with all that is needed to rebuild it."""
+    header = {
+        "format": FORMAT,
+        "model": config["model"],
+        "shape": data.train.shape,
+        "classes": data.classes,
+    }
+    weights = {key: x.cpu().contiguous() for key, x in classifier.network.state_dict().items()}
+    with atomic(file) as temporary:
+        save_file(weights, temporary, {"gda_classifier": json.dumps(header)})

@@ -1,0 +1,95 @@
+"""Estimates Theorem 3.1's beta and tau by replacing real training images."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.errors import InputError
+from gda_lightning.generators.gaussian import Gaussian
+from gda_lightning.runtime.fitting import Session
+from gda_lightning.seeding import stream
+from gda_lightning.storage import FORMAT, read_json, write_json
+from gda_lightning.theory import total_variation_from_kl
+from gda_lightning.workflows.recipe import fit_classifier, mix, predict
+from gda_lightning.workflows.run import Run
+from gda_lightning.workflows.sources import Source
+
+
+def plan_swaps(data: Dataset, count: int, seed: int) -> list[tuple[int, int]]:
+    """Training rows, each with a held-out row of its class, so that class counts stay."""
+    rng = stream(seed, "swaps")
+    replaceable = np.flatnonzero(np.isin(data.train.labels, data.heldout.labels))
+    if count > len(replaceable):
+        raise InputError(
+            f"stability.swaps={count} is more than the training images that a held-out one can "
+            f"replace. The nearest valid choice is stability.swaps={len(replaceable)}."
+        )
+    return [
+        (int(row), int(rng.choice(np.flatnonzero(data.heldout.labels == data.train.labels[row]))))
+        for row in rng.permutation(replaceable)[:count]
+    ]
+
+
+def _swapped(data: Dataset, row: int, substitute: int) -> Dataset:
+    images = np.array(data.train.images)
+    images[row] = data.heldout.gather(np.array([substitute])).numpy()[0]
+    return replace(data, train=ImageSet(images, data.train.labels))
+
+
+def _mistakes(
+    run: Run, data: Dataset, synthetic: ImageSet | None, seed: int, name: str
+) -> np.ndarray:
+    config = {**run.config, "seed": seed}
+    with tempfile.TemporaryDirectory(prefix="gda-") as folder:
+        session = Session(run.ranks, Path(folder), seed)
+        classifier, _ = fit_classifier(config, data, mix(config, data, synthetic), session, name)
+    return predict(classifier, data.heldout, run.ranks.device)[0] != data.heldout.labels
+
+
+def _generator_stability(fitted: Gaussian, swapped: ImageSet, m_G: int) -> float:
+    refitted = Gaussian.create(fitted.task, fitted.settings, {})
+    refitted.fit(swapped)
+    return total_variation_from_kl(fitted.divergence_from(refitted), m_G).total
+
+
+def _measure(run: Run, source: Source | None, synthetic: ImageSet | None) -> dict[str, Any]:
+    data, seed = run.data, run.config["seed"]
+    swaps = plan_swaps(data, run.config["stability"]["swaps"], seed)
+    before = _mistakes(run, data, synthetic, seed, "Stability: no swap")
+    changes, taus = [], []
+    for number, swap in enumerate(swaps, 1):
+        swapped = _swapped(data, *swap)
+        after = _mistakes(run, swapped, synthetic, seed, f"Stability: swap {number}")
+        changes.append(float((after != before).mean()))
+        if source and source.unfitted and type(source.origin) is Gaussian:
+            taus.append(_generator_stability(source.origin, swapped.train, run.config["mG"]))
+    reseeded = _mistakes(run, data, synthetic, seed + 1, "Stability: another seed")
+    return {
+        "format": FORMAT,
+        "label": "estimate",
+        "swaps": len(swaps),
+        "probes": len(before),
+        "beta": float(max(changes) > 0),  # The largest change of a 0-1 loss is 0 or 1.
+        "disagreement": float(np.mean(changes)),
+        "disagreements": changes,
+        "seed_disagreement": float((reseeded != before).mean()),
+        "tau": max(taus, default=None),
+    }
+
+
+def measure_stability(
+    run: Run, source: Source | None, synthetic: ImageSet | None
+) -> dict[str, Any]:
+    """Retrain once per swap, on the same seed and synthetic images. A resumed run does not."""
+    file = run.out / "stability.json"
+    if not run.ranks.share(file.exists()):
+        with run.timed("stability"):
+            measured = _measure(run, source, synthetic)
+        if run.ranks.leads:
+            write_json(file, measured)
+    return run.ranks.share(read_json(file) if run.ranks.leads else {})

@@ -1,0 +1,99 @@
+"""What each of a run's processes does."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from gda_lightning.console import show_messages
+from gda_lightning.datamodules.mixing import MixPlan
+from gda_lightning.datamodules.readers import load_dataset
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.quality.features import Features
+from gda_lightning.runtime.launch import launched_rank, serve
+from gda_lightning.runtime.loggers import wandb_logger
+from gda_lightning.runtime.ranks import Ranks, quiet_lightning
+from gda_lightning.settings import Config
+from gda_lightning.storage import FORMAT, digest, read_json, write_json
+from gda_lightning.workflows.run import Run
+from gda_lightning.workflows.run_folder import RESULTS, claimed
+from gda_lightning.workflows.sample import sample
+from gda_lightning.workflows.sources import open_source
+from gda_lightning.workflows.stability import plan_swaps
+from gda_lightning.workflows.train import train
+
+log = logging.getLogger("gda_lightning.worker")
+
+
+def _read_data(config: Config) -> Dataset:
+    data = config["data"]
+    return load_dataset(
+        data["name"],
+        Path(config["cache"]),
+        data["path"] and Path(data["path"]),
+        data["size"],
+        config["mS"],
+        data["validation"],
+        config["seed"] if data["subset_seed"] is None else data["subset_seed"],
+    )
+
+
+def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
+    # Everything that can refuse the input comes before the run's folder is touched.
+    with ranks.leader_first():
+        data = _read_data(config)
+        source = open_source(config, data)
+        features = Features(config["quality"]["features"], ranks.device) if source else None
+    if verb == "train":
+        sizes = len(data.train), config["mG"], config["batch_size"]
+        plan = MixPlan(*sizes, None, 0, full_batches=config["steps"] is not None)
+        plan.check_shares(ranks.world_size, at_least=2)  # BatchNorm needs two.
+        plan_swaps(data, config["stability"]["swaps"], config["seed"])
+    inputs = {
+        "data": digest(data.classes, [x.digest() for x in (data.train, data.validation, data.test)])
+    }
+    if source:
+        inputs["generator"] = source.identity
+    file = Path(config["out"]) / RESULTS
+    with ExitStack() as stack:
+        if ranks.share(ranks.leads and stack.enter_context(claimed(verb, config, inputs))):
+            log.info("This run is already finished.")
+            return ranks.share(read_json(file) if ranks.leads else {})
+        run = Run(config, data, ranks, features)
+        if ranks.leads and config["logger"] == "wandb":
+            run.loggers.append(stack.enter_context(wandb_logger(run.out, config)))
+        results = {
+            "format": FORMAT,
+            "data": data.name,
+            "classes": data.classes,
+            "generator": config["generator"]["name"],
+            "m_S": len(data.train),
+            "m_G": config["mG"],
+            "seed": config["seed"],
+            "world_size": ranks.world_size,
+            "heldout_split": data.heldout_split,
+        }
+        (train if verb == "train" else sample)(run, source, results)
+        if ranks.leads:
+            write_json(file, {**results, "warnings": run.warnings, "versions": run.versions()})
+        return ranks.share(read_json(file) if ranks.leads else {})
+
+
+def work(verb: str, config: Config) -> dict[str, Any]:
+    with quiet_lightning():
+        ranks = Ranks(config["trainer"])
+        results = _on_rank(verb, config, ranks)
+        ranks.leave()
+    return results
+
+
+def _serve_job(job: dict[str, Any]) -> None:
+    logging.getLogger("gda_lightning").setLevel(
+        logging.ERROR if launched_rank() else job["log_level"]
+    )
+    show_messages()
+    work(job["verb"], job["config"])
+
+
+if __name__ == "__main__":
+    serve(_serve_job)
