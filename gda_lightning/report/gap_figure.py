@@ -38,7 +38,8 @@ def _terms(axes: Axes, results: dict[str, Any]) -> None:
     for place, (name, value) in enumerate(values.items()):
         axes.barh(place, max(0, value - FLOOR), left=FLOOR, color=colours.get(name, "#BBBBBB"))
         note = " (dominant)" if name == bound["dominant"] else ""
-        axes.text(1.15 * max(value, FLOOR), place, f"{value:.3g}{note}", va="center")
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 1}
+        axes.text(1.2 * max(value, FLOOR), place, f"{value:.3g}{note}", va="center", bbox=backing)
     axes.axvline(1, color=GREY, linestyle=":", zorder=0)
     axes.set(xscale="log", xlim=(FLOOR, 150 * max(1, bound["total"])), xlabel="vacuous from 1 on")
     axes.xaxis.set_major_formatter("{x:g}")
@@ -79,5 +80,6 @@ def draw_gap(results: dict[str, Any], path: Path) -> None:
             draw(axes, results)
         figure.suptitle(
             f"{results['data']}: {results['m_S']:,} real and {results['m_G']:,} synthetic images "
-            f"(generator: {results['generator']}), {results['steps']:,} steps, seed {results['seed']}"
+            f"(generator: {results['generator']}), {results['steps']:,} steps, "
+            f"seed {results['seed']}"
         )

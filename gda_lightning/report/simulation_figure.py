@@ -90,6 +90,6 @@ def draw_simulation(results: dict[str, Any], path: Path) -> None:
                 _against_gamma(row[1:], line, (f"({letters[1]}) ", f"({letters[2]}) "))
         note = "" if results["loss"] == "nll" else " The predictions are for the nll loss."
         figure.suptitle(
-            f"Binary Gaussian mixture, {results['loss']} loss: estimates from {results['trials']:,} "
-            f"trials a point, with standard errors.{note}"
+            f"Binary Gaussian mixture, {results['loss']} loss: estimates from "
+            f"{results['trials']:,} trials a point, with standard errors.{note}"
         )

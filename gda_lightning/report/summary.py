@@ -34,11 +34,11 @@ def _train(results: dict[str, Any]) -> list[str]:
         for name in ("test", "validation")
         if results[name]["n"]
     ]
-    parts = ""
+    budget, parts = f"{results['steps']:,} steps, seed {results['seed']}", ""
     if results["m_G"] and gap["mixed"] is not None:
         parts = f" = divergence {gap['divergence']:.3f} + mixed {gap['mixed']:.3f}"
     lines = [
-        f"Accuracy     {', '.join(accuracies)} ({results['steps']:,} steps, seed {results['seed']})",
+        f"Accuracy     {', '.join(accuracies)} ({budget})",
         f"Gap          {gap['gap']:.3f} ± {gap['se']:.3f}{parts} (estimate)",
         f"Theorem 3.1  {describe_bound(bound)}, mostly its {bound['dominant']} term",
     ]
@@ -52,8 +52,8 @@ def _train(results: dict[str, Any]) -> list[str]:
         )
     if stability := results["stability"]:
         lines.append(
-            f"Stability    one swap changes the loss on {stability['disagreement']:.1%} of held-out "
-            f"images, another seed on {stability['seed_disagreement']:.1%} (estimates)"
+            f"Stability    one swap changes the loss on {stability['disagreement']:.1%} of "
+            f"held-out images, another seed on {stability['seed_disagreement']:.1%} (estimates)"
         )
     return lines + (_quality(results) if results["quality"] else [])
 

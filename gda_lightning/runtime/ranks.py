@@ -41,6 +41,7 @@ def quiet_lightning() -> Iterator[None]:
         for message in (
             r".*isinstance\(treespec, LeafSpec\)",
             r".*number of training batches.*is smaller than the logging interval",
+            r".*`val_dataloader` but have no `validation_step`",
             r".*module\(s\) in eval mode at the start of training",
             r".*resuming from a checkpoint that ended before the epoch ended",
         ):

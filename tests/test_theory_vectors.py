@@ -1,0 +1,90 @@
+"""Every shared vector of the GDA theory, through the library."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gda_lightning import theory
+
+VECTORS = json.loads((Path(__file__).parent / "vectors" / "theory.json").read_text())
+
+
+def total(bound):
+    return bound.total
+
+
+def parts(bound):
+    return {**bound.terms, "mixed": bound.mixed, "total": bound.total}
+
+
+def spelt_out(function):
+    """The vectors abbreviate "synthetic" in their argument names."""
+    return lambda **inputs: function(
+        **{name.replace("_synth", "_synthetic"): value for name, value in inputs.items()}
+    )
+
+
+CALLS = {
+    "gda_thm21": (theory.iid_bound, total),
+    "gda_thm31_order": (theory.gda_bound, parts),
+    "gda_thm31_explicit": (theory.gda_bound_with_constants, parts),
+    "gda_cor31": (theory.compare_rates, asdict),
+    "gda_best_size": (
+        theory.augmentation_sizes,
+        lambda sizes: {"m_G_star": sizes.best, "m_G_order": sizes.efficient},
+    ),
+    "gda_thm33_log": (theory.deep_bound, lambda bound: bound.log_total),
+    "gda_thmc1": (
+        theory.dependence_graph_bound,
+        lambda bound: {"forest": bound.forest_complexity, "degree": bound.degree, **parts(bound)},
+    ),
+    "bgmm_lemmas": (theory.mixture_constants, asdict),
+    "bgmm_eq19": (theory.mixture_bound, parts),
+    "bgmm_prediction": (theory.mixture_prediction, parts),
+    "bgmm_notebook": (theory.mixture_plotted_curve, total),
+    "bgmm_lemma_b8": (theory.mixture_fit_accuracy, asdict),
+    "bgmm_kl": (theory.mixture_kl, float),
+    "bgmm_expected": (theory.mixture_expectation, asdict),
+    "bgmm_from_stats": (
+        theory.trials_from_statistics,
+        lambda trials: {**asdict(trials), "risk01": trials.zero_one_risk},
+    ),
+    "tv_from_kl": (theory.total_variation_from_kl, total),
+    "tv_two_sample": (spelt_out(theory.total_variation_from_errors), asdict),
+    "deep_constants": (theory.sgd_constants, asdict),
+    "gan_tv": (theory.gan_total_variation, total),
+    "clopper_pearson": (theory.held_out_bound, total),
+    "gap_decomposition": (spelt_out(theory.decompose_gap), asdict),
+}
+CASES = [
+    pytest.param(name, case, id=f"{name}-{index}")
+    for name in CALLS
+    for index, case in enumerate(VECTORS["functions"][name])
+]
+
+
+def assert_close(found, expected):
+    if isinstance(expected, dict):
+        for name, value in expected.items():
+            assert_close(found[name], value)
+    elif expected is None or isinstance(expected, bool):
+        assert found is expected
+    else:
+        np.testing.assert_allclose(found, expected, rtol=VECTORS["rtol"], atol=VECTORS["atol"])
+
+
+@pytest.mark.parametrize(("name", "case"), CASES)
+def test_vector(name, case):
+    function, view = CALLS[name]
+    if "raises" in case:
+        with pytest.raises(ValueError, match=r"got|must"):
+            function(**case["inputs"])
+    else:
+        assert_close(view(function(**case["inputs"])), case["expected"])
+
+
+def test_no_vector_of_the_gda_paper_is_left_out():
+    assert {name for name in VECTORS["functions"] if name.startswith(("gda", "bgmm"))} <= set(CALLS)
