@@ -54,7 +54,7 @@ class Classifier(LightningModule):
         hold: int = 1,
     ) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
         self.warmup, self.cycles, self.hold = warmup, cycles, hold
         self.validation_accuracy = MulticlassAccuracy(classes, average="micro")

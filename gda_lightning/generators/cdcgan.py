@@ -41,7 +41,7 @@ class CDCGANTraining(GeneratorTraining):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         real, labels = batch
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc]
+        for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
         fake = self.live(torch.randn(len(real), self.latent, device=self.device), labels)
 
         self.discriminator.requires_grad_(True)

@@ -95,7 +95,7 @@ class StyleGAN2ADATraining(GeneratorTraining):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         real, labels = batch
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc]
+        for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
 
         self.discriminator.requires_grad_(False)
         caught = F.softplus(-self._score(self._fake(real, labels), labels)).mean()

@@ -29,7 +29,8 @@ def _random_conv(device: torch.device) -> Network:
     def network(x: Tensor) -> Tensor:
         pooled = []
         for layer, weights in enumerate(filters):
-            x = F.adaptive_avg_pool2d(x, [min(side, LARGEST_SIDE >> layer) for side in x.shape[2:]])
+            height, width = (min(side, LARGEST_SIDE >> layer) for side in x.shape[2:])
+            x = F.adaptive_avg_pool2d(x, (height, width))
             x = F.conv2d(x, weights, padding=1).relu_()
             pooled.append(F.adaptive_avg_pool2d(x, CELLS).flatten(1))
         return torch.cat(pooled, 1)

@@ -29,8 +29,8 @@ def _lines(rows: Rows, *keys: str) -> list[tuple[str, Rows, Any]]:
 
 def _against_size(axes: Axes, rows: Rows, size: str, letter: str, fixed: str) -> None:
     for name, line, colour in _lines(rows, "gamma"):
-        points = (_column(line, key) for key in (size, "gap", "se"))
-        axes.errorbar(*points, fmt=".-", color=colour, linewidth=1, label=name)
+        sizes, gaps, errors = (_column(line, key) for key in (size, "gap", "se"))
+        axes.errorbar(sizes, gaps, errors, fmt=".-", color=colour, linewidth=1, label=name)
     axes.set(title=f"({letter}) Gap, {fixed} = {rows[0][fixed]}", xlabel=size, ylabel="mean |gap|")
     axes.legend()
 

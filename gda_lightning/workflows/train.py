@@ -51,7 +51,7 @@ def _monitor(run: Run, results: dict[str, Any]) -> GapMonitor:
 
 def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, Any]:
     trainer = run.ranks.trainer(limit_val_batches=1.0)
-    found = {}
+    found: dict[str, Any] = {}
     for name, images, loop in (
         ("validation", mixed.validation, trainer.validate),
         ("test", mixed.test, trainer.test),

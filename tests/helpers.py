@@ -1,0 +1,52 @@
+"""Small settings and data that several test files share."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from gda_lightning.datamodules import ImageSet
+
+ROOT = Path(__file__).parent.parent
+QUICK = {
+    "data": "digits",
+    "generator": "gaussian",
+    "mG": 200,
+    "steps": 6,
+    "batch_size": 16,
+    "model.width": 4,
+    "monitor.evaluations": 2,
+    "quality.samples": 50,
+    "trainer.accelerator": "cpu",
+}
+TINY_GENERATORS = {
+    "gaussian": {},
+    "edm": {"steps": 6, "width": 16, "batch_size": 8},
+    "cdcgan": {"steps": 6, "width": 8, "batch_size": 8},
+    "stylegan2_ada": {"steps": 6, "channel_max": 8, "batch_size": 8},
+}
+
+
+def tiny(name):
+    """The keys that choose a generator which fits in a moment."""
+    keys = {f"generator.{key}": value for key, value in TINY_GENERATORS[name].items()}
+    return {"generator": name, **keys}
+
+
+def as_arguments(keys):
+    return [f"{key}={value}" for key, value in keys.items()]
+
+
+def random_images(count, shape=(8, 8, 1), classes=10, seed=0):
+    pixels = np.random.default_rng(seed).integers(0, 256, (count, *shape), dtype=np.uint8)
+    return ImageSet(pixels, np.arange(count) % classes)
+
+
+def numbered(start, stop):
+    """Blank images whose labels say which they are."""
+    return ImageSet(np.zeros((stop - start, 1, 1, 1), np.uint8), np.arange(start, stop))
+
+
+def read_csv(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,93 @@
+"""Each fault is planted in real digits, and fresh real digits are the clean control."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+
+from gda_lightning.datamodules import ImageSet
+from gda_lightning.errors import InputError
+from gda_lightning.quality.assess import assess
+from gda_lightning.quality.features import Features
+from tests.helpers import random_images
+
+
+@pytest.fixture(scope="module")
+def measure(digits):
+    def measured(images, labels):
+        synthetic = ImageSet(images, labels)
+        return assess(synthetic, digits.train, digits.validation, digits.classes, Features())
+
+    return measured
+
+
+@pytest.fixture(scope="module")
+def clean(measure, digits):
+    return measure(digits.test.images, digits.test.labels)
+
+
+def jittered(images):
+    noise = np.random.default_rng(0).integers(-6, 7, images.shape)
+    return np.clip(images + noise, 0, 255).astype(np.uint8)
+
+
+def test_fresh_real_images_raise_no_alarm(clean):
+    assert (clean.warnings(), clean.tv_lower, clean.features) == ([], 0, "random_conv")
+    assert clean.copy_rate < 0.01
+    assert abs(clean.kid) < 0.05
+    assert min(clean.precision, clean.recall, *clean.coverage.values()) > 0.75
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_copies_are_counted(mirrored, measure, digits):
+    images, labels = digits.test.images[:400].copy(), digits.test.labels[:400].copy()
+    copies = jittered(digits.train.images[:100])
+    images[:100], labels[:100] = (
+        copies[:, :, ::-1] if mirrored else copies,
+        digits.train.labels[:100],
+    )
+    found = measure(images, labels)
+    assert found.copy_rate == pytest.approx(0.25, abs=0.01)
+    assert "copies" in found.warnings()[0]
+
+
+def test_a_collapsed_class_is_named(measure, digits):
+    images, labels = digits.test.images.copy(), digits.test.labels
+    images[labels == 3] = jittered(images[labels == 3][[0] * (labels == 3).sum()])
+    found = measure(images, labels)
+    assert found.collapsed == ["3"]
+    assert min(found.coverage, key=found.coverage.get) == "3"
+
+
+def test_an_absent_class_is_named(measure, digits):
+    kept = digits.test.labels != 7
+    found = measure(digits.test.images[kept], digits.test.labels[kept])
+    assert (found.missing, found.coverage["7"]) == (["7"], 0)
+
+
+def test_noise_is_far_on_every_figure(measure, clean):
+    noise = random_images(400)
+    found = measure(noise.images, noise.labels)
+    assert found.kid > 0.5
+    assert max(found.precision, found.recall) < 0.05
+    assert found.tv_lower > 0.9
+
+
+def test_real_images_with_wrong_labels_are_told_apart(measure, digits):
+    assert measure(digits.test.images, (digits.test.labels + 1) % 10).tv_lower > 0.7
+
+
+def test_too_few_samples_give_null_figures(measure, digits):
+    found = measure(digits.test.images[:2], digits.test.labels[:2])
+    assert found.kid is found.precision is found.tv_lower is None
+
+
+def test_a_named_network_gets_the_input_that_it_was_trained_on(monkeypatch):
+    model = timm.create_model("test_resnet", num_classes=0).eval()
+    monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
+    expects = timm.data.resolve_model_data_config(model)
+    white = (1 - torch.tensor(expects["mean"])) / torch.tensor(expects["std"])
+    found = Features("test_resnet")(ImageSet(np.full((1, 8, 8), 255, np.uint8), [0]))
+    torch.testing.assert_close(found, model(white.view(3, 1, 1).expand(1, *expects["input_size"])))
+    with pytest.raises(InputError, match=r"resnet18\.a1_in1k"):
+        Features("resnet18.a1_in1")
