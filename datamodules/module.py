@@ -78,6 +78,8 @@ class GDADataModule(LightningDataModule):
         self.batches_per_pass = self._plan.steps_per_epoch if steps is None else steps
         self.batch_size, self.augment, self.seed = batch_size, augment, seed
         self._memory_format = torch.channels_last if channels_last else torch.contiguous_format
+        self._loader: TrainBatches | None = None
+        self._resume_at: dict[str, int] = {}
 
     def _like_real(self, images: Images | None, name: str) -> ImageSet:
         found = self.real.subset(slice(0)) if images is None else _as_image_set(images)
@@ -105,7 +107,7 @@ class GDADataModule(LightningDataModule):
     def train_dataloader(self) -> TrainBatches:
         placement = self._placement()
         self._plan.check_shares(placement.world_size)
-        return TrainBatches(
+        self._loader = TrainBatches(
             self.real,
             self.synthetic,
             self._plan,
@@ -114,6 +116,17 @@ class GDADataModule(LightningDataModule):
             self.seed,
             placement,
         )
+        if self._resume_at:
+            self._loader.load_state_dict(self._resume_at)
+            self._resume_at = {}
+        return self._loader
+
+    def state_dict(self) -> dict[str, int]:
+        """Lightning drops a loader's own state if `estimated_stepping_batches` is read early."""
+        return {} if self._loader is None else self._loader.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        self._resume_at = state_dict
 
     def evaluation_batches(self, images: ImageSet) -> EvaluationBatches:
         """This process's share of `images`, in order and without augmentation."""

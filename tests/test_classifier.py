@@ -50,3 +50,18 @@ def test_the_schedule_is_one_cycle_lr_per_step_per_epoch_and_repeated():
     torch.testing.assert_close(used_schedule(100), expected)
     torch.testing.assert_close(used_schedule(200, cycles=2), expected.repeat(2, 1))
     torch.testing.assert_close(used_schedule(200, hold=2), expected.repeat_interleave(2, 0))
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_narrow_channels_last_networks_get_the_gradients_of_float64(width):
+    torch.manual_seed(0)
+    network = Classifier(ResNet("resnet18", 10, 1, width), 10).eval()
+    images = torch.randn(16, 1, 28, 28)
+
+    def gradients(dtype):
+        loss = network.to(dtype)(images.to(dtype)).square().sum()
+        return [x.float() for x in torch.autograd.grad(loss, network.parameters())]
+
+    torch.testing.assert_close(
+        gradients(torch.float32), gradients(torch.float64), atol=1e-3, rtol=1e-2
+    )

@@ -92,8 +92,8 @@ def test_m_G_draws_from_all_of_a_sorted_pool_and_holds_out_the_rest():
 
 
 def test_crops_and_flips_are_torchvisions():
-    pixels, augment = torch.from_numpy(random_images(300, (6, 9, 3)).images), CropFlip(2)
-    draws = augment.draw(300, np.random.default_rng(0))
+    pixels, augment = torch.from_numpy(random_images(600, (6, 9, 3)).images), CropFlip(2)
+    draws = augment.draw(600, np.random.default_rng(0))
     assert len(np.unique(draws, axis=0)) == 5 * 5 * 2
     for image, found, (top, left, mirrored) in zip(
         pixels, augment.apply(pixels, draws), draws.tolist(), strict=True

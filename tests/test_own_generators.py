@@ -78,11 +78,11 @@ class UnlabelledDigits(Generator):
 
 def test_unconditional_images_are_labelled_balanced_and_marked(sample, train, digits):
     keys = own_generator(f"_target_: {__name__}.UnlabelledDigits")
-    results = sample("labelling.steps=150", **keys, mS=300, augment="none", out="run")
+    results = sample("labelling.steps=150", **keys, mS=200, augment="none", out="run")
     assert results["provenance"]["model_labelled"]
     truth = dict(zip(map(bytes, digits.test.images), digits.test.labels, strict=True))
     with np.load("run/samples.npz") as pool:
-        assert np.bincount(pool["label"]).tolist() == [20] * 10
+        assert sorted(pool["label"]) == sorted(load_dataset("digits", Path(), m_S=200).train.labels)
         assert ([truth[bytes(image)] for image in pool["image"]] == pool["label"]).mean() > 0.85
     reused = train("generator.source=run/samples.npz", generator="pool")
     assert reused["provenance"]["model_labelled"]

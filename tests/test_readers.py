@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gda_lightning.datamodules import npz
 from gda_lightning.datamodules.pool import open_pool
 from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.errors import InputError
@@ -90,7 +91,8 @@ def test_one_npz_is_split_without_loss_and_can_be_resized():
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_a_pool_is_mapped_and_not_loaded(compression):
+def test_a_pool_is_mapped_and_not_loaded(compression, monkeypatch):
+    monkeypatch.setattr(npz, "UNPACK_IN_MEMORY_BELOW", 0)
     images = random_images(50)
     with zipfile.ZipFile("pool.npz", "w", compression) as archive:
         for name, array in (("label", images.labels), ("image", images.images)):

@@ -14,7 +14,7 @@ from gda_lightning.datamodules.images import to_float
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import load_generator
 from gda_lightning.networks.resnet import ResNet
-from tests.helpers import QUICK, ROOT, as_arguments, random_images, read_csv, tiny
+from tests.helpers import QUICK, ROOT, as_arguments, random_images, read_csv
 
 
 def weights_of(results):
@@ -113,12 +113,20 @@ def test_results_are_never_overwritten(train):
     assert all(file.read_bytes() == content for file, content in before.items())
 
 
-def test_an_interrupted_run_continues_to_the_same_weights(train, monkeypatch):
-    keys = {"steps": 12, "checkpoint_every": 4, **tiny("edm")}
+@pytest.mark.parametrize(
+    "budget",
+    [
+        pytest.param({"steps": 12}, id="steps"),
+        pytest.param({"steps": None, "epochs": 3, "batch_size": 60}, id="inside an epoch"),
+        pytest.param({"steps": None, "epochs": 3, "batch_size": 76}, id="between epochs"),
+    ],
+)
+def test_an_interrupted_run_continues_to_the_same_weights(budget, train, monkeypatch):
+    keys = {**budget, "checkpoint_every": 4}
     whole, step = train(out="whole", **keys), Classifier.training_step
 
     def failing(self, batch, batch_idx):
-        if batch_idx == 9:
+        if self.global_step == 9:
             raise MemoryError
         return step(self, batch, batch_idx)
 

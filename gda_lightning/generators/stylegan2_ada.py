@@ -140,6 +140,7 @@ class StyleGAN2ADA(Generator):
         ada_images: int = 500_000,
         ada_limit: float = 0.85,
         discriminator_mapping_layers: int = 8,
+        spread_within_class: bool = False,
         **network: Any,
     ) -> None:
         super().__init__(task)
@@ -149,6 +150,7 @@ class StyleGAN2ADA(Generator):
         shared = network.keys() & {"channel_base", "channel_max", "clamp"}
         self.critic = {key: network[key] for key in shared}
         self.critic["mapping_layers"] = discriminator_mapping_layers
+        self.critic["spread_within_class"] = spread_within_class
 
     def fit(self, real: ImageSet, session: Session) -> None:
         channels, classes = self.task.shape[2], self.task.classes

@@ -20,7 +20,7 @@ def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Se
 class _Block(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
-        self.outputs = 4 * width if bottleneck else width
+        self.outputs, self.stride = 4 * width if bottleneck else width, stride
         if bottleneck:
             layers = [
                 _conv_norm(inputs, width, 1),
@@ -33,10 +33,13 @@ class _Block(nn.Module):
             layer.append(nn.ReLU(inplace=True))
         self.branch = nn.Sequential(*layers)
         reshapes = stride != 1 or inputs != self.outputs
-        self.shortcut = _conv_norm(inputs, self.outputs, 1, stride) if reshapes else nn.Identity()
+        self.shortcut = _conv_norm(inputs, self.outputs, 1) if reshapes else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.branch(x) + self.shortcut(x)).relu_()
+        # The same as a strided 1x1 convolution, whose CPU gradient corrupts memory when the
+        # input is narrow and channels-last (a fault in oneDNN).
+        kept = x if self.stride == 1 else x[:, :, :: self.stride, :: self.stride]
+        return (self.branch(x) + self.shortcut(kept)).relu_()
 
 
 class ResNet(nn.Module):

@@ -83,7 +83,7 @@ class _Mapping(nn.Module):
             self.add_module(f"fc{index}", _Dense(inputs, outputs, rate))
 
     def forward(self, labels: Tensor, latents: Tensor | None = None) -> Tensor:
-        x = _unit_rms(self.embed(F.one_hot(labels, self.classes).float()))
+        x = _unit_rms(self.embed(F.one_hot(labels, self.classes).to(self.embed.bias)))
         if latents is not None:
             x = torch.cat([_unit_rms(latents), x], 1)
         for index in range(self.depth):
@@ -258,10 +258,14 @@ class _Epilogue(nn.Module):
         self.fc = _Dense(16 * width, width)
         self.out = _Dense(width, projected)
 
-    def forward(self, x: Tensor) -> Tensor:
-        count = len(x)
+    def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
+        """With `labels`, the batch's spread is measured about each image's class mean."""
+        count, centred = len(x), x
+        if labels is not None:
+            peers = (labels[:, None] == labels).to(x)
+            centred = x - (peers / peers.sum(1, keepdim=True) @ x.flatten(1)).view(x.shape)
         group = math.gcd(min(self.group or count, count), count)
-        grouped = x.unflatten(0, (group, -1))
+        grouped = centred.unflatten(0, (group, -1))
         spread = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
         x = torch.cat([x, spread.repeat(group).view(-1, 1, 1, 1).expand(-1, 1, 4, 4)], 1)
         return self.out(_activate(self.fc(self.conv(x).flatten(1))))
@@ -282,10 +286,12 @@ class ProjectionDiscriminator(nn.Module):
         mapping_rate: float = 0.01,
         projected: int | None = None,
         group: int | None = 32,
+        spread_within_class: bool = False,
     ) -> None:
         super().__init__()
+        self.spread_within_class = spread_within_class
         width = {side: min(channel_base // side, channel_max) for side in _sides(resolution)}
-        self.order = [f"b{side}" for side in reversed(width)]
+        self.order = [f"b{side}" for side in reversed(width) if side > 4]
         projected = projected or width[4]
         for half, side in pairwise(width):
             pixels = channels if side == resolution else 0
@@ -302,4 +308,5 @@ class ProjectionDiscriminator(nn.Module):
         x = images
         for name in self.order:
             x = self.get_submodule(name)(x)
+        x = self.b4(x, labels if self.spread_within_class else None)
         return (x * self.mapping(labels)).sum(1) / math.sqrt(x.shape[1])

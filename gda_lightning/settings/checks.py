@@ -103,6 +103,7 @@ GENERATOR_RULES: dict[str, Rule] = {
     "batch_size": count(2),
     "lr": positive,
     "ema": switch,
+    "spread_within_class": switch,
     "network": one_of("mlp", "unet"),
     "multipliers": list_of(count(1)),
     "attention": list_of(count(1), may_be_empty=True),
