@@ -11,8 +11,8 @@ channel_max: ${by_preset:32,48,512}
 clamp: ${by_preset:null,null,256}
 steps: ${by_preset:3000,3500,1562500}
 batch_size: ${by_preset:32,32,64}
-lr: ${by_preset:0.005,0.005,0.0025}
-r1: ${by_preset:0.01,0.01,0.01}
+lr: ${by_preset:0.01,0.01,0.0025}
+r1: ${by_preset:1.0,1.0,0.01}
 ada_target: 0.6
 ada_images: ${by_preset:100k,100k,500k}
 ada_limit: 0.85

@@ -1,0 +1,25 @@
+"""What the benchmarks share. Each passes its further arguments on as `key=value` settings."""
+
+import platform
+import re
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from gda_lightning.runtime.hardware import usable_cores
+
+
+def start(name: str) -> Path:
+    """Print the hardware, and return a new folder, so that no cache hides any work."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    processor = named[1] if named else platform.processor()
+    print(f"{processor}, {usable_cores()} cores, torch {version('torch')}")
+    Path("runs").mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=f"{name}-", dir="runs"))
+
+
+def print_table(header: list[str], rows: list[list[object]]) -> None:
+    print()
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|")
