@@ -36,6 +36,12 @@ def test_the_cifar10_preset_is_the_papers_recipe(settings):
     assert settings("data=cifar10 steps=5")["epochs"] is None
 
 
+def test_churn_chooses_the_solver_that_supports_it(settings):
+    for churn, solver in ((0, "multistep"), (5, "heun")):
+        config = settings(f"data=digits generator.sampling.churn={churn}")
+        assert config["generator"]["sampling"]["solver"] == solver
+
+
 @pytest.mark.parametrize(("gpus", "data"), [(0, "digits"), (1, "cifar10")])
 def test_the_default_data_follows_the_hardware(gpus, data, settings, monkeypatch):
     monkeypatch.setattr(compose, "cuda_device_count", lambda: gpus)

@@ -13,8 +13,8 @@ batch_size: ${by_preset:128,32,512}
 lr: ${by_preset:2e-3,3e-3,1e-3}
 warmup: 0.05
 sampling:
-  solver: heun
-  steps: ${by_preset:8,8,18}
+  solver: ${by_preset:auto,auto,heun}  # auto is multistep, or heun when there is churn
+  steps: ${by_preset:9,9,18}
   churn: 0.0
   churn_min: 0.0
   churn_max: null

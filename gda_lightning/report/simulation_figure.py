@@ -55,7 +55,7 @@ def _against_gamma(panels: list[Axes], rows: Rows, letters: tuple[str, str]) -> 
     vacuous = sum(_column(rows, "prediction_vacuous"))
     predicted.set(title=f"{letters[1]}Prediction (order)")
     predicted.set(ylabel=f"stated one vacuous at {vacuous} of {len(rows)} points")
-    predicted.legend(loc="lower left")
+    predicted.legend(loc="lower center")
     if 1 < len(lines) <= MOST_IN_LEGEND:
         gap.legend()
     shown = range(0, len(gammas), -(-len(gammas) // 10))

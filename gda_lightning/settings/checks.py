@@ -108,7 +108,7 @@ GENERATOR_RULES: dict[str, Rule] = {
     "multipliers": list_of(count(1)),
     "attention": list_of(count(1), may_be_empty=True),
     "discriminator_mapping_layers": count(),
-    "sampling.solver": one_of("heun", "multistep"),
+    "sampling.solver": one_of("auto", "heun", "multistep"),
 }
 SIMULATE_RULES: dict[str, Rule] = {
     "d": optional(list_of(count(1))),
@@ -195,6 +195,8 @@ def _check_generator(config: Config, world_size: int) -> None:
     if generator["source"] == "train" and "batch_size" in generator:
         check_batch_size(generator["batch_size"], world_size, "generator.batch_size")
     sampling = generator.get("sampling", {})
+    if sampling.get("solver") == "auto":
+        sampling["solver"] = "heun" if sampling["churn"] else "multistep"
     if sampling.get("churn") and sampling["solver"] != "heun":
         raise InputError("generator.sampling.churn needs generator.sampling.solver=heun.")
 
