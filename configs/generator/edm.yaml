@@ -8,7 +8,7 @@ blocks: ${by_preset:3,1,4}
 attention: ${by_preset:[],[],[16]}
 dropout: ${by_preset:0.0,0.0,0.13}
 augment: ${by_preset:0.0,0.0,0.12}
-steps: ${by_preset:800,4000,390625}
+steps: ${by_preset:400,4000,390625}
 batch_size: ${by_preset:128,32,512}
 lr: ${by_preset:2e-3,3e-3,1e-3}
 warmup: 0.05
