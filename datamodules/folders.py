@@ -1,6 +1,7 @@
 """Images in class folders, with or without split folders above them."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from gda_lightning.console import progress_bar
-from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.datamodules.images import ImageSet, Shape
 from gda_lightning.datamodules.npz import map_member, write_npz
 from gda_lightning.datamodules.splits import Parts
 from gda_lightning.errors import InputError
@@ -26,11 +27,12 @@ SPLIT_FOLDERS = {
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 EXTENSIONS = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
 LARGEST_UNRESIZED_SIDE = 256
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
-def resize(image: Image.Image, size: int) -> Image.Image:
-    """Scale the shorter side to `size` and crop the centre."""
-    return ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
+def resize(image: Image.Image, height: int, width: int) -> Image.Image:
+    """Scale until it covers that size, and crop the centre."""
+    return ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
 
 
 def _visible(name: str) -> bool:
@@ -41,7 +43,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(child for child in folder.iterdir() if child.is_dir() and _visible(child.name))
 
 
-def _image_files(folder: Path) -> list[Path]:
+def image_files(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
@@ -65,10 +67,9 @@ def _split_folders(root: Path) -> dict[str, Path]:
     return splits
 
 
-def _decode(path: Path, size: int | None) -> np.ndarray:
-    """(H, W, 1) or (H, W, 3) uint8, upright, with transparency laid over white."""
-    with Image.open(path, formats=FORMATS) as opened:
-        image = ImageOps.exif_transpose(opened)
+def _plain(image: Image.Image) -> Image.Image:
+    """In mode L or RGB, upright, with transparency laid over white."""
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
         image = Image.fromarray(np.clip(np.asarray(image) / 257 + 0.5, 0, 255).astype(np.uint8))
     elif image.mode == "F":
@@ -76,8 +77,34 @@ def _decode(path: Path, size: int | None) -> np.ndarray:
     grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if grey else "RGB")
-    return np.atleast_3d(np.asarray(resize(image, size) if size else image))
+    return image.convert("L" if grey else "RGB")
+
+
+def _open(path: Path) -> Image.Image:
+    with Image.open(path, formats=FORMATS) as opened:
+        return _plain(opened)
+
+
+def _decode(path: Path, size: int | None) -> np.ndarray:
+    """(H, W, 1) or (H, W, 3) uint8."""
+    image = _open(path)
+    return np.atleast_3d(np.asarray(resize(image, size, size) if size else image))
+
+
+def conform(image: str | os.PathLike[str] | Image.Image | np.ndarray, shape: Shape) -> np.ndarray:
+    """Any image as `shape` uint8, prepared as training images are."""
+    if isinstance(image, str | os.PathLike):
+        try:
+            picture = _open(Path(image))
+        except UNREADABLE as error:
+            raise InputError(f"{image} cannot be read: {error}") from error
+    elif isinstance(image, Image.Image):
+        picture = _plain(image)
+    else:
+        (pixels,) = ImageSet(np.asarray(image)[None], [0]).images
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    picture = resize(picture, *shape[:2]).convert("L" if shape[2] == 1 else "RGB")
+    return np.atleast_3d(np.asarray(picture))
 
 
 def _decode_all(files: Sequence[Path], size: int | None) -> np.ndarray:
@@ -88,7 +115,7 @@ def _decode_all(files: Sequence[Path], size: int | None) -> np.ndarray:
             bar.update()
             try:
                 images.append(_decode(path, size))
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            except UNREADABLE as error:
                 unreadable.append(f"  {path}: {error}")
                 continue
             (height, width, _), first = images[-1].shape, images[0].shape[:2]
@@ -104,7 +131,7 @@ def _decode_all(files: Sequence[Path], size: int | None) -> np.ndarray:
 
 def read_folders(root: Path, size: int | None, cache: Path) -> Parts:
     listed = {
-        split: [(file, child.name) for child in _subfolders(folder) for file in _image_files(child)]
+        split: [(file, child.name) for child in _subfolders(folder) for file in image_files(child)]
         for split, folder in _split_folders(root).items()
     }
     for split, entries in listed.items():

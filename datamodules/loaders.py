@@ -129,9 +129,12 @@ class EvaluationBatches:
     def __len__(self) -> int:
         return batch_count(len(self.source), self.global_size)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def rows(self) -> Iterator[np.ndarray]:
         for index in range(len(self)):
             start = batch_start(index, len(self.source), self.global_size)
             stop = batch_start(index + 1, len(self.source), self.global_size)
-            rows = np.arange(start + self.placement.rank, stop, self.placement.world_size)
+            yield np.arange(start + self.placement.rank, stop, self.placement.world_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for rows in self.rows():
             yield self.placement.finish(self.source.gather(rows), self.source.labels[rows])

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from gda_lightning.datamodules.folders import read_folders, resize
+from gda_lightning.datamodules.folders import conform, read_folders
 from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.datamodules.npz import map_member, member_names
 from gda_lightning.datamodules.public_sets import read_digits, read_public_set
@@ -52,8 +51,7 @@ def _resized(images: ImageSet, size: int | None) -> ImageSet:
         return images
     result = np.empty((len(images), size, size, images.shape[2]), np.uint8)
     for row, image in enumerate(images.images):
-        picture = Image.fromarray(image[..., 0] if images.shape[2] == 1 else image)
-        result[row] = np.atleast_3d(np.asarray(resize(picture, size)))
+        result[row] = conform(image, (size, size, images.shape[2]))
     return ImageSet(result, images.labels)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from gda_lightning.datamodules.images import ImageSet
 from gda_lightning.errors import InputError
 from gda_lightning.seeding import lasting_permutation
+from gda_lightning.storage import digest
 
 SPLIT_SEED = 0  # The run's seed must not move images between the splits.
 MOST_VALIDATION_IMAGES = 5000
@@ -39,6 +40,9 @@ class Dataset:
     @property
     def heldout(self) -> ImageSet:
         return self.validation if len(self.validation) else self.test
+
+    def digest(self) -> str:
+        return digest(self.classes, [x.digest() for x in (self.train, self.validation, self.test)])
 
 
 def interleave(labels: np.ndarray) -> np.ndarray:

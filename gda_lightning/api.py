@@ -4,7 +4,10 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gda_lightning.trained import TrainedClassifier
 
 log = logging.getLogger(__name__)
 Folder = str | os.PathLike[str] | None
@@ -18,8 +21,12 @@ DEFAULT_DATA_NOTES = {
 def settings_for(verb: str, given: Mapping[str, Any], config_dir: Folder = None) -> dict[str, Any]:
     from gda_lightning.settings.checks import check
     from gda_lightning.settings.compose import compose
+    from gda_lightning.settings.study import study_settings
 
-    return check(verb, compose(verb, given, Path(config_dir) if config_dir else None))
+    folder = Path(config_dir) if config_dir else None
+    if verb == "study":
+        return study_settings(given, folder)
+    return check(verb, compose(verb, given, folder))
 
 
 def run(verb: str, given: Mapping[str, Any], config: dict[str, Any]) -> dict[str, Any]:
@@ -27,9 +34,9 @@ def run(verb: str, given: Mapping[str, Any], config: dict[str, Any]) -> dict[str
     from gda_lightning.workflows.execute import execute
 
     show_messages()
-    if verb != "simulate":
+    if "data" in config:
         name = config["data"]["name"]
-        chosen = "data" in given or name not in DEFAULT_DATA_NOTES
+        chosen = given.keys() & {"data", "experiment"} or name not in DEFAULT_DATA_NOTES
         log.info("%s", f"Data: {name}." if chosen else DEFAULT_DATA_NOTES[name])
     return execute(verb, config)
 
@@ -68,3 +75,26 @@ def sample(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str,
 def simulate(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
     """Run the binary Gaussian mixture study, by default Figure 1. Called like `train`."""
     return _call("simulate", overrides, config_dir, keys)
+
+
+def study(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Compare generators and sizes with real-only training, and recommend. Called like `train`.
+
+    If cells fail, it writes the results of the others and then raises `RunError`.
+    """
+    return _call("study", overrides, config_dir, keys)
+
+
+def predict(*overrides: str, **keys: Any) -> dict[str, Any]:
+    """Label the images at `input` with the classifier of `run`, into `out`/predictions.csv."""
+    return _call("predict", overrides, None, keys)
+
+
+def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> "TrainedClassifier":
+    """A finished run's classifier, or the one that a study recommends, ready for use.
+
+    It has `classes`, `network`, `predict(images)` and `probabilities(images)`.
+    """
+    from gda_lightning import trained
+
+    return trained.load_classifier(run, device)

@@ -86,14 +86,17 @@ class Classifier(LightningModule):
         self.log("train/loss", loss)
         return loss
 
-    def _evaluate(self, name: str, accuracy: MulticlassAccuracy, batch: Batch) -> None:
+    def _evaluate(self, name: str, accuracy: MulticlassAccuracy, batch: Batch) -> Tensor:
+        """The predicted labels."""
         images, labels = batch
-        if len(labels):  # A rank's share is empty when there are fewer images than ranks.
-            accuracy.update(self(images), labels)
+        answers = labels  # A rank's share is empty when there are fewer images than ranks.
+        if len(labels):
+            accuracy.update(answers := self(images).argmax(1), labels)
         self.log(f"{name}/accuracy", accuracy, batch_size=1)
+        return answers
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._evaluate("validation", self.validation_accuracy, batch)
+    def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self._evaluate("validation", self.validation_accuracy, batch)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._evaluate("test", self.test_accuracy, batch)
+    def test_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self._evaluate("test", self.test_accuracy, batch)

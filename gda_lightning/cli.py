@@ -13,6 +13,8 @@ from gda_lightning.errors import InputError, RunError, unknown_choice
 VERBS = {
     "train": "fit or fetch a generator, sample mG images, and train a classifier on both",
     "sample": "write mG labelled images to out/samples.npz, with pictures and quality figures",
+    "study": "compare generators and sizes with real-only training, and recommend one",
+    "predict": "label images with a finished run's classifier, into out/predictions.csv",
     "simulate": "run the binary Gaussian mixture study, by default the paper's Figure 1",
 }
 OVERVIEW = "\n".join(
@@ -39,7 +41,7 @@ def _help(verb: str, config_dir: str | None) -> str:
     from gda_lightning.settings.compose import CONFIGS, GROUPS, choices, config_name
 
     keys = (CONFIGS / f"{config_name(verb)}.yaml").read_text(encoding="utf-8")
-    if verb != "simulate":
+    if config_name(verb) == "train":
         folder = Path(config_dir) if config_dir else None
         groups = "".join(f"{group}: {', '.join(choices(group, folder))}\n" for group in GROUPS)
         keys = groups + "\n" + keys.partition("\n\n")[2]

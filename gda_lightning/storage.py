@@ -1,12 +1,14 @@
 """Files that are either whole or absent, and the names that the cache gives them."""
 
+import csv
 import hashlib
 import json
 import logging
 import math
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from gda_lightning.errors import InputError
 
 FORMAT = 1
 READ_WHOLE_BELOW = 2**26  # bytes
+FORMULA = re.compile(r"(?![+-]\d+\Z)(\s*[=+@-]|[\t\r])")
 log = logging.getLogger(__name__)
 
 
@@ -65,6 +68,21 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     with atomic(path) as temporary:
         text = json.dumps(_without_nan(content), indent=2, allow_nan=False)
         temporary.write_text(text + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+    with (
+        atomic(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(rows[0] if rows else ())
+        writer.writerows(map(inert, row.values()) for row in rows)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gda_lightning.datamodules.images import ImageSet, to_float
-from gda_lightning.errors import InputError, RunError, import_extra, nearest
+from gda_lightning.networks.pretrained import TimmNetwork
 
 OFFLINE = "random_conv"
 WIDTHS, LARGEST_SIDE, CELLS = (32, 64), 32, 3
@@ -38,39 +38,17 @@ def _random_conv(device: torch.device) -> Network:
     return network
 
 
-def _pretrained(name: str, device: torch.device) -> Network:
-    timm = import_extra("timm", f"quality.features={name}")
-    if name.partition(".")[0] not in timm.list_models() or (
-        "." in name and name not in timm.list_pretrained()
-    ):
-        closest = nearest(name, [OFFLINE, *timm.list_pretrained()])
-        raise InputError(f"unknown quality.features '{name}'. Did you mean '{closest}'?")
-    try:
-        model = timm.create_model(name, pretrained=True, num_classes=0).eval().to(device)
-    except Exception as error:  # The hub's errors have no common base across its versions.
-        raise RunError(
-            f"could not load {name}: {error}\nquality.features={OFFLINE} needs no download."
-        ) from error
-    expects = timm.data.resolve_model_data_config(model)
-    mean, spread = (
-        torch.tensor(expects[key], device=device).view(3, 1, 1) for key in ("mean", "std")
-    )
-
-    def network(x: Tensor) -> Tensor:
-        x = F.interpolate(x, expects["input_size"][1:], mode="bilinear", antialias=True)
-        return model(((x + 1) / 2 - mean) / spread)
-
-    return network
-
-
 class Features:
     """`random_conv`, or a pretrained timm model by name."""
 
     def __init__(self, name: str = OFFLINE, device: torch.device | None = None) -> None:
         self.name, self.device = name, device or torch.device("cpu")
-        self.network = (
-            _random_conv(self.device) if name == OFFLINE else _pretrained(name, self.device)
-        )
+        if name == OFFLINE:
+            self.network = _random_conv(self.device)
+        else:
+            self.network = (
+                TimmNetwork(name, 0, True, None, "quality.features").eval().to(self.device)
+            )
 
     @torch.no_grad()
     def __call__(self, images: ImageSet) -> Tensor:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.report.study_text import study_lines
+
 MOST_ROWS = 24
 
 
@@ -72,6 +74,10 @@ def _simulate(results: dict[str, Any]) -> list[str]:
 
 def summarise(verb: str, results: dict[str, Any], out: Path) -> str:
     place = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
+    if verb == "study":
+        return "\n".join(study_lines(results, str(place)))
+    if verb == "predict":
+        return f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"
     if verb == "simulate":
         lines, what = _simulate(results), f"{len(results['rows'])} points"
     else:

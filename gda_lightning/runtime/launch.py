@@ -38,6 +38,11 @@ def launched_rank() -> int:
     return int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0)))
 
 
+def python_path() -> str:
+    """What lets a child import whatever this process can."""
+    return os.pathsep.join(entry or os.getcwd() for entry in sys.path)
+
+
 def _environment(count: int) -> dict[str, str]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -52,11 +57,11 @@ def _environment(count: int) -> dict[str, str]:
         "MASTER_PORT": str(port),
         "WORLD_SIZE": str(count),
         "NODE_RANK": "0",
-        "PYTHONPATH": os.pathsep.join(entry or os.getcwd() for entry in sys.path),
+        "PYTHONPATH": python_path(),
     }
 
 
-def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+def stop(processes: list[subprocess.Popen[bytes]]) -> None:
     for process in processes:
         if process.stdin:
             process.stdin.close()
@@ -92,7 +97,7 @@ def launch(module: str, job: dict[str, Any], count: int) -> None:
                         raise RunError(f"the process of rank {rank} ended with status {status}.")
                 time.sleep(POLL_SECONDS)
         finally:
-            _stop(processes)
+            stop(processes)
 
 
 def _exit_with_launcher() -> None:

@@ -63,7 +63,11 @@ RUN_RULES: dict[str, Rule] = {
     "data.validation": optional(count()),
     "data.flip": switch,
     "data.subset_seed": optional(count()),
-    "model.name": one_of("resnet18", "resnet34", "resnet50"),
+    "model.name": text,
+    "model.library": one_of("timm"),
+    "model.pretrained": switch,
+    "model.size": optional(count(8)),
+    "model.lr_scale": positive,
     "model.width": count(1),
     "optim.lr": positive,
     "optim.momentum": number(0, 0.999),
@@ -145,7 +149,7 @@ RELEASED_FOR = {
 }
 
 
-def _apply(rules: Mapping[str, Rule], tree: Config, prefix: str = "") -> None:
+def apply_rules(rules: Mapping[str, Rule], tree: Config, prefix: str = "") -> None:
     for key, rule in rules.items():
         section, _, name = key.rpartition(".")
         holder = tree.get(section, {}) if section else tree
@@ -188,7 +192,7 @@ def _check_generator(config: Config, world_size: int) -> None:
         return
     if generator["name"] not in ("none", "pool", "diffusers", "gaussian", "cdcgan", *PAPER_SOURCES):
         raise InputError(f"the file of generator={generator['name']} needs a _target_ class.")
-    _apply(GENERATOR_RULES, generator, "generator.")
+    apply_rules(GENERATOR_RULES, generator, "generator.")
     if not config["mG"]:
         return
     _check_source(generator, config["data"]["name"])
@@ -202,7 +206,9 @@ def _check_generator(config: Config, world_size: int) -> None:
 
 
 def _check_run(verb: str, config: Config) -> None:
-    _apply(RUN_RULES, config)
+    apply_rules(RUN_RULES, config)
+    if "library" not in config["model"]:
+        one_of("resnet18", "resnet34", "resnet50")("model.name", config["model"]["name"])
     if (config["steps"] is None) == (config["epochs"] is None):
         raise InputError("give the budget as either steps or epochs, and not both.")
     for key in sorted(config["trainer"].keys() & OWNED_TRAINER_KEYS):
@@ -226,7 +232,7 @@ def _check_run(verb: str, config: Config) -> None:
 
 
 def _check_simulate(config: Config) -> None:
-    _apply(SIMULATE_RULES, config)
+    apply_rules(SIMULATE_RULES, config)
     if config["method"] == "auto":
         config["method"] = "exact" if config["loss"] == "nll" else "brute_force"
     if (config["loss"], config["method"]) == ("zero_one", "exact"):
@@ -237,6 +243,10 @@ def check(verb: str, config: Config) -> Config:
     """Refuse a bad config, and otherwise give each value its final type, in place."""
     if verb == "simulate":
         _check_simulate(config)
+    elif verb == "predict":
+        apply_rules(
+            {"run": _existing_path, "input": _existing_path, "out": optional(_folder)}, config
+        )
     else:
         _check_run(verb, config)
     return config

@@ -10,7 +10,7 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from gda_lightning.errors import InputError, nearest, unknown_choice
@@ -32,7 +32,7 @@ OmegaConf.register_new_resolver("by_preset", _by_preset, replace=True)
 
 
 def config_name(verb: str) -> str:
-    return "simulate" if verb == "simulate" else "train"
+    return "train" if verb == "sample" else verb
 
 
 def choices(group: str, config_dir: Path | None = None) -> list[str]:
@@ -70,7 +70,7 @@ def _presets(verb: str, groups: Mapping[str, Any], config_dir: Path | None) -> D
         return hydra.compose(config_name(verb), overrides)
 
 
-def _check_known(key: str, known: list[str]) -> None:
+def check_known(key: str, known: list[str]) -> None:
     if key in known or key.startswith("trainer."):
         return
     if inside := [name for name in known if name.startswith(f"{key}.")]:
@@ -84,12 +84,12 @@ def _check_known(key: str, known: list[str]) -> None:
 def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None) -> Config:
     """The presets with `given` on top, resolved but not yet checked."""
     given, groups = dict(given), {}
-    if verb != "simulate":
+    if config_name(verb) == "train":
         groups = {group: given.pop(group) for group in GROUPS if group in given}
         if "data" not in groups:
             groups["data"] = "files" if given.get("data.path") else default_data()
         for group in GROUPS:
-            if (name := f"{group}.name") in given:
+            if (name := f"{group}.name") in given and groups.get(group) != "timm":
                 raise InputError(f"{name} cannot be set. Use {group}={given[name]}.")
         for budget, other in (("steps", "epochs"), ("epochs", "steps")):
             if given.get(budget) is not None:
@@ -97,9 +97,12 @@ def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None)
         one_of(*PRESETS)("generator.preset", given.get("generator.preset", PRESETS[0]))
     try:
         tree = _presets(verb, groups, config_dir)
+        if "library" in tree.get("model", {}):  # A data preset's width is for our ResNets.
+            with open_dict(tree):
+                tree.model.pop("width", None)
         known = [key for key, _ in flatten(cast(Config, OmegaConf.to_container(tree)))]
         for key, value in given.items():
-            _check_known(key, known)
+            check_known(key, known)
             OmegaConf.update(tree, key, None if key in PATH_KEYS else value, force_add=True)
         config = cast(Config, OmegaConf.to_container(tree, resolve=True, throw_on_missing=True))
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

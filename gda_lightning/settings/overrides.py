@@ -1,7 +1,9 @@
 """Hydra's `key=value` syntax, except that paths are taken as typed."""
 
 import itertools
+import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +12,8 @@ from hydra.errors import HydraException
 
 from gda_lightning.errors import InputError
 
-PATH_KEYS = ("out", "cache", "data.path", "generator.source")
+PATH_KEYS = ("out", "cache", "data.path", "generator.source", "run", "input")
+SCOPED_SOURCE = re.compile(r"generator\.\w+\.source")  # One generator's, in a study.
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -29,7 +32,7 @@ def _values(argument: str) -> tuple[str, list[Any]]:
         return key, [None]
     if not equals or not key:
         raise InputError(f"'{argument}' is not of the form key=value.")
-    if key in PATH_KEYS:
+    if key in PATH_KEYS or SCOPED_SOURCE.fullmatch(key):
         quoted = len(value) > 1 and value[0] == value[-1] in "'\""
         return key, [None if value == "null" else value[1:-1] if quoted else value]
     parser = OverridesParser.create()
@@ -61,6 +64,19 @@ def parse(arguments: Sequence[str], keywords: Mapping[str, Any] | None = None) -
         value = value.tolist() if hasattr(value, "tolist") else value
         given[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return dict(flatten(given))
+
+
+def as_argument(key: str, value: Any) -> str:
+    """The `key=value` that `parse` reads back as this value."""
+
+    def written(item: Any) -> str:
+        if isinstance(item, list | tuple):
+            return f"[{','.join(map(written, item))}]"
+        plain = isinstance(item, str) and re.fullmatch(r"(?!null|true|false)[A-Za-z][\w.-]*", item)
+        return item if plain else json.dumps(item, ensure_ascii=False)
+
+    as_typed = isinstance(value, str) and (key in PATH_KEYS or SCOPED_SOURCE.fullmatch(key))
+    return f"{key}={value if as_typed else written(value)}"
 
 
 def sweep(arguments: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, RunError
 from gda_lightning.report.summary import summarise
 from gda_lightning.runtime.hardware import resolve_devices
 from gda_lightning.runtime.launch import launch, launched_world_size
@@ -35,8 +35,17 @@ def _processes_to_start(trainer: Config) -> int:
 
 def execute(verb: str, config: Config) -> dict[str, Any]:
     """Do the work unless it is done, and return the contents of its results.json."""
-    config["out"] = config["out"] or str(default_folder(verb, config))
-    if verb == "simulate":
+    if verb != "predict":  # That names its folder by what it reads.
+        config["out"] = config["out"] or str(default_folder(verb, config))
+    if verb == "predict":
+        from gda_lightning.workflows.predict import predict
+
+        results = predict(config)
+    elif verb == "study":
+        from gda_lightning.workflows.study import study
+
+        results = study(config)
+    elif verb == "simulate":
         from gda_lightning.workflows.simulate import simulate
 
         results = simulate(config)
@@ -49,4 +58,6 @@ def execute(verb: str, config: Config) -> dict[str, Any]:
 
         results = work(verb, config)
     log.info("%s", summarise(verb, results, Path(config["out"])))
+    if failed := results.get("failed"):
+        raise RunError(f"{len(failed)} cell(s) failed. The same command tries them again.")
     return results

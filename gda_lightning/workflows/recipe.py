@@ -1,27 +1,38 @@
 """From a config to a fitted classifier."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from pytorch_lightning import Callback
-from safetensors.torch import save_file
 from torch import Tensor
 
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules import CropFlip, GDADataModule, ImageSet
 from gda_lightning.datamodules.images import to_float
 from gda_lightning.datamodules.mixing import batch_count
+from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.datamodules.splits import Dataset
-from gda_lightning.networks.resnet import ResNet
 from gda_lightning.runtime.fitting import Session, seeded
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, atomic
+from gda_lightning.trained import build_network, save_network
 
 SIDE_PER_PADDING = 8  # The paper pads 32 pixels by 4.
 RECIPE_KEYS = ("model", "optim", "augment", "batch_size")
+
+
+def read_data(config: Config) -> Dataset:
+    data = config["data"]
+    return load_dataset(
+        data["name"],
+        Path(config["cache"]),
+        data["path"] and Path(data["path"]),
+        data["size"],
+        config["mS"],
+        data["validation"],
+        config["seed"] if data["subset_seed"] is None else data["subset_seed"],
+    )
 
 
 def mix(
@@ -47,7 +58,8 @@ def build_classifier(config: Config, data: Dataset, m_G: int = 0) -> Classifier:
     model, optim, classes = config["model"], dict(config["optim"]), len(data.classes)
     steps_per_epoch = batch_count(len(data.train) + m_G, config["batch_size"])
     with seeded(config["seed"], "classifier"):
-        network = ResNet(model["name"], classes, data.train.shape[2], model["width"])
+        network = build_network(model, data.train.shape, classes)
+    optim["lr"] *= model.get("lr_scale", 1)
     hold = steps_per_epoch if optim.pop("per_epoch") else 1
     return Classifier(network, classes, hold=hold, **optim)
 
@@ -84,13 +96,4 @@ def predict(
 
 
 def save_classifier(classifier: Classifier, config: Config, data: Dataset, file: Path) -> None:
-    """The network's weights, with all that is needed to rebuild it."""
-    header = {
-        "format": FORMAT,
-        "model": config["model"],
-        "shape": data.train.shape,
-        "classes": data.classes,
-    }
-    weights = {key: x.cpu().contiguous() for key, x in classifier.network.state_dict().items()}
-    with atomic(file) as temporary:
-        save_file(weights, temporary, {"gda_classifier": json.dumps(header)})
+    save_network(classifier.network, config["model"], data.train.shape, data.classes, file)

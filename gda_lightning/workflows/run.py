@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
 
+from PIL import Image
 from pytorch_lightning.loggers import Logger
 
 from gda_lightning import __version__
@@ -17,6 +18,7 @@ from gda_lightning.quality.features import Features
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings import Config
+from gda_lightning.storage import atomic
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,11 @@ class Run:
         for logger in self.loggers:
             if hasattr(logger, "log_image"):
                 logger.log_image(name, [str(self.out / f"{name}.png")])
+
+    def save_picture(self, name: str, picture: Image.Image) -> None:
+        with atomic(self.out / f"{name}.png") as temporary:
+            picture.save(temporary)
+        self.log_picture(name)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

@@ -14,26 +14,33 @@ from gda_lightning.settings import Config
 from gda_lightning.settings.overrides import flatten
 from gda_lightning.storage import FORMAT, atomic, check_format, digest
 
-RESULTS = "results.json"
+RESULTS, ANSWERS = "results.json", "answers.npz"
 # These change where things are kept or shown, and not the result.
 INCIDENTAL = ("out", "cache", "logger", "wandb", "checkpoint_every")
+# A study may be widened in place. Its cells are named by their own settings.
+OF_A_STUDY = ("study", "shared", "generators", "models", "config_dir")
 WRITTEN = (
     *(RESULTS, "metrics.csv", "checkpoints", "model.safetensors", "stability.json", "gap.png"),
     *("samples.png", "samples.npz", "neighbours.png", "generator.safetensors"),
-    *("results.csv", "figure.png"),
+    *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv"),
 )
 
 
-def _essentials(config: Config) -> dict[str, Any]:
-    return dict(flatten({key: value for key, value in config.items() if key not in INCIDENTAL}))
+def essentials(config: Config) -> dict[str, Any]:
+    kept = {key: x for key, x in config.items() if key not in (*INCIDENTAL, *OF_A_STUDY)}
+    for group in ("generators", "models"):
+        kept |= {f"{group}.{name}": given for name, given in config.get(group, {}).items() if given}
+    return dict(flatten(kept))
 
 
 def default_folder(verb: str, config: Config) -> Path:
     words = [] if verb == "train" else [verb]
-    if verb != "simulate":
+    if verb == "study":
+        words += [config["data"]["name"]]
+    elif verb != "simulate":
         words += [config["data"]["name"], config["generator"]["name"]]
         words += [f"{key}{config[key]}" for key in ("mS", "mG") if config[key] is not None]
-    words += [f"seed{config['seed']}", digest(verb, _essentials(config))[:6]]
+    words += [f"seed{config['seed']}", digest(verb, essentials(config))[:6]]
     return Path("runs", re.sub(r"[^\w.-]", "_", "-".join(words))).absolute()
 
 
@@ -45,7 +52,7 @@ def _check_same_run(file: Path, wanted: Config) -> None:
     if not isinstance(stored, dict) or not {"format", "command"} <= stored.keys():
         raise InputError(f"{file} was not written by a run. Choose another out=.")
     check_format(stored["format"], file)
-    old, new = _essentials(stored), _essentials(wanted)
+    old, new = essentials(stored), essentials(wanted)
     changed = [key for key in new if key in old and old[key] != new[key]]
     # Only the trainer's keys are open-ended. Any other new key came with a later release.
     changed += [key for key in sorted(old.keys() ^ new.keys()) if key.startswith("trainer.")]

@@ -4,7 +4,7 @@ import shutil
 from typing import Any
 
 from gda_lightning.datamodules.pool import write_pool
-from gda_lightning.quality.pictures import class_grid, neighbour_grid
+from gda_lightning.quality.pictures import class_grid
 from gda_lightning.storage import atomic
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.sources import Source
@@ -25,11 +25,4 @@ def sample(run: Run, source: Source | None, results: dict[str, Any]) -> None:
     if synthetic.file:
         with atomic(run.out / "generator.safetensors") as temporary:
             shutil.copyfile(synthetic.file, temporary)
-    pictures = {
-        "samples": class_grid({"real": data.train, "synthetic": images}, data.classes),
-        "neighbours": neighbour_grid(images, data.train, data.classes),
-    }
-    for name, picture in pictures.items():
-        with atomic(run.out / f"{name}.png") as temporary:
-            picture.save(temporary)
-        run.log_picture(name)
+    run.save_picture("samples", class_grid({"real": data.train, "synthetic": images}, data.classes))

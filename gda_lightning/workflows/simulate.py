@@ -1,6 +1,5 @@
 """`gda simulate`: the binary Gaussian mixture study."""
 
-import csv
 import logging
 import math
 from fractions import Fraction
@@ -15,7 +14,7 @@ from gda_lightning.console import progress_bar
 from gda_lightning.errors import InputError
 from gda_lightning.report.simulation_figure import draw_simulation
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, atomic, read_json, write_json
+from gda_lightning.storage import FORMAT, read_json, write_csv, write_json
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 
 log = logging.getLogger(__name__)
@@ -108,10 +107,7 @@ def simulate(config: Config) -> dict[str, Any]:
             key: config[key] for key in ("trials", "sigma", "labels", "loss", "method", "seed")
         }
         results = {"format": FORMAT, **settings, "rows": rows}
-        with atomic(out / "results.csv") as temporary, temporary.open("w", newline="") as file:
-            writer = csv.DictWriter(file, rows[0])
-            writer.writeheader()
-            writer.writerows(rows)
+        write_csv(out / "results.csv", rows)
         draw_simulation(results, out / "figure.png")
         write_json(out / RESULTS, results)
     return results

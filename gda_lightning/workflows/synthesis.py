@@ -13,6 +13,7 @@ from gda_lightning.generators import Generator
 from gda_lightning.generators.loading import restore
 from gda_lightning.generators.sampling import cached_pool, check_room
 from gda_lightning.quality.assess import assess
+from gda_lightning.quality.pictures import neighbour_grid
 from gda_lightning.runtime.fitting import seeded
 from gda_lightning.storage import digest
 from gda_lightning.workflows.labelling import labelled_pool
@@ -107,6 +108,7 @@ def review(run: Run, synthetic: Synthetic) -> dict[str, Any]:
             quality = assess(
                 synthetic.images, data.train, data.heldout, data.classes, run.features, *limits
             )
+        run.save_picture("neighbours", neighbour_grid(synthetic.images, data.train, data.classes))
     quality = run.ranks.share(quality)
     assert quality is not None
     for warning in quality.warnings():
@@ -118,6 +120,7 @@ def review(run: Run, synthetic: Synthetic) -> dict[str, Any]:
         "source": config["generator"].get("source", "train"),
         "generator_file": synthetic.file and str(synthetic.file),
         "model_labelled": synthetic.provenance.model_labelled,
+        "training_set_of": synthetic.provenance.training_set_of,
         "seen": _real_images_seen(run, synthetic.provenance),
     }
     return {"quality": figures, "provenance": provenance}

@@ -3,13 +3,19 @@
 import logging
 from typing import Any
 
+import numpy as np
+
 from gda_lightning.callbacks import GapMonitor, SampleGrid
+from gda_lightning.callbacks.answers import Answers
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.report.gap_figure import draw_gap
+from gda_lightning.storage import FORMAT, atomic
 from gda_lightning.theory import Input
+from gda_lightning.trained import WEIGHTS
 from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier
 from gda_lightning.workflows.run import Run
+from gda_lightning.workflows.run_folder import ANSWERS
 from gda_lightning.workflows.sources import Source
 from gda_lightning.workflows.stability import measure_stability
 from gda_lightning.workflows.synthesis import review, synthesise
@@ -50,16 +56,24 @@ def _monitor(run: Run, results: dict[str, Any]) -> GapMonitor:
 
 
 def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, Any]:
-    trainer = run.ranks.trainer(limit_val_batches=1.0)
+    """It also stores each image's answer."""
+    trainer = run.ranks.trainer(limit_val_batches=1.0, callbacks=[answers := Answers()])
     found: dict[str, Any] = {}
+    stored: dict[str, Any] = {"format": np.array(FORMAT)}
     for name, images, loop in (
         ("validation", mixed.validation, trainer.validate),
         ("test", mixed.test, trainer.test),
     ):
-        found[name] = {"n": len(images), "accuracy": None}
+        given, accuracy = images.labels, None
         if len(images):
-            share = loop(classifier, datamodule=mixed, verbose=False)[0][f"{name}/accuracy"]
-            found[name]["accuracy"] = round(share * len(images)) / len(images)  # Undo float32.
+            loop(classifier, datamodule=mixed, verbose=False)
+            given = answers.collect(mixed.evaluation_batches(images))
+            accuracy = float((given == images.labels).mean())
+        found[name] = {"n": len(images), "accuracy": accuracy}
+        stored |= {f"{name}_labels": images.labels, f"{name}_answers": given}
+    if run.ranks.leads:
+        with atomic(run.out / ANSWERS) as temporary:
+            np.savez_compressed(temporary, **stored)
     return found
 
 
@@ -83,7 +97,7 @@ def train(run: Run, source: Source | None, results: dict[str, Any]) -> None:
     session = run.session(run.out)
     with run.timed("train"):
         classifier, resumed = fit_classifier(config, data, mixed, session, "Training", callbacks)
-    accuracies = _accuracies(run, classifier, mixed)
+        accuracies = _accuracies(run, classifier, mixed)
     real_seen, synthetic_seen = mixed.shown(steps)
     results |= {
         "model": config["model"]["name"],
@@ -97,7 +111,7 @@ def train(run: Run, source: Source | None, results: dict[str, Any]) -> None:
         "seconds": run.seconds,
     }
     if run.ranks.leads:
-        save_classifier(classifier, config, data, run.out / "model.safetensors")
+        save_classifier(classifier, config, data, run.out / WEIGHTS)
         draw_gap(results, run.out / "gap.png")
         final = {f"{name}/accuracy": part["accuracy"] for name, part in accuracies.items()}
         session.append_metrics({key: x for key, x in final.items() if x is not None}, steps)

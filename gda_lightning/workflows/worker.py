@@ -7,14 +7,13 @@ from typing import Any
 
 from gda_lightning.console import show_messages
 from gda_lightning.datamodules.mixing import MixPlan
-from gda_lightning.datamodules.readers import load_dataset
-from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.quality.features import Features
 from gda_lightning.runtime.launch import launched_rank, serve
 from gda_lightning.runtime.loggers import wandb_logger
 from gda_lightning.runtime.ranks import Ranks, quiet_lightning
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, digest, read_json, write_json
+from gda_lightning.storage import FORMAT, read_json, write_json
+from gda_lightning.workflows.recipe import build_classifier, read_data
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 from gda_lightning.workflows.sample import sample
@@ -25,33 +24,20 @@ from gda_lightning.workflows.train import train
 log = logging.getLogger("gda_lightning.worker")
 
 
-def _read_data(config: Config) -> Dataset:
-    data = config["data"]
-    return load_dataset(
-        data["name"],
-        Path(config["cache"]),
-        data["path"] and Path(data["path"]),
-        data["size"],
-        config["mS"],
-        data["validation"],
-        config["seed"] if data["subset_seed"] is None else data["subset_seed"],
-    )
-
-
 def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
     # Everything that can refuse the input comes before the run's folder is touched.
     with ranks.leader_first():
-        data = _read_data(config)
+        data = read_data(config)
         source = open_source(config, data)
         features = Features(config["quality"]["features"], ranks.device) if source else None
+        if verb == "train" and "library" in config["model"]:
+            build_classifier(config, data)  # Fetches its weights.
     if verb == "train":
         sizes = len(data.train), config["mG"], config["batch_size"]
         plan = MixPlan(*sizes, None, 0, full_batches=config["steps"] is not None)
         plan.check_shares(ranks.world_size, at_least=2)  # BatchNorm needs two.
         plan_swaps(data, config["stability"]["swaps"], config["seed"])
-    inputs = {
-        "data": digest(data.classes, [x.digest() for x in (data.train, data.validation, data.test)])
-    }
+    inputs = {"data": data.digest()}
     if source:
         inputs["generator"] = source.identity
     file = Path(config["out"]) / RESULTS

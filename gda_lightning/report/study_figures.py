@@ -1,0 +1,105 @@
+"""A study's figures against m_G, with a row of panels for each model and augmentation."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from gda_lightning.report.study_text import recipe
+from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
+
+Row = dict[str, Any]
+COLOURS = (BLUE, ORANGE, GREEN, RED, *colormaps["Dark2"](range(2, 8)))
+DODGE = 0.05  # of a size's place, so that intervals do not hide each other
+
+
+class _Group:
+    """The arms that share a baseline. Sizes stand at equal distances."""
+
+    def __init__(self, results: Row, rows: list[Row]) -> None:
+        self.split = "validation" if results["study"]["verdict"] else "test"
+        self.sizes = sorted({0, *(row["m_G"] for row in rows)})
+        self.baseline = [row for row in rows if not row["m_G"]]
+        self.lines = [
+            (name, COLOURS[index % len(COLOURS)], line)
+            for index, name in enumerate(results["study"]["generators"])
+            if (line := [row for row in rows if row["generator"] == name])
+        ]
+
+    def places(self, line: list[Row], index: int = 0) -> list[float]:
+        return [self.sizes.index(row["m_G"]) + DODGE * index * bool(row["m_G"]) for row in line]
+
+
+def _accuracy(axes: Axes, group: _Group) -> None:
+    key = f"{group.split}_accuracy"
+    for index, (name, colour, line) in enumerate(
+        [*group.lines, ("real only", GREY, group.baseline)]
+    ):
+        means, spreads = ([100 * (row[x] or 0) for row in line] for x in (key, f"{key}_sd"))
+        places = group.places(line, index)
+        axes.errorbar(places, means, spreads, fmt="o-", color=colour, capsize=3, label=name)
+    for row in group.baseline:
+        axes.axhline(100 * row[key], color=GREY, linestyle=":", zorder=0)
+    axes.set(title=f"{group.split.title()} accuracy ± sd over seeds", ylabel="%")
+    axes.legend()
+
+
+def _gain(axes: Axes, group: _Group) -> None:
+    for index, (_, colour, line) in enumerate(group.lines):
+        line = [row for row in line if row["gain"] is not None]
+        axes.plot(group.places(line, index), [100 * row["gain"] for row in line], "o", color=colour)
+        line = [row for row in line if row["seeds"] > 1]
+        low, high = ([100 * row[key] for row in line] for key in ("gain_low", "gain_high"))
+        axes.vlines(group.places(line, index), low, high, color=colour)
+    axes.axhline(0, color=GREY, linestyle=":", zorder=0)
+    axes.set(title="Validation gain, with paired intervals", ylabel="points")
+
+
+def _gap(axes: Axes, group: _Group) -> None:
+    for name, colour, line in group.lines:
+        for part, style in (("gap", "o-"), ("divergence", "^--"), ("mixed", "x:")):
+            known = [row for row in group.baseline + line if row[part] is not None]
+            values = [row[part] for row in known]
+            axes.plot(group.places(known), values, style, color=colour, label=f"{name}: {part}")
+    axes.set(title="The gap and its parts (estimates)", ylabel="0-1 error")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _bound(axes: Axes, group: _Group) -> None:
+    labels = set()
+    for _, colour, line in group.lines:
+        rows = group.baseline + line
+        labels |= {row["bound_label"] for row in rows}
+        for key, style in (("bound_total", "s-"), ("gap", "o-")):
+            axes.plot(group.places(rows), [abs(row[key]) for row in rows], style, color=colour)
+    axes.axhline(1, color=GREY, linestyle=":", label="vacuous from here up")
+    axes.set(yscale="log", title=f"Theorem 3.1 ■ ({', '.join(sorted(labels))}) and |gap| ●")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.legend(loc="center right")
+
+
+def _draw(results: Row, path: Path, *panels: Callable[[Axes, _Group], None]) -> None:
+    groups: dict[str, list[Row]] = {}
+    for row in results["arms"]:
+        groups.setdefault(recipe(results, row), []).append(row)
+    with saved_figure(path, 9, 3.2 * len(groups)) as figure:
+        figure.set_layout_engine("constrained")
+        grid = figure.subplots(len(groups), len(panels), squeeze=False)
+        for row_of_axes, (name, rows) in zip(grid, groups.items(), strict=True):
+            group = _Group(results, rows)
+            for axes, panel in zip(row_of_axes, panels, strict=True):
+                panel(axes, group)
+                axes.set_xticks(range(len(group.sizes)), map(EngFormatter(sep=""), group.sizes))
+                axes.set(xlabel=f"m_G; {name}" if name else "m_G")
+                axes.set_xlim(-0.3, len(group.sizes) - 0.6)
+
+
+def draw_accuracy(results: Row, path: Path) -> None:
+    _draw(results, path, _accuracy, _gain)
+
+
+def draw_gaps(results: Row, path: Path) -> None:
+    _draw(results, path, _gap, _bound)

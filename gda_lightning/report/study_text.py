@@ -1,0 +1,121 @@
+"""A study's findings in words, for the terminal and the page alike."""
+
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def points(gain: float) -> str:
+    return f"{round(100 * gain, 1) + 0:+.1f}"
+
+
+def interval(row: Row) -> str:
+    return f"{points(row['gain_low'])} to {points(row['gain_high'])}"
+
+
+def with_spread(row: Row, key: str) -> str:
+    spread = row[f"{key}_sd"]
+    return f"{100 * row[key]:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+
+
+def recipe(results: Row, row: Row) -> str:
+    """The model and the augmentation, as far as the study varies them."""
+    study = results["study"]
+    words = [row["model"]] if len(study["models"]) > 1 else []
+    words += [f"augment={row['augment']}"] if len(study["augments"]) > 1 else []
+    return ", ".join(words)
+
+
+def arm_name(results: Row, row: Row) -> str:
+    name = f"{row['m_G']:,} from {row['generator']}" if row["m_G"] else "real only"
+    return f"{name} ({varied})" if (varied := recipe(results, row)) else name
+
+
+def budget(results: Row) -> str:
+    seeds = f"{results['study']['seeds']} seed(s)"
+    if results["study"]["budget"] == "epochs":
+        return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
+    steps = f" ({results['cells'][0]['steps']:,})" if results["cells"] else ""
+    return f"equal steps{steps}, {seeds}"
+
+
+def verdict_sentence(results: Row) -> str:
+    word, chosen, settle = results["verdict"], results["recommendation"], results["to_settle"]
+    if word is None:
+        if results["study"]["verdict"]:
+            return "No verdict: too few cells finished."
+        return "No verdict: this study only tabulates."
+    if word == "helps":
+        return (
+            f"Synthetic data helps: with {arm_name(results, chosen)}, test accuracy is "
+            f"{chosen['test_accuracy']:.1%} against {chosen['baseline_test_accuracy']:.1%} "
+            f"real-only, {points(chosen['gain'])} points (95% interval {interval(chosen)})."
+        )
+    if word == "hurts":
+        which = "the best of the screened arms" if results["screening"] else "every arm"
+        return f"Synthetic data hurts here: {which} did worse than real-only training. Use mG=0."
+    sentence = "No clear effect: no arm's interval lies above zero, so use mG=0."
+    if settle:
+        sentence += (
+            f" About {settle['validation_images']:,} validation images and {settle['seeds']} "
+            f"seeds would settle a difference of {100 * settle['gain']:.1f} points."
+        )
+    return sentence
+
+
+def arm_table(results: Row) -> list[list[str]]:
+    """With its header. Test accuracy is left out wherever it could steer a choice."""
+    split = "validation" if results["study"]["verdict"] else "test"
+    table = [["Arm", "Steps", f"{split.title()} % ± sd", "Validation gain", "Interval"]]
+    for row in results["arms"]:
+        compared = row["gain"] is not None
+        table.append(
+            [
+                arm_name(results, row),
+                f"{row['steps']:,}",
+                with_spread(row, f"{split}_accuracy"),
+                points(row["gain"]) if compared else "",
+                interval(row) if compared and row["seeds"] > 1 else "",
+            ]
+        )
+    return table
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in table
+    ]
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.1f} minutes"
+
+
+def _dry_run(results: Row) -> list[str]:
+    table = [["Cell", "Steps", "State"]] + [
+        [cell["run"], f"{cell['steps']:,}", "finished" if cell["finished"] else "to run"]
+        for cell in results["cells"]
+    ]
+    note = ["The screen will choose which arms are confirmed."] if results["adaptive"] else []
+    return [
+        *_aligned(table),
+        *note,
+        f"{len(results['cells'])} cells. Estimate: {duration(results['estimated_seconds'])} on "
+        f"{results['workers']} worker(s), and {results['estimated_bytes'] / 1e6:,.0f} MB of disk.",
+    ]
+
+
+def study_lines(results: Row, place: str) -> list[str]:
+    if results.get("dry_run"):
+        return _dry_run(results)
+    lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
+    lines += _aligned(arm_table(results))
+    lines += [f"Warning: {warning}" for warning in results["warnings"]]
+    lines += [f"Failed: {cell['run']}: {cell['error']}" for cell in results["failed"]]
+    if results["test_halved"]:
+        lines.append("Half of the test set stands in for validation; the other half reports.")
+    if results["recommendation"]:
+        lines.append(f"To train it: {results['recommendation']['command']}")
+    return [*lines, verdict_sentence(results), f"Report: {place}/report.html"]

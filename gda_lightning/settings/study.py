@@ -1,0 +1,144 @@
+"""A study's settings: its own keys, and those that its cells share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.settings import Config
+from gda_lightning.settings.checks import apply_rules, check
+from gda_lightning.settings.compose import CONFIGS, check_known, choices, compose
+from gda_lightning.settings.overrides import flatten
+from gda_lightning.settings.values import (
+    Rule,
+    count,
+    list_of,
+    number,
+    one_of,
+    optional,
+    switch,
+    text,
+)
+
+# Typed as for `gda train`, each of these means a list of one.
+AXES = {"generator": "generators", "mG": "mG", "model": "models", "augment": "augments"}
+RULES: dict[str, Rule] = {
+    "generators": list_of(text),
+    "mG": optional(list_of(count())),
+    "models": list_of(text),
+    "augments": list_of(one_of("standard", "none")),
+    **dict.fromkeys(["seeds", "screen_seeds", "confirm"], count(1)),
+    **dict.fromkeys(["slurm.minutes", "slurm.cpus", "slurm.memory_gb"], count(1)),
+    **dict.fromkeys(["slurm.partition", "slurm.account"], optional(text)),
+    **dict.fromkeys(["vary_subset", "verdict", "dry_run"], switch),
+    "budget": one_of("steps", "epochs"),
+    "alpha": number(0, 0.5, strict=True),
+    "published": optional(one_of("table2")),
+    "search": one_of("full", "adaptive"),
+    "screen_share": number(0, 1, strict=True),
+    "workers": lambda key, value: value if value == "auto" else count(1)(key, value),
+    "launcher": one_of("local", "slurm", "submitit_local"),
+}
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(file.read_text(encoding="utf-8-sig"))
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise InputError(f"{file} cannot be read: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{file} must hold keys and values.")
+    return content
+
+
+def _experiment(name: Any, config_dir: Path | None) -> dict[str, Any]:
+    if name is None:
+        return {}
+    for folder in filter(None, (config_dir, CONFIGS)):
+        if (file := folder / "experiment" / f"{name}.yaml").is_file():
+            return dict(flatten(_read(file)))
+    raise unknown_choice("experiment", name, choices("experiment", config_dir))
+
+
+def _with_axes(keys: Mapping[str, Any]) -> dict[str, Any]:
+    for key, axis in AXES.items():
+        if key in keys and f"study.{axis}" in keys:
+            raise InputError(f"give either {key} or study.{axis}, and not both.")
+    return {f"study.{AXES[key]}" if key in AXES else key: value for key, value in keys.items()}
+
+
+def _route(
+    group: str, names: list[str], given: Mapping[str, Any], data: str, config_dir: Path | None
+) -> dict[str, dict[str, Any]]:
+    """For each choice in the group, the given keys that are meant for it."""
+    known = {
+        name: [key for key, _ in flatten(compose("train", {"data": data, group: name}, config_dir))]
+        for name in names
+    }
+    routed: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for key in sorted((key for key in given if key.startswith(f"{group}.")), key=len):
+        _, scope, *rest = key.split(".")
+        if rest and scope in names:
+            routed[scope][".".join([group, *rest])] = given[key]
+            continue
+        takers = [name for name in names if key in known[name]]
+        if not takers:
+            check_known(key, [option for options in known.values() for option in options])
+        only = {"generator.source": "pool", "model.name": "timm"}.get(key)
+        for name in [only] if only in takers else takers:
+            routed[name][key] = given[key]
+    return routed
+
+
+def cell_keys(config: Config, generator: str, m_G: int, model: str, augment: str) -> dict[str, Any]:
+    """What `gda train` is given for one arm, before its seed and budget."""
+    keys = {**config["shared"], "model": model, **config["models"][model], "augment": augment}
+    if m_G:
+        keys |= {"generator": generator, **config["generators"][generator]}
+    return keys | {"mG": m_G}
+
+
+def cell_config(config: Config, keys: Mapping[str, Any]) -> Config:
+    config_dir = config["config_dir"] and Path(config["config_dir"])
+    return check("train", compose("train", keys, config_dir))
+
+
+def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
+    """A real-only run's config, with `study` and the keys for the cells added."""
+    given, defaults = dict(given), _read(CONFIGS / "study.yaml")
+    study = defaults.pop("study")
+    keys = _with_axes(_experiment(given.pop("experiment", None), config_dir))
+    if given.keys() & {"steps", "epochs"}:
+        keys = {key: value for key, value in keys.items() if key not in ("steps", "epochs")}
+    keys = dict(flatten(defaults)) | keys | _with_axes(given)
+    for key in [key for key in keys if key.partition(".")[0] == "study"]:
+        check_known(key, [name for name, _ in flatten(study, "study.")])
+        _, *section, name = key.split(".")
+        (study[section[0]] if section else study)[name] = keys.pop(key)
+    apply_rules(RULES, study, "study.")
+    for axis in ("generators", "models", "augments"):
+        study[axis] = list(dict.fromkeys(study[axis]))
+    study["generators"] = [name for name in study["generators"] if name != "none"]
+    if not study["generators"] or not any(study["mG"] or [1]):
+        raise InputError("a study needs a generator, and a size above 0 in study.mG.")
+
+    shared = {key: x for key, x in keys.items() if not key.startswith(("generator.", "model."))}
+    config = check("train", compose("train", {**shared, "generator": "none"}, config_dir))
+    if config["trainer"]["num_nodes"] > 1:
+        raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
+    data = config["data"]["name"]
+    shared = {"data": shared.get("data", data), **shared}
+    shared.pop("out", None)
+    config |= {
+        "study": study,
+        "shared": shared,
+        "generators": _route("generator", study["generators"], keys, shared["data"], config_dir),
+        "models": _route("model", study["models"], keys, shared["data"], config_dir),
+        "config_dir": config_dir and str(config_dir.absolute()),
+    }
+    for generator in study["generators"]:
+        for model in study["models"]:
+            cell_config(config, cell_keys(config, generator, 1, model, "none"))
+    return config

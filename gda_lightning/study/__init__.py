@@ -1,0 +1,1 @@
+"""The parts of `gda study`: its cells, running them, and the verdict on them."""

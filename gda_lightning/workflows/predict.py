@@ -1,0 +1,66 @@
+"""`gda predict`: labels images with a finished run's classifier."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gda_lightning.console import progress_bar
+from gda_lightning.datamodules.folders import image_files
+from gda_lightning.datamodules.npz import map_member, member_names
+from gda_lightning.errors import InputError
+from gda_lightning.runtime.hardware import cuda_device_count
+from gda_lightning.settings import Config
+from gda_lightning.storage import (
+    FORMAT,
+    content_digest,
+    default_cache,
+    digest,
+    file_stamp,
+    read_json,
+    write_csv,
+    write_json,
+)
+from gda_lightning.trained import BATCH_SIZE, load_classifier, weights_file
+from gda_lightning.workflows.run_folder import RESULTS, claimed
+
+
+def _images(path: Path) -> tuple[list[str], Any]:
+    """The names for the table, and the images or their paths."""
+    if path.suffix == ".npz":
+        if "image" not in (names := member_names(path)):
+            raise InputError(f"{path} needs the array 'image', and has {names}.")
+        images = map_member(path, "image", default_cache())
+        return [f"{path}[{row}]" for row in range(len(images) if images.ndim else 0)], images
+    files = image_files(path) if path.is_dir() else [path]
+    return list(map(str, files)), files
+
+
+def _stamp(path: Path, names: Sequence[str]) -> str:
+    return digest([file_stamp(Path(name)) for name in (names if path.is_dir() else [str(path)])])
+
+
+def predict(config: Config) -> dict[str, Any]:
+    weights, path = weights_file(Path(config["run"])), Path(config["input"])
+    classifier = load_classifier(weights, "cuda" if cuda_device_count() else "cpu")
+    names, images = _images(path)
+    if not names:
+        raise InputError(f"input={path} holds no images.")
+    inputs = {"classifier": content_digest(weights), "input": _stamp(path, names)}
+    config["out"] = config["out"] or str(Path("runs", f"predict-{digest(inputs)[:6]}").absolute())
+    answers = []
+    with progress_bar("Labelling", len(names), "images") as bar:
+        for start in range(0, len(names), BATCH_SIZE):
+            answers += classifier.predict(images[start : start + BATCH_SIZE])
+            bar.update(len(answers) - bar.n)
+    out = Path(config["out"])
+    with claimed("predict", config, inputs) as finished:
+        if not finished:
+            rows = [
+                {"path": name, "label": label, "confidence": round(confidence, 6)}
+                for name, (label, confidence) in zip(names, answers, strict=True)
+            ]
+            write_csv(out / "predictions.csv", rows)
+            counts = dict(Counter(label for label, _ in answers).most_common())
+            write_json(out / RESULTS, {"format": FORMAT, "images": len(rows), "labels": counts})
+        return read_json(out / RESULTS)
