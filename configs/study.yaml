@@ -27,5 +27,6 @@ study:
     cpus: 4
     memory_gb: 16
 
+finish_on_real: auto      # 0.3, except for a pool
 monitor:
   evaluations: 1

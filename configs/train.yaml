@@ -11,6 +11,7 @@ steps: null               # the budget in optimiser steps, or
 epochs: null              # in passes over real plus synthetic
 batch_size: 64            # global, over all processes
 real_fraction: null       # a fixed real share of each batch; null keeps the ratio mS:mG
+finish_on_real: 0         # the last share of the steps, which shows real images alone
 augment: standard         # standard (crop and flip) or none
 
 seed: 0

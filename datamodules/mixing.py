@@ -50,7 +50,8 @@ class MixPlan:
     """Training as one line of slots, of which an exact, evenly spread share is real.
 
     With `full_batches` every step takes `batch_size` slots and may straddle two epochs.
-    Otherwise each epoch of m_S + m_G slots ends with a batch of its own.
+    Otherwise each epoch of m_S + m_G slots ends with a batch of its own. From the step
+    `real_only_from` on, every slot is real.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class MixPlan:
         real_fraction: float | None,
         seed: int,
         full_batches: bool,
+        real_only_from: int | None = None,
     ) -> None:
         if real_fraction is not None and not 0 <= real_fraction <= 1:
             raise InputError(f"real_fraction must lie in 0..1; got {real_fraction}.")
@@ -73,16 +75,20 @@ class MixPlan:
             self.real_share = Fraction(real_fraction).limit_denominator(10**9)
         self._real = _Shuffled(m_S, seed, "real order")
         self._synthetic = _Shuffled(m_G, seed, "synthetic order")
+        self.real_only_from = real_only_from
+
+    def _slots(self, steps: int) -> int:
+        if self.full_batches:
+            return steps * self.batch_size
+        epochs, index = divmod(steps, self.steps_per_epoch)
+        return epochs * self.epoch_size + batch_start(index, self.epoch_size, self.batch_size)
 
     def shown(self, steps: int) -> tuple[int, int]:
         """How many real and synthetic images the first `steps` steps show, repeats included."""
-        if self.full_batches:
-            slots = steps * self.batch_size
-        else:
-            epochs, index = divmod(steps, self.steps_per_epoch)
-            slots = epochs * self.epoch_size + batch_start(index, self.epoch_size, self.batch_size)
-        real = int(slots * self.real_share + Fraction(1, 2))
-        return real, slots - real
+        mixing = steps if self.real_only_from is None else min(steps, self.real_only_from)
+        mixed = self._slots(mixing)
+        synthetic = mixed - int(mixed * self.real_share + Fraction(1, 2))
+        return self._slots(steps) - synthetic, synthetic
 
     def rows(self, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The real and the synthetic rows of that step's global batch."""

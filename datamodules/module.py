@@ -42,6 +42,7 @@ class GDADataModule(LightningDataModule):
         heldout_synthetic: Samples of the same generator that are only measured on.
         batch_size: Global, over all processes.
         real_fraction: A fixed real share of each batch. An epoch keeps its length.
+        real_only_from: The step from which batches hold real images alone.
         steps: Make one pass of the loader this many full batches, however many epochs they
             span. By default a pass is one epoch, which shows each image once.
         channels_last: Give images in channels-last memory format.
@@ -58,6 +59,7 @@ class GDADataModule(LightningDataModule):
         heldout_synthetic: Images | None = None,
         batch_size: int = 64,
         real_fraction: float | None = None,
+        real_only_from: int | None = None,
         augment: CropFlip | None = None,
         steps: int | None = None,
         seed: int = 0,
@@ -74,7 +76,9 @@ class GDADataModule(LightningDataModule):
             if heldout_synthetic is None:
                 self.heldout_synthetic = spare
         self.m_S, self.m_G = len(self.real), len(self.synthetic)
-        self._plan = MixPlan(self.m_S, self.m_G, batch_size, real_fraction, seed, steps is not None)
+        self._plan = MixPlan(
+            self.m_S, self.m_G, batch_size, real_fraction, seed, steps is not None, real_only_from
+        )
         self.batches_per_pass = self._plan.steps_per_epoch if steps is None else steps
         self.batch_size, self.augment, self.seed = batch_size, augment, seed
         self._memory_format = torch.channels_last if channels_last else torch.contiguous_format

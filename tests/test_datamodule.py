@@ -48,6 +48,15 @@ def test_real_fraction_overrides_the_ratio(fraction):
     assert data.shown(30) == (480 * fraction, 480 * (1 - fraction))
 
 
+@pytest.mark.parametrize("steps", [None, 11])
+def test_training_can_finish_on_real_images(steps):
+    plain, data = (mixed(10, 100, batch_size=10, steps=steps, real_only_from=x) for x in (None, 8))
+    batches = shown(data.train_dataloader())
+    assert batches[:8] == shown(plain.train_dataloader())[:8]
+    assert np.max(batches[8:]) < 10
+    assert data.shown(11) == ((np.array(batches) < 10).sum(), (np.array(batches) >= 10).sum())
+
+
 def test_the_order_follows_from_seed_epoch_and_position():
     loader = mixed(30, 70, batch_size=10).train_dataloader()
     first, second = shown(loader), shown(loader)

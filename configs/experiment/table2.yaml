@@ -1,6 +1,6 @@
 # Table 2 of Zheng, Wu and Li (2023). table2.csv holds their accuracies, in percent.
 data: cifar10
-real_fraction: null
+finish_on_real: 0
 optim: {per_epoch: true}
 study:
   generators: [cdcgan, stylegan2_ada, edm]

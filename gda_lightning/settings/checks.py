@@ -52,6 +52,7 @@ RUN_RULES: dict[str, Rule] = {
     "epochs": optional(count(1)),
     "batch_size": count(2),
     "real_fraction": optional(share),
+    "finish_on_real": share,
     "augment": one_of("standard", "none"),
     "seed": count(),
     "out": optional(_folder),
@@ -227,7 +228,7 @@ def _check_run(verb: str, config: Config) -> None:
     if not config["mG"]:
         if verb == "sample":
             raise InputError("there is nothing to sample. Choose a generator, and mG=1 or more.")
-        config["generator"], config["real_fraction"] = {"name": "none"}, None
+        config |= {"generator": {"name": "none"}, "real_fraction": None, "finish_on_real": 0.0}
     config["cache"] = config["cache"] or str(default_cache())
 
 

@@ -1,7 +1,9 @@
 """Composes a command's config with Hydra, and applies the user's keys to it."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
@@ -56,6 +58,12 @@ def _own_hydra() -> Iterator[None]:
         GlobalHydra.instance().hydra = theirs
 
 
+@cache
+def _composed(name: str, *overrides: str) -> DictConfig:
+    with _own_hydra():
+        return hydra.compose(name, list(overrides))
+
+
 def _presets(verb: str, groups: Mapping[str, Any], config_dir: Path | None) -> DictConfig:
     if config_dir and not config_dir.is_dir():
         raise InputError(f"--config-dir {config_dir} is not a folder.")
@@ -66,8 +74,8 @@ def _presets(verb: str, groups: Mapping[str, Any], config_dir: Path | None) -> D
     if config_dir:
         folder = str(config_dir.resolve()).replace("'", "\\'")
         overrides.append(f"hydra.searchpath=['file://{folder}']")
-    with _own_hydra():
-        return hydra.compose(config_name(verb), overrides)
+        return _composed.__wrapped__(config_name(verb), *overrides)  # Those files may change.
+    return copy.deepcopy(_composed(config_name(verb), *overrides))
 
 
 def check_known(key: str, known: list[str]) -> None:

@@ -24,6 +24,7 @@ from gda_lightning.settings.values import (
 
 # Typed as for `gda train`, each of these means a list of one.
 AXES = {"generator": "generators", "mG": "mG", "model": "models", "augment": "augments"}
+FINISH_ON_REAL = 0.3
 RULES: dict[str, Rule] = {
     "generators": list_of(text),
     "mG": optional(list_of(count())),
@@ -95,8 +96,13 @@ def _route(
 def cell_keys(config: Config, generator: str, m_G: int, model: str, augment: str) -> dict[str, Any]:
     """What `gda train` is given for one arm, before its seed and budget."""
     keys = {**config["shared"], "model": model, **config["models"][model], "augment": augment}
+    finish = keys.pop("finish_on_real")
+    if finish == "auto":
+        # Finishing on real images could hide that a pool's labels are wrong.
+        finish = 0 if generator == "pool" else FINISH_ON_REAL
     if m_G:
         keys |= {"generator": generator, **config["generators"][generator]}
+        keys["finish_on_real"] = finish
     return keys | {"mG": m_G}
 
 
@@ -125,7 +131,8 @@ def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
         raise InputError("a study needs a generator, and a size above 0 in study.mG.")
 
     shared = {key: x for key, x in keys.items() if not key.startswith(("generator.", "model."))}
-    config = check("train", compose("train", {**shared, "generator": "none"}, config_dir))
+    real_only = {**shared, "generator": "none", "finish_on_real": 0}
+    config = check("train", compose("train", real_only, config_dir))
     if config["trainer"]["num_nodes"] > 1:
         raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
     data = config["data"]["name"]

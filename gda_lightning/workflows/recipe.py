@@ -35,10 +35,15 @@ def read_data(config: Config) -> Dataset:
     )
 
 
+def total_steps(config: Config, m_S: int, m_G: int) -> int:
+    return config["steps"] or config["epochs"] * batch_count(m_S + m_G, config["batch_size"])
+
+
 def mix(
     config: Config, data: Dataset, synthetic: ImageSet | None = None, spare: ImageSet | None = None
 ) -> GDADataModule:
     padding = max(1, round(min(data.train.shape[:2]) / SIDE_PER_PADDING))
+    steps = total_steps(config, len(data.train), len(synthetic or ()))
     return GDADataModule(
         data.train,
         synthetic,
@@ -47,6 +52,7 @@ def mix(
         heldout_synthetic=spare,
         batch_size=config["batch_size"],
         real_fraction=config["real_fraction"],
+        real_only_from=round((1 - config["finish_on_real"]) * steps),
         augment=CropFlip(padding, config["data"]["flip"]) if config["augment"] != "none" else None,
         steps=config["steps"],
         seed=config["seed"],

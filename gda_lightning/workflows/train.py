@@ -13,7 +13,7 @@ from gda_lightning.report.gap_figure import draw_gap
 from gda_lightning.storage import FORMAT, atomic
 from gda_lightning.theory import Input
 from gda_lightning.trained import WEIGHTS
-from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier
+from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier, total_steps
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import ANSWERS
 from gda_lightning.workflows.sources import Source
@@ -87,7 +87,7 @@ def train(run: Run, source: Source | None, results: dict[str, Any]) -> None:
         images, spare = synthetic.images, synthetic.spare
         results |= review(run, synthetic)
     mixed = mix(config, data, images, spare)
-    steps = mixed.batches_per_pass * (config["epochs"] or 1)
+    steps = total_steps(config, mixed.m_S, mixed.m_G)
     _warn_of_unseen(run, mixed, steps)
     if config["stability"]["swaps"]:
         results["stability"] = measure_stability(run, source, images)

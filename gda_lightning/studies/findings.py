@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gda_lightning.study.intervals import PairedGain
-from gda_lightning.study.outcomes import Outcome, correctness
-from gda_lightning.study.plan import Arm, Cell, Plan, command
-from gda_lightning.study.verdict import Verdict, accuracy, best_first, differences, judge
+from gda_lightning.studies.intervals import PairedGain
+from gda_lightning.studies.outcomes import Outcome, correctness
+from gda_lightning.studies.plan import Arm, Cell, Plan, command
+from gda_lightning.studies.verdict import Verdict, accuracy, best_first, differences, judge
 
 REPORTED_TAIL = 0.025  # The test gain and the per-class gains have two-sided 95% intervals.
 NO_GAIN = {"gain": 0.0, "gain_low": 0.0, "gain_high": 0.0}

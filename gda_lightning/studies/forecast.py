@@ -15,9 +15,9 @@ from gda_lightning.generators import Generator
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks, quiet_lightning
 from gda_lightning.settings import Config
-from gda_lightning.study.findings import cell_name
-from gda_lightning.study.plan import Cell, Plan
-from gda_lightning.study.runners import worker_count
+from gda_lightning.studies.findings import cell_name
+from gda_lightning.studies.plan import Cell, Plan
+from gda_lightning.studies.runners import worker_count
 from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix, predict
 from gda_lightning.workflows.sources import open_source
 

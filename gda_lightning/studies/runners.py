@@ -18,8 +18,8 @@ from gda_lightning.errors import InputError, import_extra
 from gda_lightning.runtime.hardware import cuda_device_count, resolve_devices, usable_cores
 from gda_lightning.runtime.launch import python_path, stop
 from gda_lightning.settings import Config
-from gda_lightning.study.plan import Cell
-from gda_lightning.study.worker import LOG, run_cell
+from gda_lightning.studies.plan import Cell
+from gda_lightning.studies.worker import LOG, run_cell
 
 log = logging.getLogger(__name__)
 MOST_CPU_WORKERS = 8  # Each holds about 1 GB.
@@ -60,7 +60,7 @@ class _LocalSlot:
     def run(self, cell: Cell) -> str | None:
         if self.process is None or self.process.poll() is not None:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "gda_lightning.study.worker"],
+                [sys.executable, "-m", "gda_lightning.studies.worker"],
                 env=self.environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

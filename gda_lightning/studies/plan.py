@@ -9,10 +9,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gda_lightning.datamodules.mixing import batch_count
 from gda_lightning.settings import Config
 from gda_lightning.settings.overrides import as_argument
 from gda_lightning.settings.study import cell_config, cell_keys
 from gda_lightning.storage import digest
+from gda_lightning.workflows.recipe import total_steps
 from gda_lightning.workflows.run_folder import RESULTS, essentials
 
 DEFAULT_MULTIPLES = (3, 30)  # of m_S
@@ -58,8 +60,8 @@ class Plan:
         self.seeds = [config["seed"] + offset for offset in range(self.study["seeds"])]
         self.identities: dict[str, str] = {}
         """Of each generator's files or code, so that changing those makes new cells."""
-        per_epoch = -(-m_S // config["batch_size"])
-        self.steps = config["steps"] or config["epochs"] * per_epoch
+        per_epoch = batch_count(m_S, config["batch_size"])
+        self.steps = total_steps(config, m_S, 0)
         self.epochs = config["epochs"] or max(1, round(self.steps / per_epoch))
         self.equal_steps = self.study["budget"] == "steps"
         self.pool_sizes: dict[str, int] = {}
@@ -83,8 +85,7 @@ class Plan:
         ]
 
     def steps_of(self, cell: Cell) -> int:
-        per_epoch = -(-(self.m_S + cell.arm.m_G) // self.config["batch_size"])
-        return cell.config["steps"] or cell.config["epochs"] * per_epoch
+        return total_steps(cell.config, self.m_S, cell.arm.m_G)
 
     def _cells_of(self, arm: Arm, seeds: Sequence[int], share: float) -> list[Cell]:
         keys = cell_keys(self.config, *arm)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gda_lightning.study.intervals import PairedGain
-from gda_lightning.study.plan import Arm
+from gda_lightning.studies.intervals import PairedGain
+from gda_lightning.studies.plan import Arm
 
 Correctness = Mapping[Arm, Mapping[int, np.ndarray]]  # by arm and seed
 

@@ -1,0 +1,91 @@
+"""Using a finished run, and fine-tuning a timm network."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+
+import gda_lightning
+from gda_lightning.cli import main
+from tests.helpers import QUICK, read_csv
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained")
+    gda_lightning.train(**{**QUICK, "mG": 0, "steps": 100, "augment": "none"}, out=out, cache=out)
+    return out
+
+
+def stored_answers(run):
+    with np.load(Path(run) / "answers.npz") as stored:
+        return [str(label) for label in stored["test_answers"]]
+
+
+def test_a_folder_gets_the_answers_that_the_run_gave(run, digits):
+    Path("new, images/deeper").mkdir(parents=True)
+    files = [Path(f"new, images/deeper/{number:02}.png").absolute() for number in range(40)]
+    for file, image in zip(files, digits.test.images, strict=False):
+        Image.fromarray(image[..., 0]).convert("RGB").save(file)
+    assert main(["predict", f"run={run}", "input=new, images", "out=labelled"]) == 0
+    rows = read_csv("labelled/predictions.csv")
+    assert list(rows[0]) == ["path", "label", "confidence"]
+    assert [row["path"] for row in rows] == list(map(str, files))
+    assert [row["label"] for row in rows] == stored_answers(run)[:40]
+    assert all(0.1 <= float(row["confidence"]) <= 1 for row in rows)
+    assert main(["predict", f"run={run}", f"input={files[0]}", "out=labelled"]) == 2
+    assert read_csv("labelled/predictions.csv") == rows
+
+
+def test_an_npz_is_labelled_row_by_row(run, digits):
+    np.savez("new.npz", image=digits.test.images)
+    out = Path(gda_lightning.predict(run=run, input="new.npz")["out"])
+    assert [row["label"] for row in read_csv(out / "predictions.csv")] == stored_answers(run)
+
+
+def test_larger_images_are_scaled_and_cropped(run, digits):
+    large = digits.test.images[..., 0].repeat(4, 1).repeat(4, 2)
+    wide = np.pad(large, [(0, 0), (0, 0), (8, 8)])
+    names = [name for name, _ in gda_lightning.load_classifier(run).predict(wide)]
+    assert np.mean(np.array(names) == stored_answers(run)) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("line", "told"),
+    [
+        ("input=empty", "run needs"),
+        ("run=empty input=empty", "not the folder of a finished run"),
+        ("run=bad.png input=empty", "not a classifier"),
+        ("run={run} input=absent", "does not exist"),
+        ("run={run} input=empty", "no images"),
+        ("run={run} input=bad.png", "bad.png cannot be read"),
+    ],
+)
+def test_bad_input_is_named(line, told, run, capsys):
+    Path("empty").mkdir()
+    Path("bad.png").write_text("text")
+    assert main(["predict", *line.format(run=run).split()]) == 2
+    assert told in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
+def test_a_timm_network_is_fine_tuned_from_its_weights_and_loads_without_them(digits, monkeypatch):
+    create = timm.create_model
+
+    def stand_in(name, pretrained, **options):
+        model = create(name, **options)
+        if pretrained:
+            torch.nn.init.constant_(model.bn1.bias, 3)
+        return model
+
+    monkeypatch.setattr(timm, "create_model", stand_in)
+    keys = {key: value for key, value in QUICK.items() if key != "model.width"}
+    results = gda_lightning.train("model=timm", "model.name=test_resnet", "model.size=32", **keys)
+    monkeypatch.undo()
+    classifier = gda_lightning.load_classifier(results["out"])
+    assert 0 < (classifier.network.model.bn1.bias - 3).abs().max() < 0.1
+    names = [name for name, _ in classifier.predict(digits.test.images)]
+    assert names == stored_answers(results["out"])

@@ -1,0 +1,104 @@
+"""The study's statistics, on simulated classifiers whose true gain is known."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from gda_lightning.studies.intervals import PairedGain
+from gda_lightning.studies.plan import Arm
+from gda_lightning.studies.verdict import judge
+
+REAL_ONLY = Arm("none", 0, "resnet18", "standard")
+
+
+def arm(m_G, generator="edm"):
+    return REAL_ONLY._replace(generator=generator, m_G=m_G)
+
+
+def simulated(rng, skills, seeds=5, images=300, by_seed=0.2, by_image=0.7):
+    """Arms of equal skill are equally accurate, but differ by seed and on particular images."""
+    ease, right = rng.normal(0, 1.5, images), {}
+    for name, skill in skills.items():
+        margin = 2 + skill + ease + rng.normal(0, by_image, images)
+        margin = margin + rng.normal(0, by_seed, (seeds, 1)) + rng.normal(0, 0.5, (seeds, images))
+        right[name] = dict(enumerate(margin > 0))
+    return right
+
+
+def exactly(accuracies, images=2000):
+    """Five seeds that agree."""
+    return {
+        name: dict.fromkeys(range(5), np.arange(images) < share * images)
+        for name, share in accuracies.items()
+    }
+
+
+@pytest.mark.parametrize(("seeds", "arms"), [(2, 1), (3, 6), (5, 1), (5, 10), (10, 4)])
+@pytest.mark.parametrize(("by_seed", "by_image"), [(0, 0), (0.5, 0), (0, 1), (0.2, 0.7)])
+def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
+    seeds, arms, by_seed, by_image
+):
+    rng, skills = (
+        np.random.default_rng(0),
+        dict.fromkeys([REAL_ONLY, *map(arm, range(1, arms + 1))], 0),
+    )
+    wrong = sum(
+        judge(simulated(rng, skills, seeds, 300, by_seed, by_image), 0.05, arms).choice.m_G > 0
+        for _ in range(400)
+    )
+    assert wrong <= stats.binom.ppf(0.995, 400, 0.05)
+
+
+def test_an_interval_over_seeds_alone_would_fail_that():
+    rng, wrong = np.random.default_rng(0), 0
+    for _ in range(400):
+        right = simulated(rng, {REAL_ONLY: 0, arm(1): 0}, by_seed=0, by_image=1)
+        means = [np.mean(list(seeds.values()), 1) for seeds in right.values()]
+        wrong += stats.ttest_rel(*means, alternative="less").pvalue < 0.05
+    assert wrong > 0.15 * 400
+
+
+def test_the_reported_interval_covers_the_true_gain():
+    rng, spread = np.random.default_rng(0), np.sqrt(1.5**2 + 0.7**2 + 0.2**2 + 0.5**2)
+    truth, covered = stats.norm.cdf(2.5 / spread) - stats.norm.cdf(2 / spread), 0
+    for _ in range(500):
+        verdict = judge(simulated(rng, {REAL_ONLY: 0, arm(1): 0.5}), 0.05, 1)
+        found = verdict.gains[arm(1)].interval(0.025)
+        covered += found["gain_low"] <= truth <= found["gain_high"]
+    assert 0.94 <= covered / 500 < 0.995
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_with_one_kind_of_noise_it_is_students_interval(axis):
+    values = np.random.default_rng(0).normal(0.1, 0.1, 8)
+    table = np.repeat(np.expand_dims(values, axis), 8, axis)
+    found, expected = PairedGain.of(table).interval(0.025), stats.ttest_1samp(values, 0)
+    assert (found["gain_low"], found["gain_high"]) == pytest.approx(expected.confidence_interval())
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "word", "m_G"),
+    [
+        ([0.85, 0.897, 0.9], "helps", 200),
+        ([0.85, 0.88, 0.9], "helps", 300),
+        ([0.7, 0.75, 0.78], "hurts", 0),
+        ([0.7, 0.75, 0.8], "no clear effect", 0),
+    ],
+)
+def test_the_verdict_and_the_smallest_size_within_one_standard_error(accuracies, word, m_G):
+    arms = dict(zip(map(arm, (100, 200, 300)), accuracies, strict=True))
+    verdict = judge(exactly({REAL_ONLY: 0.8, **arms}), 0.05, 3)
+    assert (verdict.word, verdict.choice.m_G) == (word, m_G)
+
+
+def test_one_seed_settles_nothing():
+    right = {name: {0: seeds[0]} for name, seeds in exactly({REAL_ONLY: 0.1, arm(1): 0.9}).items()}
+    assert judge(right, 0.05, 1).word == "no clear effect"
+
+
+def test_the_size_that_would_settle_it_just_does():
+    gain = PairedGain(0.01, 5, 300, by_seed=0.02**2, by_image=0.02, residual=0.05)
+    needed = gain.to_settle(0.01)
+    larger = PairedGain(0.01, needed["seeds"], needed["validation_images"], 0.02**2, 0.02, 0.05)
+    assert gain.margin(0.01) > 0.01
+    assert larger.margin(0.01) == pytest.approx(0.01, rel=0.01)
