@@ -24,6 +24,7 @@ study:
     partition: null
     account: null
     minutes: 1440         # for each cell
+    gpus: 1               # for several, set trainer.devices too
     cpus: 4
     memory_gb: 16
 

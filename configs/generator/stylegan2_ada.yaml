@@ -9,7 +9,7 @@ spread_within_class: ${by_preset:true,true,false}  # guards short runs against c
 channel_base: ${by_preset:256,384,32768}
 channel_max: ${by_preset:32,48,512}
 clamp: ${by_preset:null,null,256}
-steps: ${by_preset:3000,3500,1562500}
+steps: ${by_preset:3000,5500,1562500}
 batch_size: ${by_preset:32,32,64}
 lr: ${by_preset:0.01,0.01,0.0025}
 r1: ${by_preset:1.0,1.0,0.01}

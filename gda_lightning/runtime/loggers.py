@@ -99,7 +99,7 @@ def wandb_logger(out: Path, config: dict[str, Any]) -> Iterator[WandbLogger]:
     with _environment_defaults(defaults):
         import wandb
 
-        def start(mode: str) -> Any:
+        def start(mode: Any) -> Any:
             return wandb.init(
                 **{**config["wandb"], "name": config["wandb"]["name"] or folder.name},
                 dir=folder,

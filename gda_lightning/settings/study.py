@@ -34,6 +34,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["slurm.minutes", "slurm.cpus", "slurm.memory_gb"], count(1)),
     **dict.fromkeys(["slurm.partition", "slurm.account"], optional(text)),
     **dict.fromkeys(["vary_subset", "verdict", "dry_run"], switch),
+    "slurm.gpus": count(),
     "budget": one_of("steps", "epochs"),
     "alpha": number(0, 0.5, strict=True),
     "published": optional(one_of("table2")),

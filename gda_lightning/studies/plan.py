@@ -96,7 +96,7 @@ class Plan:
             keys["data.subset_seed"] = self.config["seed"]
         template, out, cells = cell_config(self.config, keys), Path(self.config["out"]), []
         for seed in seeds:
-            config = copy.deepcopy(template) | {"seed": seed}
+            config: Config = copy.deepcopy(template) | {"seed": seed}
             stamp = digest(essentials(config), self.identities.get(arm.generator))[:6]
             words = arm.generator, f"mG{arm.m_G}", arm.model, arm.augment, f"seed{seed}", stamp
             name = re.sub(r"[^\w.-]", "_", "-".join(words))

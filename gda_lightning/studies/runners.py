@@ -80,18 +80,17 @@ class _LocalSlot:
 
 class _SubmititSlot:
     def __init__(self, config: Config, environment: dict[str, str]) -> None:
-        study, trainer = config["study"], config["trainer"]
+        study = config["study"]
         submitit, slurm = import_extra("submitit", "study.launcher"), study["slurm"]
         cluster = "slurm" if study["launcher"] == "slurm" else "local"
         try:
             self.executor = submitit.AutoExecutor(Path(config["out"], "jobs"), cluster)
         except RuntimeError as error:
             raise InputError(f"study.launcher=slurm cannot be used here: {error}") from error
-        gpus = 0 if trainer["accelerator"] == "cpu" else resolve_devices(trainer)[1]
         # One task, which starts the cell's ranks itself.
         asked = {"timeout_min": slurm["minutes"], "cpus_per_task": slurm["cpus"], "name": "gda"}
         if cluster == "slurm":
-            asked |= {"mem_gb": slurm["memory_gb"], "gpus_per_node": gpus or None}
+            asked |= {"mem_gb": slurm["memory_gb"], "gpus_per_node": slurm["gpus"] or None}
             asked |= {f"slurm_{key}": slurm[key] for key in ("partition", "account")}
         self.executor.update_parameters(**{key: x for key, x in asked.items() if x is not None})
         self.environment, self.closed = environment, threading.Event()
