@@ -76,7 +76,7 @@ def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: 
     train, validation, test = parts.train, parts.validation, parts.test
     if test is None:
         train, test = _hold_out(train, max(1, round(TEST_SHARE * len(train))), "test")
-    if validation is not None and held_out is not None:
+    if validation is not None and held_out:
         raise InputError(f"data={name} has a validation split of its own; unset data.validation.")
     present = len(np.unique(train.labels))
     if present < 2:

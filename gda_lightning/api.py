@@ -19,11 +19,14 @@ DEFAULT_DATA_NOTES = {
 
 
 def settings_for(verb: str, given: Mapping[str, Any], config_dir: Folder = None) -> dict[str, Any]:
+    from gda_lightning.settings.certify import certify_settings
     from gda_lightning.settings.checks import check
     from gda_lightning.settings.compose import compose
     from gda_lightning.settings.study import study_settings
 
     folder = Path(config_dir) if config_dir else None
+    if verb == "certify":
+        return certify_settings(given, folder)
     if verb == "study":
         return study_settings(given, folder)
     return check(verb, compose(verb, given, folder))
@@ -34,7 +37,7 @@ def run(verb: str, given: Mapping[str, Any], config: dict[str, Any]) -> dict[str
     from gda_lightning.workflows.execute import execute
 
     show_messages()
-    if "data" in config:
+    if "data" in config and config.get("certify", {}).get("task") != "toy":
         name = config["data"]["name"]
         chosen = given.keys() & {"data", "experiment"} or name not in DEFAULT_DATA_NOTES
         log.info("%s", f"Data: {name}." if chosen else DEFAULT_DATA_NOTES[name])
@@ -83,6 +86,14 @@ def study(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, 
     If cells fail, it writes the results of the others and then raises `RunError`.
     """
     return _call("study", overrides, config_dir, keys)
+
+
+def certify(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Give a PAC-Bayes guarantee on a randomised classifier's error. Called like `train`.
+
+    A request that would make the guarantee false raises `InputError` with the reason.
+    """
+    return _call("certify", overrides, config_dir, keys)
 
 
 def predict(*overrides: str, **keys: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ VERBS = {
     "train": "fit or fetch a generator, sample mG images, and train a classifier on both",
     "sample": "write mG labelled images to out/samples.npz, with pictures and quality figures",
     "study": "compare generators and sizes with real-only training, and recommend one",
+    "certify": "give a PAC-Bayes guarantee on a randomised classifier's error",
     "predict": "label images with a finished run's classifier, into out/predictions.csv",
     "simulate": "run the binary Gaussian mixture study, by default the paper's Figure 1",
 }

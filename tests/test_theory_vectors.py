@@ -1,4 +1,4 @@
-"""Every shared vector of the GDA theory, through the library."""
+"""Every shared vector of the theory, through the library."""
 
 import json
 from dataclasses import asdict
@@ -58,6 +58,39 @@ CALLS = {
     "gan_tv": (theory.gan_total_variation, total),
     "clopper_pearson": (theory.held_out_bound, total),
     "gap_decomposition": (spelt_out(theory.decompose_gap), asdict),
+    "pb_thm1_dinf": (theory.renyi_cover_gap, total),
+    "pb_thm1_l1": (theory.l1_cover_gap, total),
+    "pb_thm3": (theory.stable_family_gap, total),
+    "pb_thm4": (theory.floored_prior_gap, total),
+    "pb_thm5": (theory.sensitive_prior_gap, total),
+    "pb_thm6": (theory.private_prior_gap, total),
+    "pb_lemma3": (theory.kl_ball, asdict),
+    "pb_lemma5": (theory.l1_prior_stability, float),
+    "pb_lemma6": (theory.renyi_prior_stability, float),
+    "pb_lemma7": (theory.l1_ball_stability, float),
+    "pb_lemma8": (theory.transductive_from_ordinary, float),
+    "pb_lemma10": (theory.family_complexity, float),
+    "pb_lemma11": (theory.private_family_complexity, total),
+    "pb_lemma14": (theory.neighbouring_priors_kl, float),
+    "rademacher_massart": (theory.rademacher_limit, float),
+    "trans_rademacher_massart": (theory.transductive_rademacher_limit, float),
+    "rademacher_exact": (theory.sample_rademacher, lambda found: found.value),
+    "trans_rademacher_exact": (theory.sample_rademacher, lambda found: found.value),
+    "cover_radius": (theory.cover_radius, float),
+    "kl_inverse": (theory.kl_inverse, float),
+    "gaussian_kl": (theory.gaussian_kl, float),
+    "pac_bayes_kl": (theory.pac_bayes_kl, total),
+    "split_certificate": (
+        theory.split_certificate,
+        lambda found: {
+            "emp_upper": found.terms["observed"] + found.terms["monte_carlo"],
+            "risk": found.total,
+            "confidence": found.confidence,
+        },
+    ),
+    "dp_prior_kl": (theory.private_prior_bound, total),
+    "gibbs_prior": (theory.gibbs_prior, list),
+    "toy_risk": (theory.toy_risk, float),
 }
 CASES = [
     pytest.param(name, case, id=f"{name}-{index}")
@@ -86,5 +119,5 @@ def test_vector(name, case):
         assert_close(view(function(**case["inputs"])), case["expected"])
 
 
-def test_no_vector_of_the_gda_paper_is_left_out():
-    assert {name for name in VECTORS["functions"] if name.startswith(("gda", "bgmm"))} <= set(CALLS)
+def test_no_vector_is_left_out():
+    assert VECTORS["functions"].keys() == CALLS.keys()

@@ -4,4 +4,5 @@ mS: 100
 mG: 3000
 steps: 600
 model: {width: 8}
+optim: {weight_decay: 5.0e-3}
 generator: {preset: tiny}

@@ -1,9 +1,10 @@
 """The few lines that end a command."""
 
+import math
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.report.study_text import study_lines
+from gda_lightning.report.study_text import points, study_lines
 
 MOST_ROWS = 24
 
@@ -72,13 +73,52 @@ def _simulate(results: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _at_most(bound: float) -> str:
+    """Rounded up, so that it stays true."""
+    return f"{math.ceil(1000 * bound) / 1000:.1%}"
+
+
+def _certificate(results: dict[str, Any]) -> list[str]:
+    lines = [
+        f"With {100 * results['confidence']:g}% confidence this randomised classifier's error is "
+        f"at most {_at_most(results['risk_bound'])} "
+        f"(guarantee{', vacuous' if results['bound']['vacuous'] else ''})."
+    ]
+    if results["route"] == "sensitivity":
+        tightest, kind = results["tightest"], "true" if results["data"] == "toy" else "test"
+        return [
+            *lines,
+            f"That is Theorem 5, on {results['n']:,} points with KL {results['kl']:.3g}. The "
+            f"{kind} error is {results['test_error']:.1%}.",
+            *(f"  {name:<17}{describe_bound(bound)}" for name, bound in results["bounds"].items()),
+            f"Tightest: {tightest['name']}, at {describe_bound(tightest)} after choosing it.",
+        ]
+    lines += [
+        f"test_set_bound  {_at_most(results['test_set_bound'])} (guarantee on its own), for the "
+        f"prior's mean network on the same {results['n']:,} images",
+        f"test_error      {results['test_error']:.1%} (estimate), for the randomised classifier",
+    ]
+    if other := results["real_only"]:
+        change = points(results["risk_bound"] - other["risk_bound"])
+        lines.append(
+            f"With mG=0       at most {_at_most(other['risk_bound'])}, test error "
+            f"{other['test_error']:.1%}: synthetic data moved the guarantee by {change} points "
+            f"({results['steps']:,} steps each, one seed)"
+        )
+    if results["declaration"]:
+        lines.append(f"It rests on your declaration: {results['declaration']}")
+    return lines
+
+
 def summarise(verb: str, results: dict[str, Any], out: Path) -> str:
     place = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
     if verb == "study":
         return "\n".join(study_lines(results, str(place)))
     if verb == "predict":
         return f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"
-    if verb == "simulate":
+    if verb == "certify":
+        lines, what = _certificate(results), f"{results['data']} (route {results['route']})"
+    elif verb == "simulate":
         lines, what = _simulate(results), f"{len(results['rows'])} points"
     else:
         lines = _train(results) if verb == "train" else _quality(results)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
@@ -87,6 +87,21 @@ def check_known(key: str, known: list[str]) -> None:
     same_section = [name for name in known if name.startswith(key.partition(".")[0] + ".")]
     candidates = same_section or same_ending or [*known, *GROUPS]
     raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, candidates)}'?")
+
+
+def own_keys(verb: str, names: tuple[str, ...]) -> tuple[Config, dict[str, Any]]:
+    """From a verb's file: the sections of these names, and its defaults for train's keys."""
+    content = yaml.safe_load((CONFIGS / f"{verb}.yaml").read_text(encoding="utf-8"))
+    return {name: content.pop(name) for name in names}, dict(flatten(content))
+
+
+def take_keys(own: Config, keys: dict[str, Any]) -> None:
+    """Move the keys that belong to these sections into them."""
+    known = [name for name, _ in flatten(own)]
+    for key in [key for key in keys if key.partition(".")[0] in own]:
+        check_known(key, known)
+        *path, name = key.split(".")
+        reduce(dict.__getitem__, path, own)[name] = keys.pop(key)
 
 
 def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None) -> Config:

@@ -9,7 +9,14 @@ import yaml
 from gda_lightning.errors import InputError, unknown_choice
 from gda_lightning.settings import Config
 from gda_lightning.settings.checks import apply_rules, check
-from gda_lightning.settings.compose import CONFIGS, check_known, choices, compose
+from gda_lightning.settings.compose import (
+    CONFIGS,
+    check_known,
+    choices,
+    compose,
+    own_keys,
+    take_keys,
+)
 from gda_lightning.settings.overrides import flatten
 from gda_lightning.settings.values import (
     Rule,
@@ -114,17 +121,12 @@ def cell_config(config: Config, keys: Mapping[str, Any]) -> Config:
 
 def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     """A real-only run's config, with `study` and the keys for the cells added."""
-    given, defaults = dict(given), _read(CONFIGS / "study.yaml")
-    study = defaults.pop("study")
+    given, (own, defaults) = dict(given), own_keys("study", ("study",))
     keys = _with_axes(_experiment(given.pop("experiment", None), config_dir))
     if given.keys() & {"steps", "epochs"}:
         keys = {key: value for key, value in keys.items() if key not in ("steps", "epochs")}
-    keys = dict(flatten(defaults)) | keys | _with_axes(given)
-    for key in [key for key in keys if key.partition(".")[0] == "study"]:
-        check_known(key, [name for name, _ in flatten(study, "study.")])
-        _, *section, name = key.split(".")
-        (study[section[0]] if section else study)[name] = keys.pop(key)
-    apply_rules(RULES, study, "study.")
+    take_keys(own, keys := defaults | keys | _with_axes(given))
+    apply_rules(RULES, study := own["study"], "study.")
     for axis in ("generators", "models", "augments"):
         study[axis] = list(dict.fromkeys(study[axis]))
     study["generators"] = [name for name in study["generators"] if name != "none"]

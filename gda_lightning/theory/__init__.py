@@ -1,11 +1,29 @@
-"""The theory of generative data augmentation, as plain functions. See docs/theory.md."""
+"""The theory, as plain functions. See docs/theory.md and docs/certificates.md."""
 
+from gda_lightning.theory.certificates import (
+    Certificate,
+    gaussian_kl,
+    gibbs_prior,
+    kl_inverse,
+    pac_bayes_kl,
+    private_prior_bound,
+    split_certificate,
+)
+from gda_lightning.theory.complexity import (
+    cover_radius,
+    greedy_cover,
+    rademacher_limit,
+    sample_rademacher,
+    transductive_from_ordinary,
+    transductive_rademacher_limit,
+)
 from gda_lightning.theory.deep import (
     deep_bound,
     gan_total_variation,
     network_capacity,
     sgd_constants,
 )
+from gda_lightning.theory.finite import FiniteProblem, gibbs_problem, toy_problem, toy_risk
 from gda_lightning.theory.measured import (
     decompose_gap,
     held_out_bound,
@@ -21,6 +39,21 @@ from gda_lightning.theory.mixture import (
     mixture_plotted_curve,
     mixture_prediction,
 )
+from gda_lightning.theory.priors import (
+    family_complexity,
+    floored_prior_gap,
+    kl_ball,
+    l1_ball_stability,
+    l1_cover_gap,
+    l1_prior_stability,
+    neighbouring_priors_kl,
+    private_family_complexity,
+    private_prior_gap,
+    renyi_cover_gap,
+    renyi_prior_stability,
+    sensitive_prior_gap,
+    stable_family_gap,
+)
 from gda_lightning.theory.results import Bound, Input, LogBound
 from gda_lightning.theory.stability import (
     augmentation_sizes,
@@ -34,19 +67,33 @@ from gda_lightning.theory.trials import fit_mixture, mixture_trials, trials_from
 
 __all__ = [
     "Bound",
+    "Certificate",
+    "FiniteProblem",
     "Input",
     "LogBound",
     "augmentation_sizes",
     "compare_rates",
+    "cover_radius",
     "decompose_gap",
     "deep_bound",
     "dependence_graph_bound",
+    "family_complexity",
     "fit_mixture",
+    "floored_prior_gap",
     "gan_total_variation",
+    "gaussian_kl",
     "gda_bound",
     "gda_bound_with_constants",
+    "gibbs_prior",
+    "gibbs_problem",
+    "greedy_cover",
     "held_out_bound",
     "iid_bound",
+    "kl_ball",
+    "kl_inverse",
+    "l1_ball_stability",
+    "l1_cover_gap",
+    "l1_prior_stability",
     "mixture_bound",
     "mixture_constants",
     "mixture_expectation",
@@ -55,9 +102,25 @@ __all__ = [
     "mixture_plotted_curve",
     "mixture_prediction",
     "mixture_trials",
+    "neighbouring_priors_kl",
     "network_capacity",
+    "pac_bayes_kl",
+    "private_family_complexity",
+    "private_prior_bound",
+    "private_prior_gap",
+    "rademacher_limit",
+    "renyi_cover_gap",
+    "renyi_prior_stability",
+    "sample_rademacher",
+    "sensitive_prior_gap",
     "sgd_constants",
+    "split_certificate",
+    "stable_family_gap",
     "total_variation_from_errors",
     "total_variation_from_kl",
+    "toy_problem",
+    "toy_risk",
+    "transductive_from_ordinary",
+    "transductive_rademacher_limit",
     "trials_from_statistics",
 ]

@@ -45,6 +45,10 @@ def execute(verb: str, config: Config) -> dict[str, Any]:
         from gda_lightning.workflows.study import study
 
         results = study(config)
+    elif config.get("route") == "sensitivity":
+        from gda_lightning.workflows.sensitivity import certify_by_sensitivity
+
+        results = certify_by_sensitivity(config)
     elif verb == "simulate":
         from gda_lightning.workflows.simulate import simulate
 

@@ -23,6 +23,7 @@ WRITTEN = (
     *(RESULTS, "metrics.csv", "checkpoints", "model.safetensors", "stability.json", "gap.png"),
     *("samples.png", "samples.npz", "neighbours.png", "generator.safetensors"),
     *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv"),
+    *("certificate.json", "posterior.safetensors", "posterior.npz", "real_only"),
 )
 
 
@@ -37,6 +38,8 @@ def default_folder(verb: str, config: Config) -> Path:
     words = [] if verb == "train" else [verb]
     if verb == "study":
         words += [config["data"]["name"]]
+    elif config.get("route") == "sensitivity":
+        words += ["sensitivity"]
     elif verb != "simulate":
         words += [config["data"]["name"], config["generator"]["name"]]
         words += [f"{key}{config[key]}" for key in ("mS", "mG") if config[key] is not None]

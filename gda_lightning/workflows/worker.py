@@ -13,10 +13,12 @@ from gda_lightning.runtime.loggers import wandb_logger
 from gda_lightning.runtime.ranks import Ranks, quiet_lightning
 from gda_lightning.settings import Config
 from gda_lightning.storage import FORMAT, read_json, write_json
+from gda_lightning.workflows.certify import certify
 from gda_lightning.workflows.recipe import build_classifier, read_data
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 from gda_lightning.workflows.sample import sample
+from gda_lightning.workflows.soundness import check_origins, two_parts
 from gda_lightning.workflows.sources import open_source
 from gda_lightning.workflows.stability import plan_swaps
 from gda_lightning.workflows.train import train
@@ -27,17 +29,21 @@ log = logging.getLogger("gda_lightning.worker")
 def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
     # Everything that can refuse the input comes before the run's folder is touched.
     with ranks.leader_first():
-        data = read_data(config)
+        data, certifying = two_parts(config) if verb == "certify" else (read_data(config), None)
         source = open_source(config, data)
+        if certifying:
+            check_origins(config, data, certifying, source)
         features = Features(config["quality"]["features"], ranks.device) if source else None
-        if verb == "train" and "library" in config["model"]:
+        if verb != "sample" and "library" in config["model"]:
             build_classifier(config, data)  # Fetches its weights.
-    if verb == "train":
+    if verb != "sample":
         sizes = len(data.train), config["mG"], config["batch_size"]
         plan = MixPlan(*sizes, None, 0, full_batches=config["steps"] is not None)
         plan.check_shares(ranks.world_size, at_least=2)  # BatchNorm needs two.
         plan_swaps(data, config["stability"]["swaps"], config["seed"])
     inputs = {"data": data.digest()}
+    if certifying:
+        inputs["certifying images"] = certifying.digest()
     if source:
         inputs["generator"] = source.identity
     file = Path(config["out"]) / RESULTS
@@ -59,7 +65,10 @@ def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
             "world_size": ranks.world_size,
             "heldout_split": data.heldout_split,
         }
-        (train if verb == "train" else sample)(run, source, results)
+        if certifying:
+            certify(run, source, certifying, results)
+        else:
+            (train if verb == "train" else sample)(run, source, results)
         if ranks.leads:
             write_json(file, {**results, "warnings": run.warnings, "versions": run.versions()})
         return ranks.share(read_json(file) if ranks.leads else {})
