@@ -77,7 +77,7 @@ def test_the_toy_gives_the_reference_figures():
 def test_the_sensitivity_route_covers_the_true_risk():
     missed = 0
     for seed in range(1000):
-        problem = theory.toy_problem(2000, 2e-3, seed)
+        problem = theory.toy_problem(10_000, 2e-3, seed)
         bounds = problem.bounds()
         assert not bounds["theorem_5"].vacuous
         missed += any(bound.total < problem.posterior @ TOY_RISKS for bound in bounds.values())

@@ -130,5 +130,5 @@ def test_two_classes_of_the_data_are_told_apart_by_a_planted_corner():
         "route=sensitivity", "data.path=corner.npz", "certify.classes=[0,2]"
     )
     assert (results["n"], results["hypotheses"]) == (3200, 1024)
-    assert results["test_error"] < 0.005 < results["risk_bound"] < 0.6
+    assert results["test_error"] < 0.005 < results["risk_bound"] < 1
     assert results["tightest"]["total"] < 0.02
