@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-from common import print_table, start
+from common import print_table, right_on_test, start
 
 import gda_lightning
 from gda_lightning.report.study_text import interval, points
@@ -15,14 +15,13 @@ DEFAULTS = [
 ]
 
 
-def right_on_test(results: dict) -> np.ndarray:
+def right_with_choice(results: dict) -> np.ndarray:
     """(seeds, images), for the recommended arm."""
     chosen, rows = results["recommendation"], []
     for cell in results["cells"]:
         if (cell["generator"], cell["m_G"]) == (chosen["generator"], chosen["m_G"]):
-            with np.load(f"{results['out']}/{cell['run']}/answers.npz") as stored:
-                rows.append(stored["test_answers"] == stored["test_labels"])
-    return np.array(rows, float)
+            rows.append(right_on_test(f"{results['out']}/{cell['run']}"))
+    return np.array(rows)
 
 
 if __name__ == "__main__":
@@ -43,6 +42,6 @@ if __name__ == "__main__":
             for name, results in studies.items()
         ],
     )
-    full, adaptive = map(right_on_test, studies.values())
+    full, adaptive = map(right_with_choice, studies.values())
     regret = PairedGain.of(full - adaptive).interval(0.025)
     print(f"\nRegret: {points(regret['gain'])} points (95% interval {interval(regret)})")

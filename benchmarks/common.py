@@ -6,6 +6,8 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from gda_lightning.runtime.hardware import usable_cores
 
 
@@ -17,6 +19,12 @@ def start(name: str) -> Path:
     print(f"{processor}, {usable_cores()} cores, torch {version('torch')}")
     Path("runs").mkdir(exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=f"{name}-", dir="runs"))
+
+
+def right_on_test(run: str) -> np.ndarray:
+    """1 for each test image that the run in this folder got right, and otherwise 0."""
+    with np.load(Path(run, "answers.npz")) as stored:
+        return (stored["test_answers"] == stored["test_labels"]).astype(float)
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:
