@@ -4,11 +4,10 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	$(BIN)/python train.py data=digits augment=none mG=0
-	$(BIN)/python train.py data=digits augment=none generator=edm mG=3000
+	$(BIN)/gda study data=digits augment=none steps=300 "study.mG=[0,3000]"
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,8 +9,7 @@ from common import print_table, start
 
 COMMANDS = [
     "train generator=edm mG=1e6",
-    "train data=digits augment=none mG=0",
-    "train data=digits augment=none generator=edm mG=3000",
+    "study data=digits augment=none steps=300 study.mG=[0,3000]",
     "simulate",
     "simulate d=50 mS=10 gamma=1",
     "simulate d=50 mS=10 gamma=1e6",
