@@ -22,7 +22,8 @@ logger: csv               # csv, or wandb as well
 
 data:
   name: null
-  path: null              # the original files, class folders or an npz
+  path: null              # the original files, class folders, a CSV or an npz
+  skip_unreadable: false  # leave out image files that cannot be read
   size: null              # resize to this many pixels a side
   validation: null        # images held out for validation, where the data has no such split
   flip: true              # whether the standard augmentation mirrors images

@@ -6,6 +6,7 @@ from http.client import HTTPException
 from pathlib import Path
 
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.integrity import intact, seal
 from gda_lightning.storage import atomic, locked
 
 log = logging.getLogger(__name__)
@@ -23,10 +24,10 @@ def download(
     `check` is its MD5 sum, or a function that refuses a wrong file with an InputError.
     `otherwise` tells the user how to do without the download.
     """
-    from torchvision.datasets.utils import download_url
+    from torchvision.datasets.utils import check_integrity, download_url
 
     with locked(target):
-        if target.exists():
+        if check_integrity(target, check) if isinstance(check, str) else intact(target):
             return target
         for url in urls:
             log.info("Downloading %s", url)
@@ -36,6 +37,7 @@ def download(
                     download_url(url, temporary.parent, temporary.name, md5)
                     if callable(check):
                         check(temporary)
+                seal(target)
                 return target
             except (OSError, RuntimeError, HTTPException, InputError) as error:
                 failure = f"could not download {url}: {error}"

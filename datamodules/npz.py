@@ -1,5 +1,6 @@
 """Memory-mapped access to npz members, for which NumPy ignores `mmap_mode`."""
 
+import io
 import math
 import shutil
 import struct
@@ -10,11 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, RunError
+from gda_lightning.integrity import checksum
+from gda_lightning.limits import MOST_EXPANSION, check_free_space, most_unpacked
 from gda_lightning.storage import atomic, digest, file_stamp, locked
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, then the name's and the extra's lengths
@@ -29,6 +33,8 @@ _DAMAGE = (
     SyntaxError,
     RuntimeError,
     OSError,
+    TypeError,
+    OverflowError,
 )
 
 
@@ -39,7 +45,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except InputError:
+    except (InputError, RunError):
         raise
     except _DAMAGE as error:
         raise InputError(f"{path} cannot be read as an npz file: {error}.") from error
@@ -50,27 +56,37 @@ def member_names(path: Path) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
 
+def _layout(file: IO[bytes], size: int) -> tuple[tuple[int, ...], Any, np.dtype]:
+    """The shape, order and type of the `size` bytes of npy that start here. Moves to its data."""
+    start, (major, _) = file.tell(), npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects, which are never loaded")
+    if min(shape, default=0) < 0 or not dtype.itemsize:
+        raise ValueError("an array's header is damaged")
+    if file.tell() - start + math.prod(shape) * dtype.itemsize > size:
+        raise ValueError("an array is shorter than its header says")
+    return shape, "F" if fortran_order else "C", dtype
+
+
 def _map(path: Path, offset: int, size: int) -> np.ndarray:
     with path.open("rb") as file:
         file.seek(offset)
-        major, _ = npy.read_magic(file)
-        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(file)
-        start = file.tell()
-    if dtype.hasobject:
-        raise ValueError("it holds pickled Python objects, which are never loaded")
-    if start - offset + math.prod(shape) * dtype.itemsize > size:
-        raise ValueError("an array is shorter than its header says")
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    order = "F" if fortran_order else "C"
-    return np.memmap(path, dtype, "r", start, shape, order)  # type: ignore[call-overload]
+        (shape, order, dtype), start = _layout(file, size), file.tell()
+    return (
+        np.empty(shape, dtype) if 0 in shape else np.memmap(path, dtype, "r", start, shape, order)
+    )
 
 
 def map_member(path: Path, name: str, cache: Path) -> np.ndarray:
     """One array of an npz file. A large compressed one is unpacked into `cache`, once."""
     with _opened(path) as archive:
         member = archive.getinfo(f"{name}.npy")
+        if member.file_size > most_unpacked(path.stat().st_size):
+            raise ValueError(f"it expands more than the limit of {MOST_EXPANSION} times")
+        # Reading a member checks its CRC, which would take too long for a large pool.
+        content = archive.read(member) if member.file_size < UNPACK_IN_MEMORY_BELOW else None
         if member.compress_type == zipfile.ZIP_STORED:
             with path.open("rb") as file:
                 file.seek(member.header_offset)
@@ -79,12 +95,13 @@ def map_member(path: Path, name: str, cache: Path) -> np.ndarray:
                 raise ValueError("a member's header is damaged")
             offset = member.header_offset + LOCAL_HEADER.size + sum(lengths)
             return _map(path, offset, member.file_size)
-        if member.file_size < UNPACK_IN_MEMORY_BELOW:
-            with archive.open(member) as packed:
-                return npy.read_array(packed, allow_pickle=False)
+        if content is not None:
+            shape, order, dtype = _layout(stream := io.BytesIO(content), len(content))
+            return np.ndarray(shape, dtype, content, stream.tell(), order=order)
         unpacked = cache / "unpacked" / f"{digest(file_stamp(path), name)}.npy"
         with locked(unpacked):
-            if not unpacked.exists():
+            if not unpacked.exists() or checksum(unpacked) != member.CRC:
+                check_free_space(cache, member.file_size, "its arrays", "Save it uncompressed")
                 with (
                     atomic(unpacked) as temporary,
                     temporary.open("wb") as target,
@@ -102,10 +119,10 @@ class Streamed:
     pieces: Iterable[np.ndarray]
 
 
-def write_npz(path: Path, arrays: dict[str, np.ndarray | Streamed]) -> None:
+def write_npz(path: Path, arrays: Iterable[tuple[str, np.ndarray | Streamed]]) -> None:
     """Write atomically, and uncompressed so that the members can be mapped."""
     with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in arrays:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 if isinstance(array, Streamed):
                     header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}

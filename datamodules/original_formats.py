@@ -10,12 +10,16 @@ from typing import IO, Any
 import numpy as np
 
 from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.limits import ALWAYS_UNPACKED, most_unpacked
 
 
 def read_idx(path: Path) -> np.ndarray:
     content = path.read_bytes()
     if content[:2] == b"\x1f\x8b":
-        content = gzip.decompress(content)
+        with gzip.open(path) as packed:
+            content = packed.read(most := most_unpacked(len(content)))
+        if len(content) == most:
+            raise ValueError(f"{path.name} expands more than the limit")
     if content[:3] != b"\0\0\x08":
         raise ValueError(f"{path.name} is not an IDX file of bytes")
     shape = np.frombuffer(content, ">u4", content[3], offset=4)
@@ -71,6 +75,8 @@ def read_cifar_files(source: Path, names: Sequence[str]) -> dict[str, dict[str, 
     with tarfile.open(source) as archive:
         for member in archive:
             name = Path(member.name).name
+            if member.size > ALWAYS_UNPACKED:
+                raise ValueError(f"{name} expands more than the limit")
             if name in names and member.isfile() and (packed := archive.extractfile(member)):
                 found[name] = _read_cifar_batch(packed)
     if missing := [name for name in names if name not in found]:

@@ -82,7 +82,7 @@ def write_pool(
             "label": labels,
             "gda_header": np.frombuffer(json.dumps(header).encode(), np.uint8),
             "gda_seen": provenance.fingerprints,
-        },
+        }.items(),
     )
 
 

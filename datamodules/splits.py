@@ -1,10 +1,11 @@
 """Stratified subsets, and a data set cut into training, validation and test images."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
-from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.errors import InputError
 from gda_lightning.seeding import lasting_permutation
 from gda_lightning.storage import digest
@@ -40,6 +41,24 @@ class Dataset:
     @property
     def heldout(self) -> ImageSet:
         return self.validation if len(self.validation) else self.test
+
+    def describe(self) -> str:
+        return (
+            f"{len(self.train):,} training, {len(self.validation):,} validation and "
+            f"{len(self.test):,} test images in {len(self.classes):,} classes, at "
+            f"{describe_shape(self.train.shape)}. data.size chooses another size."
+        )
+
+    def overlaps(self) -> list[str]:
+        """A warning for each pair of splits that share images."""
+        splits = {"training": self.train, "validation": self.validation, "test": self.test}
+        hashes = {name: images.fingerprints() for name, images in splits.items()}
+        return [
+            f"{shared:,} of the {second} images are also {first} images, so the {second} figures "
+            "are too optimistic."
+            for first, second in combinations(hashes, 2)
+            if (shared := np.isin(hashes[second], hashes[first]).sum())
+        ]
 
     def digest(self) -> str:
         return digest(self.classes, [x.digest() for x in (self.train, self.validation, self.test)])

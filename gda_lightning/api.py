@@ -22,6 +22,7 @@ def settings_for(verb: str, given: Mapping[str, Any], config_dir: Folder = None)
     from gda_lightning.settings.certify import certify_settings
     from gda_lightning.settings.checks import check
     from gda_lightning.settings.compose import compose
+    from gda_lightning.settings.scaling import scaled_keys
     from gda_lightning.settings.study import study_settings
 
     folder = Path(config_dir) if config_dir else None
@@ -29,7 +30,10 @@ def settings_for(verb: str, given: Mapping[str, Any], config_dir: Folder = None)
         return certify_settings(given, folder)
     if verb == "study":
         return study_settings(given, folder)
-    return check(verb, compose(verb, given, folder))
+    config = check(verb, compose(verb, given, folder))
+    if "data" in config and (scaled := scaled_keys(config, given)):
+        return check(verb, compose(verb, given, folder, scaled))
+    return config
 
 
 def run(verb: str, given: Mapping[str, Any], config: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Files that are either whole or absent, and the names that the cache gives them."""
 
 import csv
+import errno
+import glob
 import hashlib
 import json
 import logging
@@ -16,7 +18,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, RunError
 
 FORMAT = 1
 READ_WHOLE_BELOW = 2**26  # bytes
@@ -35,9 +37,25 @@ def atomic(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())  # Or a power cut could leave the name without the content.
         os.replace(temporary, path)
+    except Exception as error:
+        # Some libraries wrap the system's error in one of their own.
+        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+            raise RunError(
+                f"the disk is full, so {path} was not written. Free some space, and the same "
+                "command continues."
+            ) from error
+        raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what killed processes left of `path`. Only for whoever alone may write it."""
+    for draft in path.parent.glob(f".{'[0-9a-f]' * 8}-{glob.escape(path.name)}"):
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -51,6 +69,7 @@ def locked(path: Path) -> Iterator[None]:
         log.info("Waiting for another process that is writing %s", path)
         lock.acquire()
     try:
+        remove_drafts(path)
         yield
     finally:
         lock.release()

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from gda_lightning.datamodules.folders import conform
+from gda_lightning.datamodules.decoding import conform
 from gda_lightning.datamodules.images import Shape, to_float
 from gda_lightning.errors import InputError
 from gda_lightning.networks.pretrained import TimmNetwork

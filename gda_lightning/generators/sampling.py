@@ -8,29 +8,37 @@ from pathlib import Path
 import numpy as np
 
 from gda_lightning.console import progress_bar
+from gda_lightning.datamodules.npz import map_member, write_npz
 from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
-from gda_lightning.errors import InputError
 from gda_lightning.generators.base import Generator, Task
+from gda_lightning.integrity import intact
+from gda_lightning.limits import check_free_space
 from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.storage import atomic
 
 
 def check_room(folder: Path, count: int, task: Task) -> None:
     """Refuse a pool that the disk cannot hold, unless it is there already."""
-    folder.mkdir(parents=True, exist_ok=True)
     size, pool = count * (math.prod(task.shape) + 8), folder / "pool.npz"
-    if pool.exists() and pool.stat().st_size >= size:
-        return
-    needed = 2 * size  # The batches and the pool that joins them exist together for a moment.
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"{count:,} synthetic images need {needed / 1e9:,.1f} GB in {folder}, which has "
-            f"{free / 1e9:,.1f} GB free. Lower mG, or set cache= to a larger disk."
-        )
+    if not pool.exists() or pool.stat().st_size < size:
+        # The batches and the pool that joins them exist together for a moment.
+        check_free_space(folder, 2 * size, f"{count:,} synthetic images", "Lower mG")
 
 
-def _batch_file(folder: Path, index: int, size: int) -> Path:
-    return folder / "batches" / f"{index * size}-{(index + 1) * size}.npy"
+def _sample_missing(generator: Generator, files: dict[int, Path], seed: int, ranks: Ranks) -> None:
+    """Leave each of these batches in its file on rank 0's disk."""
+    missing = ranks.share([x for x, file in files.items() if ranks.leads and not intact(file)])
+    size, group = generator.batch_size, ranks.world_size
+    with progress_bar("Sampling", len(missing) * size, "images") as bar:
+        for start in range(0, len(missing), group):
+            turn = missing[start : start + group]
+            made = [{x: generator.sample_batch(x, seed) for x in turn[ranks.rank :: group]}]
+            if ranks.several_nodes:
+                everyones = ranks.gather(made[0])
+                made = everyones if ranks.leads else []
+            for index, images in (pair for batch in made for pair in batch.items()):
+                write_npz(files[index], [("image", images)])
+            bar.update(len(turn) * size)
+    ranks.barrier()
 
 
 def cached_pool(
@@ -39,24 +47,18 @@ def cached_pool(
     """A pool that starts with images 0..count. Only the missing ones are sampled."""
     path, size = folder / "pool.npz", generator.to(ranks.device).batch_size
     with ranks.owning(path):
-        old = open_pool(path, folder).samples if path.exists() else None
-        have = len(old) if old else 0
-        if have < count:
+        old = open_pool(path, folder).samples if ranks.leads and intact(path) else None
+        if (have := ranks.share(len(old or ()))) < count:
             check_room(folder, count, generator.task)
             batches = range(have // size, -(-count // size))
-            with progress_bar("Sampling", batches.stop * size, "images", have) as bar:
-                for index in batches[ranks.rank :: ranks.world_size]:
-                    if not (file := _batch_file(folder, index, size)).exists():
-                        with atomic(file) as temporary:
-                            np.save(temporary, generator.sample_batch(index, seed))
-                    bar.update(min(size * ranks.world_size, bar.total - bar.n))
-            ranks.barrier()
+            files = {x: folder / "batches" / f"{x * size}-{(x + 1) * size}.npz" for x in batches}
+            _sample_missing(generator, files, seed, ranks)
 
             def pieces() -> Iterator[np.ndarray]:
                 if old:
                     yield from (chunk.numpy() for chunk in old.chunks())
-                for index in batches:
-                    yield np.load(_batch_file(folder, index, size))[max(0, have - index * size) :]
+                for index, file in files.items():
+                    yield map_member(file, "image", folder)[max(0, have - index * size) :]
 
             if ranks.leads:
                 labels = generator.task.labels(0, batches.stop * size)
@@ -64,5 +66,5 @@ def cached_pool(
                     path, pieces(), labels, generator.task.shape, generator.provenance, classes
                 )
                 shutil.rmtree(folder / "batches")
-            ranks.barrier()
+        ranks.distribute(path)
         return open_pool(path, folder)

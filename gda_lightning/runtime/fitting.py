@@ -16,13 +16,15 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from gda_lightning.console import progress_bar
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import RunError
+from gda_lightning.integrity import intact
 from gda_lightning.runtime.loggers import MetricsCsv
 from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.runtime.signals import Deferred, leave_as_signalled
 from gda_lightning.seeding import derive_seed
-from gda_lightning.storage import FORMAT, atomic, check_format
+from gda_lightning.storage import FORMAT, atomic, check_format, remove_drafts
 
 log = logging.getLogger(__name__)
-CHECK_LOSS_EVERY = 50
+CHECK_LOSS_EVERY, AGREE_EVERY = 50, 10  # steps
 
 
 @contextmanager
@@ -33,24 +35,30 @@ def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
         yield
 
 
+class _Stopped(Exception):
+    """Leaves the Trainer, which would turn a signal into an exit status of its own."""
+
+
 class _Supervisor(Callback):
     """Counts batches itself, because a second optimiser doubles Lightning's `global_step`."""
 
     def __init__(self, session: "Session", name: str, total: int, metrics: MetricsCsv) -> None:
         self.session, self.name, self.total, self.metrics = session, name, total, metrics
         self.step = self.first_step = 0
+        self.signal = Deferred()
 
     def state_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, "step": self.step}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        check_format(state_dict["format"], self.session.checkpoint)
+        check_format(state_dict["format"], self.session.checkpoints[0])
         self.step = self.first_step = state_dict["step"]
         self.metrics.resume(self.step)
         log.info("%s: resuming from step %d.", self.name, self.step)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = progress_bar(self.name, self.total, "steps", self.step)
+        self.signal.start()  # Now, to replace the handler that Lightning has just set.
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # Each rank gets its own noise, and a resumed run the noise that it would have had.
@@ -65,7 +73,8 @@ class _Supervisor(Callback):
         self.step += 1
         self.bar.update()
         every = self.session.checkpoint_every
-        saving = bool(every and self.step % every == 0 and self.step < self.total)
+        stopping = self._agreed_signal()
+        saving = bool(stopping or (every and self.step % every == 0)) and self.step < self.total
         if saving or self.step % CHECK_LOSS_EVERY == 0 or self.step == self.total:
             loss = outputs["loss"].detach()
             if not loss.isfinite():
@@ -76,14 +85,26 @@ class _Supervisor(Callback):
             self.bar.set_postfix_str(f"loss {loss.item():.3g}", refresh=False)
         if saving:
             self._save(trainer)
+        if stopping:
+            self.bar.close()
+            raise _Stopped(stopping)
+
+    def _agreed_signal(self) -> int:
+        ranks = self.session.ranks
+        if ranks.world_size > 1 and self.step % AGREE_EVERY:
+            return 0
+        return max(ranks.gather(self.signal.number))
 
     def _save(self, trainer: Trainer) -> None:
         self.metrics.finalize("running")
+        last, previous = self.session.checkpoints
         if not trainer.is_global_zero:
-            trainer.save_checkpoint(self.session.checkpoint)  # Takes part, but writes nothing.
+            trainer.save_checkpoint(last)  # Takes part, but writes nothing.
             return
-        with atomic(self.session.checkpoint) as temporary:
+        with atomic(last) as temporary:
             trainer.save_checkpoint(temporary)
+            if last.exists():
+                last.replace(previous)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar.close()
@@ -100,8 +121,18 @@ class Session:
     loggers: Sequence[Logger] = ()
 
     @property
-    def checkpoint(self) -> Path:
-        return self.folder / "checkpoints" / "last.ckpt"
+    def checkpoints(self) -> list[Path]:
+        """The newest first. The older one stands in if that is damaged."""
+        return [self.folder / "checkpoints" / f"{name}.ckpt" for name in ("last", "previous")]
+
+    def _resume_from(self) -> Path | None:
+        for file in self.checkpoints:
+            if self.ranks.leads:
+                remove_drafts(file)
+            if self.ranks.share(self.ranks.leads and intact(file)):
+                self.ranks.distribute(file)
+                return file
+        return None
 
     def append_metrics(self, values: dict[str, float], step: int) -> None:
         """Log what was measured after `fit` ended at `step`."""
@@ -131,10 +162,17 @@ class Session:
             callbacks=[*callbacks, supervisor],
             default_root_dir=self.folder,
         )
-        resume_from = self.checkpoint if self.ranks.share(self.checkpoint.exists()) else None
+        resume_from = self._resume_from()
         try:
             with torch.random.fork_rng(devices=[]):
                 trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
         except SIGTERMException:  # Lightning would exit with status 0.
-            raise SystemExit(128 + signal.SIGTERM) from None
+            leave_as_signalled(signal.SIGTERM)
+        except _Stopped as stopped:
+            log.info("%s: stopped at step %d. The same command continues.", name, supervisor.step)
+            leave_as_signalled(stopped.args[0])
+        finally:
+            supervisor.signal.end()
+        if number := max(self.ranks.gather(supervisor.signal.number)):
+            leave_as_signalled(number)
         return supervisor.first_step

@@ -6,6 +6,7 @@ several, and may come from a notebook or a sweep, so each run gets processes of 
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -18,9 +19,10 @@ from typing import Any
 
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.runtime.hardware import usable_cores
+from gda_lightning.runtime.signals import Deferred, leave_as_signalled
 
 POLL_SECONDS = 0.1
-GRACE_SECONDS = 10
+GRACE_SECONDS, SAVING_SECONDS = 10, 60
 
 
 def launched_world_size() -> int | None:
@@ -61,6 +63,14 @@ def _environment(count: int) -> dict[str, str]:
     }
 
 
+def let_save(processes: list[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + SAVING_SECONDS
+    while any(process.poll() is None for process in processes) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+
+
 def stop(processes: list[subprocess.Popen[bytes]]) -> None:
     for process in processes:
         if process.stdin:
@@ -87,8 +97,13 @@ def launch(module: str, job: dict[str, Any], count: int) -> None:
             )
             for rank in range(count)
         ]
+        deferred = Deferred()
         try:
+            deferred.start()
             while (statuses := [process.poll() for process in processes]) != [0] * count:
+                if deferred.number:
+                    let_save(processes)
+                    leave_as_signalled(deferred.number)
                 for kind in (InputError, RunError):
                     if (report := mailbox / kind.__name__).exists():
                         raise kind(report.read_text(encoding="utf-8"))
@@ -97,6 +112,7 @@ def launch(module: str, job: dict[str, Any], count: int) -> None:
                         raise RunError(f"the process of rank {rank} ended with status {status}.")
                 time.sleep(POLL_SECONDS)
         finally:
+            deferred.end()
             stop(processes)
 
 
@@ -111,6 +127,8 @@ def serve(work: Callable[[dict[str, Any]], object]) -> None:
     mailbox = Path(sys.argv[1])
     try:
         work(json.loads((mailbox / "job.json").read_text()))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (InputError, RunError) as error:
         draft = mailbox / str(os.getpid())
         draft.write_text(str(error), encoding="utf-8")

@@ -5,7 +5,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,12 +23,14 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from gda_lightning.errors import InputError, nearest
+from gda_lightning.integrity import checksum
 from gda_lightning.runtime.hardware import resolve_devices
-from gda_lightning.storage import locked
+from gda_lightning.storage import atomic, locked
 
 T = TypeVar("T")
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
 COLLECTIVE_TIMEOUT = timedelta(hours=24)
+BYTES_PER_MESSAGE = 2**26
 SHARED_WITH_GENERATORS = ("devices", "num_nodes", "benchmark", "deterministic")
 
 
@@ -69,7 +71,8 @@ class Ranks:
             )
         trial = self.trainer()
         self.device = trial.strategy.root_device
-        self.rank = 0
+        self.rank, self.leads_its_node = 0, trial.local_rank == 0
+        self.several_nodes: bool = self.settings["num_nodes"] > 1
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         if self.world_size > 1:
@@ -131,6 +134,30 @@ class Ranks:
         if self.world_size > 1:
             dist.broadcast_object_list(box)
         return box[0]
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's value, on every rank."""
+        values = [value] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def distribute(self, path: Path) -> None:
+        """Give rank 0's file to the nodes that do not share its disk."""
+        self.barrier()
+        if not self.several_nodes:
+            return
+        mine = checksum(path) if self.leads_its_node and path.exists() else None
+        lacking = self.share(mine) != mine and self.leads_its_node
+        if any(self.gather(lacking)):
+            with ExitStack() as stack:
+                source = stack.enter_context(path.open("rb")) if self.leads else None
+                draft = stack.enter_context(atomic(path)) if lacking else None
+                target = stack.enter_context(draft.open("wb")) if draft else None
+                while piece := self.share(source.read(BYTES_PER_MESSAGE) if source else b""):
+                    if target:
+                        target.write(piece)
+        self.barrier()
 
     def barrier(self) -> None:
         if self.world_size > 1:

@@ -8,6 +8,7 @@ from gda_lightning.errors import InputError
 from gda_lightning.settings import Config
 from gda_lightning.settings.checks import apply_rules, check
 from gda_lightning.settings.compose import compose, own_keys, take_keys
+from gda_lightning.settings.scaling import scaled_keys
 from gda_lightning.settings.values import Rule, count, list_of, number, one_of, optional, text
 
 RULES: dict[str, Rule] = {
@@ -38,6 +39,13 @@ def _check_sensitivity(settings: Config, given: Mapping[str, Any]) -> None:
         settings["task"] = "data" if given.keys() & {"data", "data.path"} else "toy"
 
 
+def _train_config(keys: Config, config_dir: Path | None, scaled: Config) -> Config:
+    config = compose("train", keys, config_dir, scaled)
+    if config["generator"].get("source") == "auto":  # Released generators saw every image.
+        config["generator"]["source"] = "train"
+    return check("train", config)
+
+
 def certify_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     own, keys = own_keys("certify", ("route", "certify"))
     keys |= given
@@ -46,10 +54,9 @@ def certify_settings(given: Mapping[str, Any], config_dir: Path | None) -> Confi
     settings = own["certify"]
     if own["route"] == "sensitivity":
         _check_sensitivity(settings, given)
-    config = compose("train", keys, config_dir)
-    if config["generator"].get("source") == "auto":  # Released generators saw every image.
-        config["generator"]["source"] = "train"
-    check("train", config)
+    config = _train_config(keys, config_dir, {})
+    if own["route"] == "split" and (scaled := scaled_keys({**config, "mS": None}, keys)):
+        config = _train_config(keys, config_dir, scaled)
     if config["stability"]["swaps"]:
         raise InputError(
             "stability.swaps measures a sensitivity, which misses the worst case and so cannot "

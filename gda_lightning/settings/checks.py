@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError
+from gda_lightning.limits import LARGEST_SIDE
 from gda_lightning.runtime.hardware import check_batch_size, resolve_devices
 from gda_lightning.settings import Config
 from gda_lightning.settings.values import (
@@ -63,6 +64,7 @@ RUN_RULES: dict[str, Rule] = {
     "data.size": optional(count(4)),
     "data.validation": optional(count()),
     "data.flip": switch,
+    "data.skip_unreadable": switch,
     "data.subset_seed": optional(count()),
     "model.name": text,
     "model.library": one_of("timm"),
@@ -161,7 +163,7 @@ def apply_rules(rules: Mapping[str, Rule], tree: Config, prefix: str = "") -> No
 def _check_source(generator: Config, data: str) -> None:
     name, source = generator["name"], generator.get("source")
     if name == "pool" and source is None:
-        raise InputError("generator=pool needs generator.source: an npz file of image and label.")
+        raise InputError("generator=pool needs generator.source: an npz, a CSV or class folders.")
     source = text("generator.source", source)
     if source == "auto":
         source = PAPER_SOURCES.get(name, "train") if data == "cifar10" else "train"
@@ -216,7 +218,9 @@ def _check_run(verb: str, config: Config) -> None:
         raise InputError(f"trainer.{key} is set by the run. Use {OWNED_TRAINER_KEYS[key]} instead.")
     data = config["data"]
     if data["name"] == "files" and data["path"] is None:
-        raise InputError("data=files needs data.path: a folder of class folders, or an npz file.")
+        raise InputError("data=files needs data.path: class folders, a CSV file or an npz file.")
+    if (data["size"] or 0) > LARGEST_SIDE:
+        raise InputError(f"data.size={data['size']} is past the limit. Use {LARGEST_SIDE} or less.")
     if data["name"] == "digits" and data["path"] is not None:
         raise InputError("data=digits is built in and takes no data.path. Use data=files.")
     world_size = resolve_devices(config["trainer"])[1] * config["trainer"]["num_nodes"]

@@ -104,8 +104,13 @@ def take_keys(own: Config, keys: dict[str, Any]) -> None:
         reduce(dict.__getitem__, path, own)[name] = keys.pop(key)
 
 
-def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None) -> Config:
-    """The presets with `given` on top, resolved but not yet checked."""
+def compose(
+    verb: str,
+    given: Mapping[str, Any],
+    config_dir: Path | None = None,
+    scaled: Mapping[str, Any] | None = None,
+) -> Config:
+    """The presets, then whichever `scaled` keys apply, then `given`. It is not yet checked."""
     given, groups = dict(given), {}
     if config_name(verb) == "train":
         groups = {group: given.pop(group) for group in GROUPS if group in given}
@@ -124,6 +129,7 @@ def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None)
             with open_dict(tree):
                 tree.model.pop("width", None)
         known = [key for key, _ in flatten(cast(Config, OmegaConf.to_container(tree)))]
+        given = {key: value for key, value in (scaled or {}).items() if key in known} | given
         for key, value in given.items():
             check_known(key, known)
             OmegaConf.update(tree, key, None if key in PATH_KEYS else value, force_add=True)
@@ -133,6 +139,10 @@ def compose(verb: str, given: Mapping[str, Any], config_dir: Path | None = None)
     for key in given.keys() & PATH_KEYS:
         section, _, name = key.rpartition(".")
         (config[section] if section else config)[name] = given[key]
+    if scaled and "generator.steps" in known and "generator.steps" not in given:
+        generator = config["generator"]
+        if "_target_" not in generator and generator["preset"] == "small":
+            generator["steps"] = round(generator["steps"] * scaled["generator_budget"])
     if "generator" in groups:
         config["generator"].setdefault("name", groups["generator"])
     return config

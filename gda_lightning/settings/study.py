@@ -18,6 +18,7 @@ from gda_lightning.settings.compose import (
     take_keys,
 )
 from gda_lightning.settings.overrides import flatten
+from gda_lightning.settings.scaling import scaled_keys
 from gda_lightning.settings.values import (
     Rule,
     count,
@@ -116,7 +117,7 @@ def cell_keys(config: Config, generator: str, m_G: int, model: str, augment: str
 
 def cell_config(config: Config, keys: Mapping[str, Any]) -> Config:
     config_dir = config["config_dir"] and Path(config["config_dir"])
-    return check("train", compose("train", keys, config_dir))
+    return check("train", compose("train", keys, config_dir, config["scaled"]))
 
 
 def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
@@ -136,6 +137,8 @@ def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     shared = {key: x for key, x in keys.items() if not key.startswith(("generator.", "model."))}
     real_only = {**shared, "generator": "none", "finish_on_real": 0}
     config = check("train", compose("train", real_only, config_dir))
+    if scaled := scaled_keys(config, shared):
+        config = check("train", compose("train", real_only, config_dir, scaled))
     if config["trainer"]["num_nodes"] > 1:
         raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
     data = config["data"]["name"]
@@ -144,6 +147,7 @@ def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     config |= {
         "study": study,
         "shared": shared,
+        "scaled": scaled,
         "generators": _route("generator", study["generators"], keys, shared["data"], config_dir),
         "models": _route("model", study["models"], keys, shared["data"], config_dir),
         "config_dir": config_dir and str(config_dir.absolute()),

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from typing import Any
 from gda_lightning.console import progress_bar
 from gda_lightning.errors import InputError, import_extra
 from gda_lightning.runtime.hardware import cuda_device_count, resolve_devices, usable_cores
-from gda_lightning.runtime.launch import python_path, stop
+from gda_lightning.runtime.launch import POLL_SECONDS, let_save, python_path, stop
+from gda_lightning.runtime.signals import Deferred, leave_as_signalled
 from gda_lightning.settings import Config
 from gda_lightning.studies.plan import Cell
 from gda_lightning.studies.worker import LOG, run_cell
@@ -24,7 +25,7 @@ from gda_lightning.studies.worker import LOG, run_cell
 log = logging.getLogger(__name__)
 MOST_CPU_WORKERS = 8  # Each holds about 1 GB.
 SLURM_JOBS = 32
-POLL_SECONDS = 1
+ASK_SLURM_EVERY = 1  # seconds
 
 
 def worker_count(config: Config) -> int:
@@ -75,7 +76,8 @@ class _LocalSlot:
         return f"its process ended with status {self.process.wait()}. See {LOG} in its folder."
 
     def close(self) -> None:
-        stop([self.process] if self.process else [])
+        let_save(processes := [self.process] if self.process else [])
+        stop(processes)
 
 
 class _SubmititSlot:
@@ -99,7 +101,7 @@ class _SubmititSlot:
         try:
             job: Any = self.executor.submit(_run_job, cell.config, self.environment)
             while not job.done():
-                if self.closed.wait(POLL_SECONDS):
+                if self.closed.wait(ASK_SLURM_EVERY):
                     job.cancel()
                     return "cancelled"
             return job.result()
@@ -143,13 +145,18 @@ def run_cells(cells: Sequence[Cell], config: Config, stage: str) -> dict[Path, s
             finally:
                 free.put(slot)
 
-        threads = ThreadPoolExecutor(count)
+        threads, deferred = ThreadPoolExecutor(count), Deferred()
         try:
+            deferred.start()
+            running = {threads.submit(run, cell) for cell in pending}
             with progress_bar(stage, len(pending), "cells") as bar:
-                for future in as_completed([threads.submit(run, cell) for cell in pending]):
-                    future.result()
-                    bar.update()
+                while running:
+                    done, running = wait(running, POLL_SECONDS)
+                    if deferred.number:
+                        leave_as_signalled(deferred.number)
+                    bar.update(len([future.result() for future in done]))
         finally:
+            deferred.end()
             threads.shutdown(wait=False, cancel_futures=True)
             for slot in slots:
                 slot.close()

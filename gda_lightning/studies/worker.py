@@ -6,6 +6,7 @@ import queue
 import sys
 import threading
 import traceback
+from contextlib import suppress
 
 from gda_lightning.console import show_messages
 from gda_lightning.errors import InputError, RunError
@@ -50,4 +51,5 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    with suppress(KeyboardInterrupt):
+        _serve()

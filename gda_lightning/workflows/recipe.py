@@ -32,6 +32,7 @@ def read_data(config: Config) -> Dataset:
         config["mS"],
         data["validation"],
         config["seed"] if data["subset_seed"] is None else data["subset_seed"],
+        data["skip_unreadable"],
     )
 
 

@@ -18,7 +18,7 @@ RESULTS, ANSWERS = "results.json", "answers.npz"
 # These change where things are kept or shown, and not the result.
 INCIDENTAL = ("out", "cache", "logger", "wandb", "checkpoint_every")
 # A study may be widened in place. Its cells are named by their own settings.
-OF_A_STUDY = ("study", "shared", "generators", "models", "config_dir")
+OF_A_STUDY = ("study", "shared", "scaled", "generators", "models", "config_dir")
 WRITTEN = (
     *(RESULTS, "metrics.csv", "checkpoints", "model.safetensors", "stability.json", "gap.png"),
     *("samples.png", "samples.npz", "neighbours.png", "generator.safetensors"),
@@ -89,7 +89,7 @@ def claimed(verb: str, config: Config, inputs: Mapping[str, str] | None = None) 
             _check_same_run(file, wanted)
         elif taken := [name for name in WRITTEN if (out / name).exists()]:
             raise InputError(f"{out} already holds {taken[0]}. Choose another out=.")
-        else:
+        if not file.exists() or verb == "study":
             with atomic(file) as temporary:
                 text = yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True)
                 temporary.write_text(text, encoding="utf-8")

@@ -15,11 +15,13 @@ from gda_lightning.datamodules.images import describe_shape
 from gda_lightning.datamodules.pool import Pool, check_pool_size, check_same_classes, open_pool
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
 from gda_lightning.errors import InputError
 from gda_lightning.generators import Generator, Task, load_generator
 from gda_lightning.generators.loading import BUILT_IN, is_pickle
 from gda_lightning.generators.nvidia import fetch_released
 from gda_lightning.generators.pipeline import Diffusers
+from gda_lightning.integrity import intact, seal
 from gda_lightning.runtime.fitting import seeded
 from gda_lightning.settings import Config
 from gda_lightning.storage import FORMAT, content_digest, digest, locked
@@ -45,12 +47,14 @@ def _pool(config: Config, data: Dataset) -> Source:
     cache, source = Path(config["cache"]), config["generator"]["source"]
     released = source in ("released", "released_pool")
     path = download_released_pool(data.name, cache) if released else Path(source)
-    pool = open_pool(path, cache)
     if released:
-        pool = Pool(pool.samples, Provenance.released(data.name))
+        pool = Pool(open_pool(path, cache).samples, Provenance.released(data.name))
+    else:
+        options = config["data"]["size"] is not None, config["data"]["skip_unreadable"]
+        pool = read_user_pool(path, data.train.shape, data.classes, cache, *options)
     pool.check_fits(data.train.shape, data.classes, str(path))
     check_pool_size(pool.samples, config["mG"])
-    return Source(content_digest(path), pool)
+    return Source(pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool)
 
 
 def _stored_generator(config: Config, task: Task) -> Source:
@@ -63,8 +67,9 @@ def _stored_generator(config: Config, task: Task) -> Source:
     if is_pickle(path):
         converted = cache / "imported" / f"{identity}.safetensors"
         with locked(converted):
-            if not converted.exists():
+            if not intact(converted):
                 load_generator(path).save(converted)
+                seal(converted)
         generator = load_generator(converted)
     else:
         generator = load_generator(path)

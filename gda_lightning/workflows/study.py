@@ -1,5 +1,6 @@
 """`gda study`: will synthetic data help, from which generator, and how much?"""
 
+import logging
 import shutil
 from collections.abc import Sequence
 from itertools import count
@@ -26,6 +27,7 @@ from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 from gda_lightning.workflows.sources import open_source
 
+log = logging.getLogger(__name__)
 OUTPUTS = ("report.html", "results.csv", RESULTS)
 HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
 
@@ -112,6 +114,7 @@ def study(config: Config) -> dict[str, Any]:
     if launched_world_size() is not None:
         raise InputError("a study starts its own processes. Run it without torchrun or srun.")
     data, out = read_data(config), Path(config["out"])
+    log.info("%s", data.describe())
     plan = _checked_plan(config, data)
     if config["study"]["dry_run"]:
         return forecast(plan, data)

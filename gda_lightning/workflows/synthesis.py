@@ -12,9 +12,11 @@ from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.generators import Generator
 from gda_lightning.generators.loading import restore
 from gda_lightning.generators.sampling import cached_pool, check_room
+from gda_lightning.integrity import intact, seal
 from gda_lightning.quality.assess import assess
 from gda_lightning.quality.pictures import neighbour_grid
 from gda_lightning.runtime.fitting import seeded
+from gda_lightning.settings import Config
 from gda_lightning.storage import digest
 from gda_lightning.workflows.labelling import labelled_pool
 from gda_lightning.workflows.run import Run
@@ -35,7 +37,7 @@ class Synthetic:
 
 def _fit_once(run: Run, generator: Generator, file: Path) -> None:
     with run.ranks.owning(file):
-        if run.ranks.share(file.exists()):
+        if run.ranks.share(run.ranks.leads and intact(file)):
             log.info("Reusing the fitted generator in %s", file.parent)
         else:
             session = run.session(file.parent)
@@ -45,19 +47,29 @@ def _fit_once(run: Run, generator: Generator, file: Path) -> None:
             generator.provenance = replace(fitted_on, complete=generator.self_contained)
             if run.ranks.leads:
                 generator.save(file)
-                shutil.rmtree(session.checkpoint.parent, ignore_errors=True)
+                seal(file)
+                shutil.rmtree(session.checkpoints[0].parent, ignore_errors=True)
+        run.ranks.distribute(file)
     restore(generator, file)
+
+
+def pool_folder(config: Config, source: Source) -> Path:
+    """Where a generator's samples are cached. It refuses an mG that the disk cannot hold."""
+    generator = source.origin
+    assert isinstance(generator, Generator)
+    task = generator.task
+    name = digest(generator.sampling, config["seed"], task.shape, task.class_counts)
+    folder = Path(config["cache"], "generators", source.identity, f"pool-{name}")
+    check_room(folder, config["mG"], task)
+    return folder
 
 
 def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
     m_G, seed, origin = run.config["mG"], run.config["seed"], source.origin
     if isinstance(origin, Pool):
         return Synthetic(*draw_rows(origin.samples, m_G, seed), origin.provenance)
-    entry = Path(run.config["cache"]) / "generators" / source.identity
-    task = origin.task
-    folder = entry / f"pool-{digest(origin.sampling, seed, task.shape, task.class_counts)}"
-    check_room(folder, m_G + spare, task)
-    file = entry / "generator.safetensors" if source.unfitted else None
+    folder = pool_folder(run.config, source)
+    file = folder.parent / "generator.safetensors" if source.unfitted else None
     if file:
         _fit_once(run, origin, file)
     with run.timed("sample"):

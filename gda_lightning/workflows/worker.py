@@ -7,6 +7,7 @@ from typing import Any
 
 from gda_lightning.console import show_messages
 from gda_lightning.datamodules.mixing import MixPlan
+from gda_lightning.generators import Generator
 from gda_lightning.quality.features import Features
 from gda_lightning.runtime.launch import launched_rank, serve
 from gda_lightning.runtime.loggers import wandb_logger
@@ -21,6 +22,7 @@ from gda_lightning.workflows.sample import sample
 from gda_lightning.workflows.soundness import check_origins, two_parts
 from gda_lightning.workflows.sources import open_source
 from gda_lightning.workflows.stability import plan_swaps
+from gda_lightning.workflows.synthesis import pool_folder
 from gda_lightning.workflows.train import train
 
 log = logging.getLogger("gda_lightning.worker")
@@ -31,6 +33,8 @@ def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         data, certifying = two_parts(config) if verb == "certify" else (read_data(config), None)
         source = open_source(config, data)
+        if source and isinstance(source.origin, Generator):
+            pool_folder(config, source)
         if certifying:
             check_origins(config, data, certifying, source)
         features = Features(config["quality"]["features"], ranks.device) if source else None
@@ -52,6 +56,10 @@ def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
             log.info("This run is already finished.")
             return ranks.share(read_json(file) if ranks.leads else {})
         run = Run(config, data, ranks, features)
+        if data.name == "files":
+            log.info("%s", data.describe())
+            for warning in data.overlaps():
+                run.warn(warning)
         if ranks.leads and config["logger"] == "wandb":
             run.loggers.append(stack.enter_context(wandb_logger(run.out, config)))
         results = {

@@ -1,0 +1,32 @@
+"""SIGTERM and Ctrl-C, put off until the work can be saved."""
+
+import signal
+import threading
+from typing import Any, NoReturn
+
+
+class Deferred:
+    """Between `start` and `end`, a signal only sets `number`."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        self._replaced: dict[int, Any] = {}
+
+    def _note(self, number: int, _: object) -> None:
+        self.number = number
+
+    def start(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._replaced[number] = signal.signal(number, self._note)
+
+    def end(self) -> None:
+        for number, handler in self._replaced.items():
+            if signal.getsignal(number) == self._note:  # Lightning may have put back its own.
+                signal.signal(number, handler)
+
+
+def leave_as_signalled(number: int) -> NoReturn:
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt from None
+    raise SystemExit(128 + number) from None
