@@ -1,5 +1,6 @@
 """npz files with the usual keys, layouts and types."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def _as_bytes(images: np.ndarray, black: float, white: float) -> np.ndarray:
     if images.dtype == np.uint8:
         return images
     result = np.empty(images.shape, np.uint8)
-    size = max(1, NUMBERS_PER_CHUNK // np.prod(images.shape[1:]))
+    size = max(1, NUMBERS_PER_CHUNK // math.prod(images.shape[1:]))
     for start in range(0, len(images), size):
         scaled = (images[start : start + size].astype(float) - black) * 255 / (white - black)
         result[start : start + size] = scaled.round().clip(0, 255)

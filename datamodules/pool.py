@@ -75,15 +75,13 @@ def write_pool(
 ) -> None:
     """Write a pool from consecutive pieces of its images."""
     header = {"format": FORMAT, "classes": list(classes), "provenance": provenance.header()}
-    write_npz(
-        path,
-        {
-            "image": Streamed((len(labels), *shape), pixels),
-            "label": labels,
-            "gda_header": np.frombuffer(json.dumps(header).encode(), np.uint8),
-            "gda_seen": provenance.fingerprints,
-        }.items(),
-    )
+    arrays: dict[str, np.ndarray | Streamed] = {
+        "image": Streamed((len(labels), *shape), pixels),
+        "label": labels,
+        "gda_header": np.frombuffer(json.dumps(header).encode(), np.uint8),
+        "gda_seen": provenance.fingerprints,
+    }
+    write_npz(path, arrays.items())
 
 
 def check_pool_size(pool: ImageSet, m_G: int) -> None:

@@ -67,4 +67,4 @@ def neighbour_grid(
         (name, list(side_by_side[chosen.labels == label]))
         for label, name in enumerate(classes[:MOST_ROWS])
     ]
-    return _draw(rows, ["sample  |  real"] * pairs, 2, train.shape)
+    return _draw(rows, ["sample  |  real"] * max(map(len, shown)), 2, train.shape)

@@ -21,7 +21,7 @@ from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.sources import Source
 from gda_lightning.workflows.synthesis import synthesise
 
-FEWEST_EPOCHS = 7  # of the prior's part, unless a budget is given
+FEWEST_EPOCHS = 5  # of the prior's part, unless a budget is given
 CERTIFICATE = "certificate.json"
 
 
