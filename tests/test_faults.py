@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,13 @@ def wait_for(path, process):
         time.sleep(0.02)
 
 
+def children_of(process):
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # It may have ended meanwhile.
+            if int(file.read_text().rpartition(")")[2].split()[1]) == process.pid:
+                yield int(file.parent.name)
+
+
 def assert_same_weights(*runs):
     torch.testing.assert_close(*(load_file(f"{x}/model.safetensors") for x in runs), rtol=0, atol=0)
 
@@ -82,11 +90,7 @@ def test_a_signal_saves_and_exits_non_zero(number, devices, start):
 def test_a_dead_rank_ends_the_job(start):
     process = start(*gda({**LONG, "trainer.devices": 2}))
     wait_for("run/checkpoints/last.ckpt", process)
-    files = Path("/proc").glob("[0-9]*/stat")
-    parents = {
-        x.parent.name: x.read_text().rpartition(")")[2].split()[1] for x in files if x.exists()
-    }
-    first, second = (int(child) for child, x in parents.items() if x == str(process.pid))
+    first, second = children_of(process)
     os.kill(second, signal.SIGKILL)
     assert process.wait(60) == 1
     assert not Path(f"/proc/{first}").exists()

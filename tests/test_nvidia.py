@@ -153,6 +153,12 @@ def test_a_pickle_that_names_anything_else_is_refused_with_that_name(in_storage)
     assert not Path("planted").exists()
 
 
+def test_a_pickle_cannot_claim_a_huge_table():
+    Path("bad.pkl").write_bytes(b"\x80\x04}r\x00\x00\x00\x10.")
+    with pytest.raises(InputError, match="more objects"):
+        load_generator("bad.pkl")
+
+
 def test_released_weights_are_fetched_with_their_licence_and_converted_once(
     server, sample, monkeypatch, capsys
 ):

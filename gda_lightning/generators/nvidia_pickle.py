@@ -3,6 +3,7 @@
 import io
 import math
 import pickle
+import pickletools
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
@@ -41,7 +42,16 @@ class _Values:
 class _Restricted(pickle.Unpickler):
     def __init__(self, file: IO[bytes], stand_ins: dict[str, Any]) -> None:
         super().__init__(file)
-        self.stand_ins = stand_ins
+        self.file, self.stand_ins = file, stand_ins
+
+    def load(self) -> Any:
+        # The unpickler would allocate a table as long as any index that the stream names.
+        start = self.file.tell()
+        for count, (operation, argument, _) in enumerate(pickletools.genops(self.file)):
+            if operation.name.endswith("PUT") and not 0 <= int(argument or 0) <= count:
+                raise pickle.UnpicklingError("it numbers more objects than it holds")
+        self.file.seek(start)
+        return super().load()
 
     def find_class(self, module: str, name: str) -> Any:
         if f"{module}.{name}" not in self.stand_ins:
