@@ -188,7 +188,7 @@ def test_a_small_table_2_gives_no_verdict_and_sets_the_published_figures_apart()
     assert results["verdict"] is results["recommendation"] is None
     assert [cell["steps"] for cell in results["cells"]] == [4, 11]
     page = Path("study/report.html").read_text()
-    assert f"{100 * results['cells'][0]['test_accuracy']:.2f} (85.76)" in page
+    assert f"{100 * results['cells'][0]['test_accuracy']:.2f}\n(85.76)" in page
     assert "equal epochs" in page
 
 

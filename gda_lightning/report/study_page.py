@@ -59,12 +59,12 @@ def published_table(results: Row) -> list[list[str]]:
     def shown(table: dict[Any, float], *key: Any) -> str:
         return f"{table[key]:.2f}" if key in table else "none"
 
-    table = [["m_G: ours (published)", *(f"{mine:,} ({other:,})" for mine, other in pairs)]]
+    table = [["m_G: ours (published)", *(f"{mine:,}\n({other:,})" for mine, other in pairs)]]
     for generator, *recipe in sorted({key[:3] for key in ours if key[3]}):
         table.append([", ".join([generator, *recipe])])
         for mine, other in pairs:
             here = shown(ours, generator if mine else "none", *recipe, mine)
-            table[-1].append(f"{here} ({shown(theirs, generator, *recipe, other)})")
+            table[-1].append(f"{here}\n({shown(theirs, generator, *recipe, other)})")
     return table
 
 
