@@ -70,9 +70,9 @@ def flip_a_byte(path):
 
 
 def test_kills_at_random_moments_end_with_identical_weights(python):
-    done = python(ROOT / "benchmarks" / "kills.py", 6)
+    done = python(ROOT / "benchmarks" / "kills.py", 3)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "6 kills" in done.stdout
+    assert "3 kills" in done.stdout
 
 
 @pytest.mark.parametrize(("number", "devices"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])

@@ -47,10 +47,12 @@ def test_an_npz_is_labelled_row_by_row(run, digits):
 
 
 def test_larger_images_are_scaled_and_cropped(run, digits):
-    large = digits.test.images[..., 0].repeat(4, 1).repeat(4, 2)
-    wide = np.pad(large, [(0, 0), (0, 0), (8, 8)])
-    names = [name for name, _ in gda_lightning.load_classifier(run).predict(wide)]
-    assert np.mean(np.array(names) == stored_answers(run)) > 0.8
+    classifier, images = gda_lightning.load_classifier(run), digits.test.images[..., 0]
+    wide = np.pad(images, [(0, 0), (0, 0), (2, 2)])
+    assert [name for name, _ in classifier.predict(wide)] == stored_answers(run)
+    large = [Image.fromarray(image).resize((32, 32)) for image in images[:20]]
+    scaled = [image.resize((8, 8)) for image in large]
+    assert classifier.predict(large) == classifier.predict(scaled)
 
 
 @pytest.mark.parametrize(
