@@ -1,8 +1,6 @@
 """`python train.py key=value ...` is `gda train key=value ...`."""
 
-import sys
-
-from gda_lightning.cli import main
+from gda_lightning.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main(["train", *sys.argv[1:]]))
+    command("train")

@@ -1,4 +1,4 @@
-"""What the benchmarks share. Each passes its further arguments on as `key=value` settings."""
+"""What the benchmarks share."""
 
 import platform
 import re
@@ -8,15 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from gda_lightning.runtime.hardware import usable_cores
+from gda_lightning.runtime.hardware import cuda_device_count, usable_cores
+
+
+def describe_hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    parts = [named[1] if named else platform.processor(), f"{usable_cores()} cores"]
+    if gpus := cuda_device_count():
+        import torch
+
+        parts.append(f"{gpus} x {torch.cuda.get_device_name()}")
+    return ", ".join([*parts, f"torch {version('torch')}"])
 
 
 def start(name: str) -> Path:
     """Print the hardware, and return a new folder, so that no cache hides any work."""
-    info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    processor = named[1] if named else platform.processor()
-    print(f"{processor}, {usable_cores()} cores, torch {version('torch')}")
+    print(describe_hardware())
     Path("runs").mkdir(exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=f"{name}-", dir="runs"))
 
@@ -30,4 +38,4 @@ def right_on_test(run: str) -> np.ndarray:
 def print_table(header: list[str], rows: list[list[object]]) -> None:
     print()
     for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
+        print("|", " | ".join(map(str, row)), "|", flush=True)

@@ -19,6 +19,7 @@ out: null                 # the run's folder; null names one under runs/
 cache: null               # downloads, generators and pools; null is the user's cache folder
 checkpoint_every: 1000    # steps between resumable checkpoints; null for none
 logger: csv               # csv, or wandb as well
+compile: auto             # torch.compile the classifier; auto does for long runs on a GPU
 
 data:
   name: null

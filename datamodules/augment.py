@@ -20,10 +20,10 @@ class CropFlip:
         offsets = 2 * self.padding + 1
         return rng.integers(0, (offsets, offsets, 1 + self.flip), size=(count, 3))
 
-    def apply(self, pixels: Tensor, draws: np.ndarray) -> Tensor:
+    def apply(self, pixels: Tensor, draws: np.ndarray | Tensor) -> Tensor:
         """Augment (N, H, W, C) uint8 images, on their own device."""
         count, height, width, channels = pixels.shape
-        top, left, mirrored = torch.from_numpy(draws).to(pixels.device, non_blocking=True).unbind(1)
+        top, left, mirrored = torch.as_tensor(draws).to(pixels.device, non_blocking=True).unbind(1)
         padded = F.pad(pixels, (0, 0, *[self.padding] * 4))
         source = torch.arange(count, device=pixels.device)
         if self.flip:

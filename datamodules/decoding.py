@@ -55,6 +55,11 @@ def _open(path: Path) -> Image.Image:
         return _plain(opened)
 
 
+def _as_array(picture: Image.Image, shape: Shape) -> np.ndarray:
+    picture = resize(picture, *shape[:2]).convert("L" if shape[2] == 1 else "RGB")
+    return np.atleast_3d(np.asarray(picture))
+
+
 def conform(image: str | os.PathLike[str] | Image.Image | np.ndarray, shape: Shape) -> np.ndarray:
     """Any image as `shape` uint8, prepared as training images are."""
     if isinstance(image, str | os.PathLike):
@@ -67,8 +72,7 @@ def conform(image: str | os.PathLike[str] | Image.Image | np.ndarray, shape: Sha
     else:
         (pixels,) = ImageSet(np.asarray(image)[None], [0]).images
         picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    picture = resize(picture, *shape[:2]).convert("L" if shape[2] == 1 else "RGB")
-    return np.atleast_3d(np.asarray(picture))
+    return _as_array(picture, shape)
 
 
 def conform_all(images: ImageSet, shape: Shape) -> ImageSet:
@@ -105,7 +109,7 @@ def _write_decoded(files: Sequence[Path], size: tuple[int, int], target: Path) -
         with progress_bar("Reading images", len(files), "files") as bar:
             for row, path in enumerate(files):
                 try:
-                    image = conform(_open(path), shape)
+                    image = _as_array(_open(path), shape)
                 except UNREADABLE as error:
                     image, failures[row] = np.zeros(shape, np.uint8), str(error)
                 colour[()] = colour or (image != image[..., :1]).any()

@@ -37,7 +37,8 @@ def download(
                     download_url(url, temporary.parent, temporary.name, md5)
                     if callable(check):
                         check(temporary)
-                seal(target)
+                if callable(check):
+                    seal(target)
                 return target
             except (OSError, RuntimeError, HTTPException, InputError) as error:
                 failure = f"could not download {url}: {error}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,53 +11,35 @@ from torch import Tensor
 from gda_lightning.datamodules.augment import CropFlip
 from gda_lightning.datamodules.images import ImageSet, to_float
 from gda_lightning.datamodules.mixing import MixPlan, batch_count, batch_start
+from gda_lightning.datamodules.transfer import Pixels, prefetched, staged
 from gda_lightning.seeding import stream
 
 Batch = tuple[Tensor, Tensor]  # (N, C, H, W) float32 in -1..1, and (N,) int64
-RESIDENT_SHARE_OF_FREE_MEMORY = 0.25
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Which share of each batch this process takes, and where and how it wants it."""
+    """Which share of each batch this process takes, where and how it wants it, and how early."""
 
     rank: int
     world_size: int
     device: torch.device
     memory_format: torch.memory_format
+    batches_ahead: int = 0
 
-    def finish(self, pixels: Tensor, labels: np.ndarray) -> Batch:
+    def finish(self, pixels: Tensor, labels: Tensor) -> Batch:
         images = to_float(pixels.to(self.device, non_blocking=True))
-        targets = torch.from_numpy(labels).to(self.device, non_blocking=True)
+        targets = labels.to(self.device, non_blocking=True)
         return images.contiguous(memory_format=self.memory_format), targets
 
 
-class _Pixels:
-    """Gathers rows on a GPU that has room for the whole set, and otherwise on the host."""
+class _Order(NamedTuple):
+    """All that the host does for one training batch."""
 
-    def __init__(self, source: ImageSet, device: torch.device) -> None:
-        self.source, self.device = source, device
-        self.resident: Tensor | None = None
-        if device.type != "cuda":
-            return
-        free, _ = torch.cuda.mem_get_info(device)
-        if len(source) * prod(source.shape) < RESIDENT_SHARE_OF_FREE_MEMORY * free:
-            self.resident = torch.empty(
-                (len(source), *source.shape), dtype=torch.uint8, device=device
-            )
-            filled = 0
-            for chunk in source.chunks():
-                self.resident[filled : filled + len(chunk)] = chunk
-                filled += len(chunk)
-
-    def gather(self, rows: np.ndarray) -> Tensor:
-        if self.resident is not None:
-            index = torch.from_numpy(np.ascontiguousarray(rows))
-            return self.resident[index.to(self.device, non_blocking=True)]
-        pixels = self.source.gather(rows)
-        if self.device.type == "cuda":
-            pixels = pixels.pin_memory()
-        return pixels.to(self.device, non_blocking=True)
+    real: Tensor
+    synthetic: Tensor
+    labels: Tensor
+    draws: Tensor | None
 
 
 class TrainBatches:
@@ -75,8 +57,8 @@ class TrainBatches:
     ) -> None:
         self.plan, self.length, self.augment, self.seed = plan, length, augment, seed
         self.placement = placement
-        self.real = _Pixels(real, placement.device)
-        self.synthetic = _Pixels(synthetic, placement.device)
+        self.real = Pixels(real, placement.device)
+        self.synthetic = Pixels(synthetic, placement.device)
         self.epoch = self.position = 0
         self._resume_at: dict[int, int] = {}
 
@@ -85,23 +67,31 @@ class TrainBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         self.position = self._resume_at.pop(self.epoch, 0)
-        while self.position < self.length:
+        steps = range(self.epoch * self.length + self.position, (self.epoch + 1) * self.length)
+        for order in prefetched(self._order, steps, self.placement.batches_ahead):
             self.position += 1
-            yield self.batch(self.epoch * self.length + self.position - 1)
+            yield self._batch(order)
         self.set_epoch(self.epoch + 1)
 
-    def batch(self, step: int) -> Batch:
+    def _order(self, step: int) -> _Order:
         rank, world_size = self.placement.rank, self.placement.world_size
         real_rows, synthetic_rows = self.plan.rows(step)
         global_size = len(real_rows) + len(synthetic_rows)
         synthetic_rows = synthetic_rows[(rank - len(real_rows)) % world_size :: world_size]
         real_rows = real_rows[rank::world_size]
-        pixels = torch.cat([self.real.gather(real_rows), self.synthetic.gather(synthetic_rows)])
         labels = [self.real.source.labels[real_rows], self.synthetic.source.labels[synthetic_rows]]
+        device, draws = self.placement.device, None
         if self.augment:
-            draws = self.augment.draw(global_size, stream(self.seed, "augment", step))
-            pixels = self.augment.apply(pixels, np.ascontiguousarray(draws[rank::world_size]))
-        return self.placement.finish(pixels, np.concatenate(labels))
+            everyones = self.augment.draw(global_size, stream(self.seed, "augment", step))
+            draws = staged(everyones[rank::world_size], device)
+        requests = self.real.request(real_rows), self.synthetic.request(synthetic_rows)
+        return _Order(*requests, staged(np.concatenate(labels), device), draws)
+
+    def _batch(self, order: _Order) -> Batch:
+        pixels = torch.cat([self.real.deliver(order.real), self.synthetic.deliver(order.synthetic)])
+        if self.augment and order.draws is not None:
+            pixels = self.augment.apply(pixels, order.draws)
+        return self.placement.finish(pixels, order.labels)
 
     @property
     def sampler(self) -> "TrainBatches":
@@ -135,6 +125,10 @@ class EvaluationBatches:
             stop = batch_start(index + 1, len(self.source), self.global_size)
             yield np.arange(start + self.placement.rank, stop, self.placement.world_size)
 
+    def _gather(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        device = self.placement.device
+        return staged(self.source.gather(rows), device), staged(self.source.labels[rows], device)
+
     def __iter__(self) -> Iterator[Batch]:
-        for rows in self.rows():
-            yield self.placement.finish(self.source.gather(rows), self.source.labels[rows])
+        for gathered in prefetched(self._gather, self.rows(), self.placement.batches_ahead):
+            yield self.placement.finish(*gathered)

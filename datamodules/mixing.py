@@ -32,16 +32,17 @@ class _Shuffled:
 
     def __init__(self, count: int, seed: int, name: str) -> None:
         self.count, self.seed, self.name = count, seed, name
-        self._pass, self._order = -1, np.empty(0, np.int64)
+        self._latest = -1, np.empty(0, np.int64)  # One value, as prefetching threads share it.
 
     def take(self, start: int, stop: int) -> np.ndarray:
-        pieces = [self._order[:0]]
+        known, order = self._latest
+        pieces = [order[:0]]
         while start < stop:
             number, offset = divmod(start, self.count)
-            if number != self._pass:
-                self._pass = number
-                self._order = stream(self.seed, self.name, number).permutation(self.count)
-            pieces.append(self._order[offset : offset + stop - start])
+            if number != known:
+                known, order = number, stream(self.seed, self.name, number).permutation(self.count)
+                self._latest = known, order
+            pieces.append(order[offset : offset + stop - start])
             start += len(pieces[-1])
         return np.concatenate(pieces)
 

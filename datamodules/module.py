@@ -14,10 +14,11 @@ from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, Trai
 from gda_lightning.datamodules.mixing import MixPlan
 from gda_lightning.datamodules.pool import draw_rows, open_pool
 from gda_lightning.errors import InputError
+from gda_lightning.runtime.hardware import evaluation_batch_size
 from gda_lightning.storage import default_cache
 
 Images = ImageSet | tuple[Any, Any] | str | os.PathLike[str]
-SMALLEST_EVALUATION_BATCH = 256
+BATCHES_AHEAD_OF_A_GPU = 4
 
 
 def _as_image_set(images: Images) -> ImageSet:
@@ -97,9 +98,9 @@ class GDADataModule(LightningDataModule):
     def _placement(self) -> Placement:
         if self.trainer is not None:
             rank, world_size = self.trainer.global_rank, self.trainer.world_size
-            return Placement(
-                rank, world_size, self.trainer.strategy.root_device, self._memory_format
-            )
+            device = self.trainer.strategy.root_device
+            ahead = BATCHES_AHEAD_OF_A_GPU if device.type == "cuda" else 0
+            return Placement(rank, world_size, device, self._memory_format, ahead)
         grouped = dist.is_available() and dist.is_initialized()
         rank, world_size = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
         return Placement(rank, world_size, torch.device("cpu"), self._memory_format)
@@ -135,7 +136,7 @@ class GDADataModule(LightningDataModule):
     def evaluation_batches(self, images: ImageSet) -> EvaluationBatches:
         """This process's share of `images`, in order and without augmentation."""
         placement = self._placement()
-        size = max(SMALLEST_EVALUATION_BATCH, self.batch_size // placement.world_size)
+        size = evaluation_batch_size(images.shape, placement.device.type)
         return EvaluationBatches(images, size, placement)
 
     def val_dataloader(self) -> EvaluationBatches:

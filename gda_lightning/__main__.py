@@ -1,5 +1,3 @@
-import sys
+from gda_lightning.cli import command
 
-from gda_lightning.cli import main
-
-sys.exit(main())
+command()

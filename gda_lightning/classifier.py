@@ -1,6 +1,7 @@
 """The classifier's LightningModule and its schedule."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy
 
 from gda_lightning.datamodules.loaders import Batch
+from gda_lightning.runtime.compiling import CompiledFor
+from gda_lightning.runtime.loggers import worth_logging
 
 __all__ = ["Classifier"]
 
@@ -32,6 +35,14 @@ def one_cycle(position: float, length: float, warmup: float) -> tuple[float, flo
     return floor + (1 - floor) * nearness, nearness
 
 
+def sgd(module: nn.Module, fused: bool, **settings: Any) -> torch.optim.SGD:
+    optimizer = torch.optim.SGD(module.parameters(), fused=fused, foreach=not fused, **settings)
+    if fused:  # Its own buffers stay uninitialised if float16 overflows in the first step.
+        for weight in module.parameters():
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return optimizer
+
+
 class Classifier(LightningModule):
     """Trains `network` with SGD on the paper's "cyclic cosine" schedule.
 
@@ -40,6 +51,7 @@ class Classifier(LightningModule):
         momentum: The middle of its range: it falls by 0.1 as the rate rises to the peak.
         warmup: The share of each cycle before the peak.
         hold: Steps between changes of the rate. The paper changes it once an epoch.
+        compile_for: Use torch.compile for training batches of this size, on each process.
     """
 
     def __init__(
@@ -52,11 +64,13 @@ class Classifier(LightningModule):
         warmup: float = 0.025,
         cycles: int = 1,
         hold: int = 1,
+        compile_for: int | None = None,
     ) -> None:
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)
         self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
         self.warmup, self.cycles, self.hold = warmup, cycles, hold
+        self._training_forward = CompiledFor(compile_for)
         self.validation_accuracy = MulticlassAccuracy(classes, average="micro")
         self.test_accuracy = MulticlassAccuracy(classes, average="micro")
 
@@ -67,9 +81,9 @@ class Classifier(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         total = self.trainer.estimated_stepping_batches
         self._cycle_length = math.ceil(total / self.hold) / self.cycles
-        return torch.optim.SGD(
-            self.parameters(), self.lr, self.momentum, weight_decay=self.weight_decay, foreach=True
-        )
+        # Lightning cannot clip a fused optimiser's gradients in mixed precision.
+        fused = self.device.type == "cuda" and not self.trainer.gradient_clip_val
+        return sgd(self, fused, lr=self.lr, momentum=self.momentum, weight_decay=self.weight_decay)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         position = self.global_step // self.hold % self._cycle_length
@@ -78,12 +92,16 @@ class Classifier(LightningModule):
         for group in optimizer.param_groups:
             group["lr"] = self.lr * share
             group["momentum"] = self.momentum + swing * (1 - 2 * nearness)
-        self.log("train/lr", self.lr * share)
+            # A checkpoint brings those of the device that wrote it.
+            group |= {key: optimizer.defaults[key] for key in ("fused", "foreach")}
+        if worth_logging(self.trainer, self.global_step):
+            self.log("train/lr", self.lr * share)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
-        loss = F.cross_entropy(self(images), labels)
-        self.log("train/loss", loss)
+        loss = F.cross_entropy(self._training_forward(self, images), labels)
+        if worth_logging(self.trainer, self.global_step):
+            self.log("train/loss", loss)
         return loss
 
     def _evaluate(self, name: str, accuracy: MulticlassAccuracy, batch: Batch) -> Tensor:

@@ -6,9 +6,11 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from gda_lightning import __version__, api
 from gda_lightning.errors import InputError, RunError, unknown_choice
+from gda_lightning.runtime.process import tune_own_process
 
 VERBS = {
     "train": "fit or fetch a generator, sample mG images, and train a classifier on both",
@@ -71,9 +73,9 @@ def _run(verb: str, arguments: Sequence[str]) -> None:
         api.run(verb, given, config)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str]) -> int:
     """Returns the exit status: 0 for finished work, 2 for a mistake in the input."""
-    verb, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    verb, *rest = arguments or [""]
     try:
         if verb in ("-h", "--help", "--version"):
             print(__version__ if verb == "--version" else OVERVIEW)
@@ -90,3 +92,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted. The same command continues the run.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+def command(*verb: str) -> NoReturn:
+    """`main`, as a process of its own."""
+    tune_own_process()
+    sys.exit(main([*verb, *sys.argv[1:]]))

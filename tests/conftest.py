@@ -14,6 +14,8 @@ os.environ |= {
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "no_proxy": "127.0.0.1",
+    # The networks are so small that more threads only wait for each other.
+    "OMP_NUM_THREADS": "1",
 }
 
 import pytest
@@ -22,8 +24,6 @@ import torch
 import gda_lightning
 from gda_lightning.datamodules.readers import load_dataset
 from tests.helpers import QUICK, ROOT
-
-torch.set_num_threads(1)  # The networks are so small that more threads only wait for each other.
 
 
 def pytest_runtest_setup(item):
@@ -61,7 +61,7 @@ def python():
     def run(*arguments, **environment):
         return subprocess.run(
             [sys.executable, *map(str, arguments)],
-            env={**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", **environment},
+            env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

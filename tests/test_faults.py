@@ -30,7 +30,7 @@ def start():
     started = []
 
     def run(*arguments):
-        environment = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
         started.append(subprocess.Popen([sys.executable, *arguments], env=environment))
         return started[-1]
 

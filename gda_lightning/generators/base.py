@@ -19,10 +19,10 @@ from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import interleave
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.runtime.fitting import Session
+from gda_lightning.runtime.hardware import cpu_batch_size
 from gda_lightning.seeding import derive_seed
 from gda_lightning.storage import FORMAT, atomic
 
-PIXELS_PER_CPU_BATCH = 2**16
 LARGE_NETWORK = 10**7  # parameters
 
 
@@ -81,6 +81,8 @@ class Generator(nn.Module):
     """If False, `draw` ignores the labels, and a classifier labels the images."""
     self_contained = False
     """Whether it learns from the images given to `fit` and from nothing else."""
+    tolerates_bfloat16 = False
+    """Whether a run in bfloat16 may call `draw` under autocast."""
     kind: str | None = None
 
     def __init__(self, task: Task) -> None:
@@ -110,7 +112,7 @@ class Generator(nn.Module):
     @property
     def batch_size(self) -> int:
         """Sampling always computes whole batches of this size, so that rounding repeats too."""
-        size = max(8, PIXELS_PER_CPU_BATCH // math.prod(self.task.shape[:2]))
+        size = cpu_batch_size(self.task.shape)
         if self.device.type != "cpu":
             return 8 * size
         large = sum(parameter.numel() for parameter in self.parameters()) > LARGE_NETWORK
@@ -130,7 +132,7 @@ class Generator(nn.Module):
             )
         if not images.isfinite().all():
             raise RunError(f"{type(self).__name__} drew images with NaN or infinite pixels.")
-        return to_pixels(images).cpu().numpy()
+        return to_pixels(images.float()).cpu().numpy()
 
     def sample(self, count: int, seed: int = 0, **sampling: Any) -> ImageSet:
         """Synthetic images 0..count of this seed, with `.images` (N, H, W, C) and `.labels`."""

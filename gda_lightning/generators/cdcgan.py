@@ -53,7 +53,7 @@ class CDCGANTraining(GeneratorTraining):
         caught = F.softplus(-self.discriminator(fake, labels)).mean()
         self.descend(for_generator, self.live, caught)
 
-        self.log_dict({"generator/loss": caught, "generator/discriminator_loss": misses})
+        self.report(batch_idx, loss=caught, discriminator_loss=misses)
         return caught.detach()
 
 
@@ -61,7 +61,7 @@ class CDCGAN(Generator):
     """The defaults are the GDA paper's: 200 epochs of CIFAR-10."""
 
     kind = "cdcgan"
-    self_contained = True
+    self_contained = tolerates_bfloat16 = True
 
     def __init__(
         self,

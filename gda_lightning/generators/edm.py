@@ -52,7 +52,7 @@ class EDMTraining(GeneratorTraining):
         if self.augment:
             images, augmentation = labelled_augment(images, self.augment)
         loss = denoising_loss(self.live, images, labels, augmentation)  # type: ignore[arg-type]
-        self.log("generator/loss", loss)
+        self.report(batch_idx, loss=loss)
         return loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -65,7 +65,7 @@ class EDM(Generator):
     """The defaults are those of the released CIFAR-10 model."""
 
     kind = "edm"
-    self_contained = True
+    self_contained = tolerates_bfloat16 = True
 
     def __init__(
         self,

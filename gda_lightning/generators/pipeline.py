@@ -48,6 +48,8 @@ def _load_parts(source: str) -> tuple[Any, Any]:
 class Diffusers(Generator):
     """Samples with DDIM, and resizes to the data's shape."""
 
+    tolerates_bfloat16 = True
+
     def __init__(self, task: Task, source: str) -> None:
         super().__init__(task)
         self.unet, self.scheduler = _load_parts(source)

@@ -2,10 +2,13 @@
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from gda_lightning.console import progress_bar
 from gda_lightning.datamodules.npz import map_member, write_npz
@@ -13,7 +16,7 @@ from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
 from gda_lightning.generators.base import Generator, Task
 from gda_lightning.integrity import intact
 from gda_lightning.limits import check_free_space
-from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.runtime.ranks import Ranks, resolve_precision
 
 
 def check_room(folder: Path, count: int, task: Task) -> None:
@@ -24,11 +27,21 @@ def check_room(folder: Path, count: int, task: Task) -> None:
         check_free_space(folder, 2 * size, f"{count:,} synthetic images", "Lower mG")
 
 
+def in_bfloat16(generator: Generator, trainer: Mapping[str, Any]) -> bool:
+    """Never float16, in which StyleGAN's demodulation overflows without a sign of it."""
+    return generator.tolerates_bfloat16 and resolve_precision(trainer).startswith("bf16")
+
+
 def _sample_missing(generator: Generator, files: dict[int, Path], seed: int, ranks: Ranks) -> None:
     """Leave each of these batches in its file on rank 0's disk."""
     missing = ranks.share([x for x, file in files.items() if ranks.leads and not intact(file)])
     size, group = generator.batch_size, ranks.world_size
-    with progress_bar("Sampling", len(missing) * size, "images") as bar:
+    with (
+        progress_bar("Sampling", len(missing) * size, "images") as bar,
+        torch.autocast(ranks.device.type, torch.bfloat16)
+        if in_bfloat16(generator, ranks.settings)
+        else nullcontext(),
+    ):
         for start in range(0, len(missing), group):
             turn = missing[start : start + group]
             made = [{x: generator.sample_batch(x, seed) for x in turn[ranks.rank :: group]}]

@@ -113,13 +113,7 @@ class StyleGAN2ADATraining(GeneratorTraining):
 
         mean_sign = self.trainer.strategy.reduce(real_scores.detach().sign().mean())
         self.strength.observe(mean_sign, batch_idx, self.batch_size)
-        self.log_dict(
-            {
-                "generator/loss": caught,
-                "generator/discriminator_loss": misses,
-                "generator/ada_p": self.strength.p,
-            }
-        )
+        self.report(batch_idx, loss=caught, discriminator_loss=misses, ada_p=self.strength.p)
         return caught.detach()
 
 
@@ -127,7 +121,7 @@ class StyleGAN2ADA(Generator):
     """The defaults are those of the released CIFAR-10 model. `network` goes to StyleGenerator."""
 
     kind = "stylegan2_ada"
-    self_contained = True
+    self_contained = tolerates_bfloat16 = True
 
     def __init__(
         self,

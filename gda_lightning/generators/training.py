@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from gda_lightning.datamodules import GDADataModule, ImageSet
 from gda_lightning.runtime.fitting import Session
+from gda_lightning.runtime.loggers import worth_logging
 from gda_lightning.seeding import derive_seed
 
 LONGEST_HALF_LIFE = 500_000  # images
@@ -57,6 +58,10 @@ class GeneratorTraining(LightningModule):
         self.manual_backward(loss)
         clean_gradients(network)
         optimizer.step()
+
+    def report(self, step: int, **values: Tensor) -> None:
+        if worth_logging(self.trainer, step):
+            self.log_dict({f"generator/{name}": value for name, value in values.items()})
 
     def fit_on(self, real: ImageSet, session: Session, name: str) -> None:
         seed = derive_seed(session.seed, "generator batches")

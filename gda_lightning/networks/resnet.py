@@ -1,7 +1,11 @@
 """CIFAR-style ResNets: a 3x3 stem at stride 1, and no max-pool."""
 
+from collections.abc import Iterable
 from itertools import pairwise
+from typing import Any, cast
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 # Blocks in each stage, and whether they are bottlenecks.
@@ -12,9 +16,24 @@ LAYOUTS = {
 }
 
 
-def _conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+class _ConvNorm(nn.Sequential):
+    """A convolution, BatchNorm, and whatever is appended. Inference folds the first two in one."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
+        conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        super().__init__(conv, nn.BatchNorm2d(outputs))
+
+    def forward(self, input: Tensor) -> Tensor:
+        conv, norm, *rest = cast(Iterable[Any], self)
+        if norm.training or torch.is_grad_enabled():
+            return super().forward(input)
+        # Folded at each call, which costs little, so that nothing goes stale.
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
+        output = F.conv2d(input, weight, bias, conv.stride, conv.padding)
+        for layer in rest:
+            output = layer(output)
+        return output
 
 
 class _Block(nn.Module):
@@ -23,23 +42,23 @@ class _Block(nn.Module):
         self.outputs, self.stride = 4 * width if bottleneck else width, stride
         if bottleneck:
             layers = [
-                _conv_norm(inputs, width, 1),
-                _conv_norm(width, width, 3, stride),
-                _conv_norm(width, self.outputs, 1),
+                _ConvNorm(inputs, width, 1),
+                _ConvNorm(width, width, 3, stride),
+                _ConvNorm(width, self.outputs, 1),
             ]
         else:
-            layers = [_conv_norm(inputs, width, 3, stride), _conv_norm(width, width, 3)]
+            layers = [_ConvNorm(inputs, width, 3, stride), _ConvNorm(width, width, 3)]
         for layer, _ in pairwise(layers):
             layer.append(nn.ReLU(inplace=True))
         self.branch = nn.Sequential(*layers)
         reshapes = stride != 1 or inputs != self.outputs
-        self.shortcut = _conv_norm(inputs, self.outputs, 1) if reshapes else nn.Identity()
+        self.shortcut = _ConvNorm(inputs, self.outputs, 1) if reshapes else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         # The same as a strided 1x1 convolution, whose CPU gradient corrupts memory when the
         # input is narrow and channels-last (a fault in oneDNN).
         kept = x if self.stride == 1 else x[:, :, :: self.stride, :: self.stride]
-        return (self.branch(x) + self.shortcut(kept)).relu_()
+        return self.branch(x).add_(self.shortcut(kept)).relu_()
 
 
 class ResNet(nn.Module):
@@ -48,7 +67,7 @@ class ResNet(nn.Module):
     def __init__(self, name: str, classes: int, channels: int = 3, width: int = 64) -> None:
         super().__init__()
         depths, bottleneck = LAYOUTS[name]
-        self.stem = _conv_norm(channels, width, 3).append(nn.ReLU(inplace=True))
+        self.stem = _ConvNorm(channels, width, 3).append(nn.ReLU(inplace=True))
         self.blocks = nn.Sequential()
         features = width
         for stage, depth in enumerate(depths):

@@ -186,7 +186,7 @@ class StyleGenerator(nn.Module):
         average = self.mapping.get_buffer("w_avg")
         if self.training:
             average.lerp_(styles.detach().mean(0), 0.005)
-        return styles if truncation == 1 else average.lerp(styles, truncation)
+        return styles if truncation == 1 else average.lerp(styles.to(average), truncation)
 
     def synthesise(self, styles: Tensor, noise: NoiseSource) -> Tensor:
         """Images from (N, slots, style): one vector for each convolution, and one for the end."""

@@ -46,6 +46,17 @@ def _upsampler(length: int, margin: int, device: torch.device) -> Tensor:
         return F.conv_transpose1d(padded, taps, stride=2)[:, 0].T.contiguous().to(device)
 
 
+@cache
+def _to_grid(height: int, width: int, device: torch.device) -> Tensor:
+    """From a position to grid_sample's -1..1 across the padded and upsampled image."""
+    rows = []
+    for axis, length in enumerate((width, height)):
+        last, centre = len(_upsampler(length, length - 1, device)) - 1, PEAK_TAP + 3 * (length - 1)
+        rows.append([4 / last * (axis == 0), 4 / last * (axis == 1), 2 * centre / last - 1])
+    with torch.inference_mode(False):  # Kept, because copying it to a GPU would wait for that.
+        return torch.tensor(rows, dtype=torch.float64).to(device)
+
+
 class _Sample(torch.autograd.Function):
     """Bilinear sampling is linear in the image, so it and its adjoint are each other's gradient.
 
@@ -77,13 +88,7 @@ def warp(images: Tensor, maps: Tensor) -> Tensor:
         return (index - PEAK_TAP - (length - 1)) / 2
 
     fine = upsampler(height, height - 1) @ images @ upsampler(width, width - 1).T
-    # From an output position to its source, and on to grid_sample's -1..1 across `fine`.
-    to_grid = []
-    for length, fine_length in ((width, fine.shape[3]), (height, fine.shape[2])):
-        centre = PEAK_TAP + 3 * (length - 1)
-        to_grid += [4 / (fine_length - 1), 2 * centre / (fine_length - 1) - 1]
-    gain_x, offset_x, gain_y, offset_y = to_grid
-    normalise = images.new_tensor([[gain_x, 0, offset_x], [0, gain_y, offset_y]])
+    normalise = _to_grid(height, width, images.device).to(images.dtype)
     along_x, along_y, origin = (normalise @ torch.linalg.inv_ex(maps).inverse).unbind(2)
     rows = positions(height)[:, None, None] * along_y[:, None, None] + origin[:, None, None]
     grid = rows + positions(width)[:, None] * along_x[:, None, None]

@@ -73,7 +73,8 @@ def _other_sizes(axes: Axes, results: dict[str, Any]) -> None:
 
 def draw_gap(results: dict[str, Any], path: Path) -> None:
     with saved_figure(path, 12, 3.7) as figure:
-        figure.set_layout_engine("constrained")
+        # Set by hand: a layout engine draws everything twice, which a short run notices.
+        figure.subplots_adjust(left=0.06, right=0.985, bottom=0.13, top=0.84, wspace=0.34)
         for axes, draw in zip(
             figure.subplots(1, 3), (_measured, _terms, _other_sizes), strict=True
         ):

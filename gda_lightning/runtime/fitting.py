@@ -91,7 +91,9 @@ class _Supervisor(Callback):
 
     def _agreed_signal(self) -> int:
         ranks = self.session.ranks
-        if ranks.world_size > 1 and self.step % AGREE_EVERY:
+        # Agreeing waits for the GPU, so there it shares a step with reading the loss.
+        every = AGREE_EVERY if ranks.accelerator == "cpu" else CHECK_LOSS_EVERY
+        if ranks.world_size > 1 and self.step % every:
             return 0
         return max(ranks.gather(self.signal.number))
 

@@ -19,6 +19,7 @@ from typing import Any
 
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.runtime.hardware import usable_cores
+from gda_lightning.runtime.process import tune_own_process
 from gda_lightning.runtime.signals import Deferred, leave_as_signalled
 
 POLL_SECONDS = 0.1
@@ -123,6 +124,7 @@ def _exit_with_launcher() -> None:
 
 def serve(work: Callable[[dict[str, Any]], object]) -> None:
     """The child's side of `launch`."""
+    tune_own_process()
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
     mailbox = Path(sys.argv[1])
     try:

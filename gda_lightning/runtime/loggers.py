@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 from urllib.parse import urlparse
 
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
@@ -18,6 +19,15 @@ from gda_lightning.storage import atomic
 
 log = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 30
+
+
+def worth_logging(trainer: Trainer, step: int) -> bool:
+    """Whether the loggers, or callbacks at an epoch's end, will read what this step logs.
+
+    Lightning's `log` takes a twentieth of a small network's step, also when it writes nothing.
+    """
+    every = trainer.log_every_n_steps
+    return not step or trainer.is_last_batch or bool(every and (step + 1) % every == 0)
 
 
 class MetricsCsv(Logger):

@@ -1,6 +1,5 @@
 """This process's place among the run's processes, and the Trainers that it builds."""
 
-import inspect
 import logging
 import os
 import warnings
@@ -22,16 +21,18 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
-from gda_lightning.errors import InputError, nearest
-from gda_lightning.integrity import checksum
+from gda_lightning.errors import InputError
+from gda_lightning.integrity import checksum, intact, seal
 from gda_lightning.runtime.hardware import resolve_devices
-from gda_lightning.storage import atomic, locked
+from gda_lightning.storage import atomic, locked, read_json
 
 T = TypeVar("T")
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
 COLLECTIVE_TIMEOUT = timedelta(hours=24)
 BYTES_PER_MESSAGE = 2**26
-SHARED_WITH_GENERATORS = ("devices", "num_nodes", "benchmark", "deterministic")
+SHARED_WITH_GENERATORS = ("accelerator", "devices", "num_nodes", "benchmark", "deterministic")
+# The last bucket cannot overlap the backward pass. At DDP's 25, it is 40% of ResNet18's weights.
+BUCKET_MEGABYTES = 10
 
 
 @contextmanager
@@ -57,6 +58,14 @@ def quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
+def resolve_precision(trainer: Mapping[str, Any]) -> str:
+    if (precision := trainer.get("precision", "32-true")) != "auto":
+        return str(precision)
+    if resolve_devices(trainer)[0] == "cpu":
+        return "32-true"
+    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
 class Ranks:
     """Joins the process group, if there are several processes, and builds Trainers on it."""
 
@@ -64,11 +73,6 @@ class Ranks:
         self.settings = {"accelerator": "auto", "devices": 1, "num_nodes": 1, **(trainer or {})}
         self.accelerator, per_node = resolve_devices(self.settings)
         self.world_size: int = per_node * self.settings["num_nodes"]
-        arguments = inspect.signature(Trainer).parameters
-        for key in self.settings.keys() - arguments.keys():
-            raise InputError(
-                f"unknown key 'trainer.{key}'. Did you mean 'trainer.{nearest(key, arguments)}'?"
-            )
         trial = self.trainer()
         self.device = trial.strategy.root_device
         self.rank, self.leads_its_node = 0, trial.local_rank == 0
@@ -96,16 +100,20 @@ class Ranks:
         """A Trainer with the user's `trainer.*`. Generators take its devices only, in float32."""
         settings = {**self.settings, "accelerator": self.accelerator}
         if for_generator:
-            kept = ("accelerator", *SHARED_WITH_GENERATORS)
-            settings = {key: value for key, value in settings.items() if key in kept}
-        if settings.get("precision") == "auto":
-            settings["precision"] = self._mixed_precision()
-        if self.accelerator == "cpu" and settings.get("sync_batchnorm"):
-            raise InputError("trainer.sync_batchnorm needs GPUs. Use trainer.sync_batchnorm=false.")
+            settings = {key: x for key, x in settings.items() if key in SHARED_WITH_GENERATORS}
+        elif settings.get("precision") == "auto":
+            settings["precision"] = resolve_precision(settings)
+        if self.accelerator == "cuda" and not settings.get("deterministic"):
+            settings.setdefault("benchmark", True)  # Shapes repeat, so cuDNN's search pays off.
         settings.pop("strategy", None)
         if self.world_size > 1:
             settings["strategy"] = DDPStrategy(
-                timeout=COLLECTIVE_TIMEOUT, find_unused_parameters=several_optimizers
+                timeout=COLLECTIVE_TIMEOUT,
+                find_unused_parameters=several_optimizers,
+                bucket_cap_mb=BUCKET_MEGABYTES,
+                gradient_as_bucket_view=not several_optimizers,
+                # A classifier trains on each batch's statistics, and is evaluated with rank 0's.
+                broadcast_buffers=for_generator,
             )
         fixed = {
             "plugins": [self._environment()],
@@ -122,18 +130,16 @@ class Ranks:
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise InputError(f"Lightning refuses the trainer settings: {error}") from error
 
-    def _mixed_precision(self) -> str:
-        if self.accelerator == "cpu":
-            return "32-true"
-        native_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bf16-mixed" if native_bfloat16 else "16-mixed"
-
     def share(self, value: T) -> T:
         """Rank 0's value, on every rank."""
         box = [value]
         if self.world_size > 1:
             dist.broadcast_object_list(box)
         return box[0]
+
+    def read_json(self, file: Path) -> dict[str, Any]:
+        """Rank 0's file, on every rank."""
+        return self.share(read_json(file) if self.leads else {})
 
     def gather(self, value: T) -> list[T]:
         """Each rank's value, on every rank."""
@@ -180,6 +186,16 @@ class Ranks:
             self.barrier()
             yield
             self.barrier()
+
+    @contextmanager
+    def making(self, file: Path) -> Iterator[bool]:
+        """Yield whether rank 0 must write this cache entry. Afterwards every node has it."""
+        with self.owning(file):
+            missing = not self.share(self.leads and intact(file))
+            yield missing
+            if missing and self.leads:
+                seal(file)
+            self.distribute(file)
 
     def leave(self) -> None:
         if self.world_size > 1:

@@ -8,6 +8,7 @@ from gda_lightning.errors import InputError
 from gda_lightning.limits import LARGEST_SIDE
 from gda_lightning.runtime.hardware import check_batch_size, resolve_devices
 from gda_lightning.settings import Config
+from gda_lightning.settings.trainer import check_trainer
 from gda_lightning.settings.values import (
     Rule,
     count,
@@ -46,6 +47,12 @@ def _devices(key: str, value: Any) -> Any:
     return list_of(count())(key, value) if isinstance(value, list) else count(1)(key, value)
 
 
+def _compile(key: str, value: Any) -> Any:
+    if value != "auto" and not isinstance(value, bool):
+        raise InputError(f"{key}={value} must be auto, true or false.")
+    return value
+
+
 RUN_RULES: dict[str, Rule] = {
     "mS": optional(count(1)),
     "mG": count(),
@@ -60,6 +67,7 @@ RUN_RULES: dict[str, Rule] = {
     "cache": optional(_folder),
     "checkpoint_every": optional(count(1)),
     "logger": one_of("csv", "wandb"),
+    "compile": _compile,
     "data.path": optional(_existing_path),
     "data.size": optional(count(4)),
     "data.validation": optional(count()),
@@ -128,19 +136,6 @@ SIMULATE_RULES: dict[str, Rule] = {
     "method": one_of("auto", "exact", "brute_force"),
     "seed": count(),
     "out": optional(_folder),
-}
-# Trainer arguments that would make a run's counts or files untrue, and what to use instead.
-OWNED_TRAINER_KEYS = {
-    **dict.fromkeys(["max_epochs", "min_epochs"], "epochs"),
-    **dict.fromkeys(["max_steps", "min_steps", "max_time", "fast_dev_run"], "steps"),
-    **dict.fromkeys(["limit_train_batches", "overfit_batches"], "steps"),
-    **dict.fromkeys(["limit_val_batches", "limit_test_batches"], "monitor.samples"),
-    **dict.fromkeys(["val_check_interval", "check_val_every_n_epoch"], "monitor.evaluations"),
-    **dict.fromkeys(["callbacks", "plugins", "barebones"], "a Trainer of your own"),
-    "accumulate_grad_batches": "batch_size",
-    "enable_checkpointing": "checkpoint_every",
-    "default_root_dir": "out",
-    "logger": "logger",
 }
 # The source that "auto" means on cifar10, and the data that each released source fits.
 PAPER_SOURCES = {"edm": "released_pool", "stylegan2_ada": "released"}
@@ -214,8 +209,7 @@ def _check_run(verb: str, config: Config) -> None:
         one_of("resnet18", "resnet34", "resnet50")("model.name", config["model"]["name"])
     if (config["steps"] is None) == (config["epochs"] is None):
         raise InputError("give the budget as either steps or epochs, and not both.")
-    for key in sorted(config["trainer"].keys() & OWNED_TRAINER_KEYS):
-        raise InputError(f"trainer.{key} is set by the run. Use {OWNED_TRAINER_KEYS[key]} instead.")
+    check_trainer(config["trainer"])
     data = config["data"]
     if data["name"] == "files" and data["path"] is None:
         raise InputError("data=files needs data.path: class folders, a CSV file or an npz file.")

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from gda_lightning.console import show_messages
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.runtime.process import tune_own_process
 from gda_lightning.settings import Config
 
 LOG = "log.txt"
@@ -51,5 +52,6 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
+    tune_own_process()
     with suppress(KeyboardInterrupt):
         _serve()

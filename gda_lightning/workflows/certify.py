@@ -13,8 +13,9 @@ from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.images import to_float
 from gda_lightning.networks.resnet import ResNet
 from gda_lightning.posterior import DRAWS_TO_CHOOSE, Certified, Scorer, certify_tail
+from gda_lightning.runtime.hardware import evaluation_batch_size
 from gda_lightning.seeding import derive_seed
-from gda_lightning.storage import FORMAT, atomic, read_json, write_json
+from gda_lightning.storage import FORMAT, atomic, write_json
 from gda_lightning.trained import WEIGHTS
 from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier, total_steps
 from gda_lightning.workflows.run import Run
@@ -41,7 +42,7 @@ def _scorer(
 ) -> Scorer:
     entering: list[Tensor] = []
     with tail[0].register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
-        for pixels in images.chunks(256):
+        for pixels in images.chunks(evaluation_batch_size(images.shape, device.type)):
             classifier(to_float(pixels.to(device)))
     return Scorer(tail, torch.cat(entering), torch.from_numpy(images.labels).to(device))
 
@@ -114,7 +115,7 @@ def certify(run: Run, source: Source | None, certifying: ImageSet, results: dict
                     write_json(
                         file, _certify_network(run, classifier, certifying, name, len(sources))
                     )
-        found[name] = run.ranks.share(read_json(file) if run.ranks.leads else {})
+        found[name] = run.ranks.read_json(file)
     results |= {
         "route": "split",
         "m_S": len(data.train) + len(certifying),

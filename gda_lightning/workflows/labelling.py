@@ -12,7 +12,6 @@ from gda_lightning.datamodules.pool import Pool
 from gda_lightning.errors import RunError
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
-from gda_lightning.integrity import intact, seal
 from gda_lightning.storage import FORMAT, digest
 from gda_lightning.workflows.recipe import (
     RECIPE_KEYS,
@@ -35,16 +34,14 @@ def _labeller(run: Run) -> Classifier:
     recipe = [config[key] for key in (*RECIPE_KEYS, "steps", "seed")]
     name = digest(FORMAT, recipe, config["data"]["flip"], data.train.digest(), data.classes)
     file = Path(config["cache"]) / "labellers" / name / "model.safetensors"
-    with run.ranks.owning(file):
-        if not run.ranks.share(run.ranks.leads and intact(file)):
+    with run.ranks.making(file) as missing:
+        if missing:
             session = run.session(file.parent, logged=False)
             fitted, _ = fit_classifier(
                 config, data, mix(config, data), session, "Fitting the labeller"
             )
             if run.ranks.leads:
                 save_classifier(fitted, config, data, file)
-                seal(file)
-        run.ranks.distribute(file)
     labeller = build_classifier(config, data)
     labeller.network.load_state_dict(load_file(file))
     return labeller

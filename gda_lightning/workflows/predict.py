@@ -21,7 +21,7 @@ from gda_lightning.storage import (
     write_csv,
     write_json,
 )
-from gda_lightning.trained import BATCH_SIZE, load_classifier, weights_file
+from gda_lightning.trained import BATCH_SIZE, TrainedClassifier, load_classifier, weights_file
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 
 
@@ -40,6 +40,15 @@ def _stamp(path: Path, names: Sequence[str]) -> str:
     return digest([file_stamp(Path(name)) for name in (names if path.is_dir() else [str(path)])])
 
 
+def _label(classifier: TrainedClassifier, images: Any, count: int) -> list[tuple[str, float]]:
+    answers = []
+    with progress_bar("Labelling", count, "images") as bar:
+        for start in range(0, count, BATCH_SIZE):
+            answers += classifier.predict(images[start : start + BATCH_SIZE])
+            bar.update(len(answers) - bar.n)
+    return answers
+
+
 def predict(config: Config) -> dict[str, Any]:
     weights, path = weights_file(Path(config["run"])), Path(config["input"])
     classifier = load_classifier(weights, "cuda" if cuda_device_count() else "cpu")
@@ -48,12 +57,9 @@ def predict(config: Config) -> dict[str, Any]:
         raise InputError(f"input={path} holds no images.")
     inputs = {"classifier": content_digest(weights), "input": _stamp(path, names)}
     config["out"] = config["out"] or str(Path("runs", f"predict-{digest(inputs)[:6]}").absolute())
-    answers = []
-    with progress_bar("Labelling", len(names), "images") as bar:
-        for start in range(0, len(names), BATCH_SIZE):
-            answers += classifier.predict(images[start : start + BATCH_SIZE])
-            bar.update(len(answers) - bar.n)
     out = Path(config["out"])
+    # Before the folder is claimed, so that an unreadable file leaves it free.
+    answers = [] if (out / RESULTS).exists() else _label(classifier, images, len(names))
     with claimed("predict", config, inputs) as finished:
         if not finished:
             rows = [

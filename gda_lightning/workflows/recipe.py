@@ -15,10 +15,13 @@ from gda_lightning.datamodules.mixing import batch_count
 from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.runtime.fitting import Session, seeded
+from gda_lightning.runtime.hardware import evaluation_batch_size
+from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings import Config
 from gda_lightning.trained import build_network, save_network
 
 SIDE_PER_PADDING = 8  # The paper pads 32 pixels by 4.
+FEWEST_STEPS_TO_COMPILE = 10_000  # Compiling takes about a minute, and saves milliseconds a step.
 RECIPE_KEYS = ("model", "optim", "augment", "batch_size")
 
 
@@ -61,14 +64,23 @@ def mix(
     )
 
 
-def build_classifier(config: Config, data: Dataset, m_G: int = 0) -> Classifier:
+def _compiles(config: Config, steps: int, ranks: Ranks) -> bool:
+    if config["compile"] != "auto":
+        return config["compile"]
+    whole_graph = not config["trainer"]["sync_batchnorm"]
+    return ranks.accelerator == "cuda" and whole_graph and steps >= FEWEST_STEPS_TO_COMPILE
+
+
+def build_classifier(
+    config: Config, data: Dataset, m_G: int = 0, compile_for: int | None = None
+) -> Classifier:
     model, optim, classes = config["model"], dict(config["optim"]), len(data.classes)
     steps_per_epoch = batch_count(len(data.train) + m_G, config["batch_size"])
     with seeded(config["seed"], "classifier"):
         network = build_network(model, data.train.shape, classes)
     optim["lr"] *= model.get("lr_scale", 1)
     hold = steps_per_epoch if optim.pop("per_epoch") else 1
-    return Classifier(network, classes, hold=hold, **optim)
+    return Classifier(network, classes, hold=hold, compile_for=compile_for, **optim)
 
 
 def fit_classifier(
@@ -80,11 +92,13 @@ def fit_classifier(
     callbacks: Sequence[Callback] = (),
 ) -> tuple[Classifier, int]:
     """The classifier, the same on every rank, and the step that it resumed from."""
-    classifier = build_classifier(config, data, mixed.m_G)
-    epochs = config["epochs"] or 1
+    epochs, ranks = config["epochs"] or 1, session.ranks
+    compiles = _compiles(config, epochs * mixed.batches_per_pass, ranks)
+    compile_for = mixed.batch_size // ranks.world_size if compiles else None
+    classifier = build_classifier(config, data, mixed.m_G, compile_for)
     resumed = session.fit(classifier, mixed, name, epochs, callbacks, for_generator=False)
     # Each rank has its own batch statistics.
-    classifier.load_state_dict(session.ranks.share(classifier.cpu().state_dict()))
+    classifier.load_state_dict(ranks.share(classifier.cpu().state_dict()))
     return classifier.eval(), resumed
 
 
@@ -98,7 +112,8 @@ def predict(
     def probabilities(pixels: Tensor) -> Tensor:
         return classifier(to_float(pixels.to(device))).softmax(1).cpu()
 
-    confidence, labels = torch.cat([probabilities(chunk) for chunk in images.chunks(256)]).max(1)
+    chunks = images.chunks(evaluation_batch_size(images.shape, device.type))
+    confidence, labels = torch.cat([probabilities(chunk) for chunk in chunks]).max(1)
     return labels.numpy(), confidence.numpy()
 
 

@@ -15,8 +15,8 @@ from gda_lightning.settings.overrides import flatten
 from gda_lightning.storage import FORMAT, atomic, check_format, digest
 
 RESULTS, ANSWERS = "results.json", "answers.npz"
-# These change where things are kept or shown, and not the result.
-INCIDENTAL = ("out", "cache", "logger", "wandb", "checkpoint_every")
+# These change where things are kept or shown, or the speed, and no more than the rounding.
+INCIDENTAL = ("out", "cache", "logger", "wandb", "checkpoint_every", "compile")
 # A study may be widened in place. Its cells are named by their own settings.
 OF_A_STUDY = ("study", "shared", "scaled", "generators", "models", "config_dir")
 WRITTEN = (

@@ -60,7 +60,7 @@ def _check_size(point: Point, config: Config) -> None:
         )
 
 
-def _row(point: Point, config: Config) -> dict[str, Any]:
+def measure_point(point: Point, config: Config) -> dict[str, Any]:
     sizes = point.d, point.m_S, point.m_G
     trials = theory.mixture_trials(
         *sizes,
@@ -101,7 +101,7 @@ def simulate(config: Config) -> dict[str, Any]:
         rows = []
         with progress_bar("Simulating", len(points), "points") as bar:
             for point in points:
-                rows.append(_row(point, config))
+                rows.append(measure_point(point, config))
                 bar.update()
         settings = {
             key: config[key] for key in ("trials", "sigma", "labels", "loss", "method", "seed")

@@ -12,7 +12,7 @@ from hydra.utils import get_class
 
 from gda_lightning.datamodules.download import download_released_pool
 from gda_lightning.datamodules.images import describe_shape
-from gda_lightning.datamodules.pool import Pool, check_pool_size, check_same_classes, open_pool
+from gda_lightning.datamodules.pool import Pool, check_same_classes, open_pool
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
@@ -53,7 +53,6 @@ def _pool(config: Config, data: Dataset) -> Source:
         options = config["data"]["size"] is not None, config["data"]["skip_unreadable"]
         pool = read_user_pool(path, data.train.shape, data.classes, cache, *options)
     pool.check_fits(data.train.shape, data.classes, str(path))
-    check_pool_size(pool.samples, config["mG"])
     return Source(pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool)
 
 

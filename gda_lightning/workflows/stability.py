@@ -13,7 +13,7 @@ from gda_lightning.errors import InputError
 from gda_lightning.generators.gaussian import Gaussian
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.seeding import stream
-from gda_lightning.storage import FORMAT, read_json, write_json
+from gda_lightning.storage import FORMAT, write_json
 from gda_lightning.theory import total_variation_from_kl
 from gda_lightning.workflows.recipe import fit_classifier, mix, predict
 from gda_lightning.workflows.run import Run
@@ -92,4 +92,4 @@ def measure_stability(
             measured = _measure(run, source, synthetic)
         if run.ranks.leads:
             write_json(file, measured)
-    return run.ranks.share(read_json(file) if run.ranks.leads else {})
+    return run.ranks.read_json(file)

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.datamodules.pool import Pool, check_pool_size
+from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.report.study_page import write_report
@@ -26,6 +26,7 @@ from gda_lightning.workflows.recipe import build_classifier, read_data
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 from gda_lightning.workflows.sources import open_source
+from gda_lightning.workflows.synthesis import check_can_supply
 
 log = logging.getLogger(__name__)
 OUTPUTS = ("report.html", "results.csv", RESULTS)
@@ -36,13 +37,13 @@ def _checked_plan(config: Config, data: Dataset) -> Plan:
     """Open every generator and model now, so that a mistake stops the study before it starts."""
     plan, study = Plan(config, len(data.train)), config["study"]
     for name in study["generators"]:
-        keys = cell_keys(config, name, 1, study["models"][0], "none")
-        source = open_source(cell_config(config, keys), data)
+        cell = cell_config(config, cell_keys(config, name, 1, study["models"][0], "none"))
+        source = open_source(cell, data)
         assert source is not None
         plan.identities[name] = source.identity
         if isinstance(source.origin, Pool):
             plan.pool_sizes[name] = len(source.origin.samples)
-            check_pool_size(source.origin.samples, max(plan.sizes(name)))
+        check_can_supply(cell, source, max(plan.sizes(name)))
     for model in study["models"]:
         build_classifier(cell_config(config, cell_keys(config, "none", 0, model, "none")), data)
     return plan

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.datamodules import ImageSet
-from gda_lightning.datamodules.pool import Pool, draw_rows
+from gda_lightning.datamodules.pool import Pool, check_pool_size, draw_rows
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.generators import Generator
 from gda_lightning.generators.loading import restore
-from gda_lightning.generators.sampling import cached_pool, check_room
-from gda_lightning.integrity import intact, seal
+from gda_lightning.generators.sampling import cached_pool, check_room, in_bfloat16
 from gda_lightning.quality.assess import assess
 from gda_lightning.quality.pictures import neighbour_grid
 from gda_lightning.runtime.fitting import seeded
@@ -36,39 +35,42 @@ class Synthetic:
 
 
 def _fit_once(run: Run, generator: Generator, file: Path) -> None:
-    with run.ranks.owning(file):
-        if run.ranks.share(run.ranks.leads and intact(file)):
-            log.info("Reusing the fitted generator in %s", file.parent)
-        else:
-            session = run.session(file.parent)
+    session = run.session(file.parent)
+    with run.ranks.making(file) as missing:
+        if missing:
             with run.timed("fit"), seeded(run.config["seed"], "generator fit"):
                 generator.fit(run.data.train, session)
             fitted_on = Provenance.fitted_on(run.data.train)
             generator.provenance = replace(fitted_on, complete=generator.self_contained)
             if run.ranks.leads:
                 generator.save(file)
-                seal(file)
-                shutil.rmtree(session.checkpoints[0].parent, ignore_errors=True)
-        run.ranks.distribute(file)
+        else:
+            log.info("Reusing the fitted generator in %s", file.parent)
+    if run.ranks.leads:
+        shutil.rmtree(session.checkpoints[0].parent, ignore_errors=True)
     restore(generator, file)
 
 
-def pool_folder(config: Config, source: Source) -> Path:
-    """Where a generator's samples are cached. It refuses an mG that the disk cannot hold."""
-    generator = source.origin
-    assert isinstance(generator, Generator)
+def _pool_folder(config: Config, identity: str, generator: Generator) -> Path:
     task = generator.task
-    name = digest(generator.sampling, config["seed"], task.shape, task.class_counts)
-    folder = Path(config["cache"], "generators", source.identity, f"pool-{name}")
-    check_room(folder, config["mG"], task)
-    return folder
+    rounding = ["bfloat16"] if in_bfloat16(generator, config["trainer"]) else []
+    name = digest(generator.sampling, config["seed"], task.shape, task.class_counts, *rounding)
+    return Path(config["cache"], "generators", identity, f"pool-{name}")
+
+
+def check_can_supply(config: Config, source: Source, m_G: int) -> None:
+    """Refuse more images than the pool has, or than the disk can hold."""
+    if isinstance(origin := source.origin, Pool):
+        check_pool_size(origin.samples, m_G)
+    else:
+        check_room(_pool_folder(config, source.identity, origin), m_G, origin.task)
 
 
 def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
     m_G, seed, origin = run.config["mG"], run.config["seed"], source.origin
     if isinstance(origin, Pool):
         return Synthetic(*draw_rows(origin.samples, m_G, seed), origin.provenance)
-    folder = pool_folder(run.config, source)
+    folder = _pool_folder(run.config, source.identity, origin)
     file = folder.parent / "generator.safetensors" if source.unfitted else None
     if file:
         _fit_once(run, origin, file)

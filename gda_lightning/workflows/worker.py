@@ -7,13 +7,13 @@ from typing import Any
 
 from gda_lightning.console import show_messages
 from gda_lightning.datamodules.mixing import MixPlan
-from gda_lightning.generators import Generator
+from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.quality.features import Features
 from gda_lightning.runtime.launch import launched_rank, serve
 from gda_lightning.runtime.loggers import wandb_logger
 from gda_lightning.runtime.ranks import Ranks, quiet_lightning
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, read_json, write_json
+from gda_lightning.storage import FORMAT, write_json
 from gda_lightning.workflows.certify import certify
 from gda_lightning.workflows.recipe import build_classifier, read_data
 from gda_lightning.workflows.run import Run
@@ -22,29 +22,34 @@ from gda_lightning.workflows.sample import sample
 from gda_lightning.workflows.soundness import check_origins, two_parts
 from gda_lightning.workflows.sources import open_source
 from gda_lightning.workflows.stability import plan_swaps
-from gda_lightning.workflows.synthesis import pool_folder
+from gda_lightning.workflows.synthesis import check_can_supply
 from gda_lightning.workflows.train import train
 
 log = logging.getLogger("gda_lightning.worker")
+
+
+def _check_training(config: Config, data: Dataset, world_size: int) -> None:
+    if "library" in config["model"]:
+        build_classifier(config, data)  # Fetches its weights.
+    sizes = len(data.train), config["mG"], config["batch_size"]
+    plan = MixPlan(*sizes, None, 0, full_batches=config["steps"] is not None)
+    plan.check_shares(world_size, at_least=2)  # BatchNorm needs two.
+    plan_swaps(data, config["stability"]["swaps"], config["seed"])
 
 
 def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
     # Everything that can refuse the input comes before the run's folder is touched.
     with ranks.leader_first():
         data, certifying = two_parts(config) if verb == "certify" else (read_data(config), None)
-        source = open_source(config, data)
-        if source and isinstance(source.origin, Generator):
-            pool_folder(config, source)
+        source, features = open_source(config, data), None
+        if source:
+            check_can_supply(config, source, config["mG"])
         if certifying:
             check_origins(config, data, certifying, source)
-        features = Features(config["quality"]["features"], ranks.device) if source else None
-        if verb != "sample" and "library" in config["model"]:
-            build_classifier(config, data)  # Fetches its weights.
-    if verb != "sample":
-        sizes = len(data.train), config["mG"], config["batch_size"]
-        plan = MixPlan(*sizes, None, 0, full_batches=config["steps"] is not None)
-        plan.check_shares(ranks.world_size, at_least=2)  # BatchNorm needs two.
-        plan_swaps(data, config["stability"]["swaps"], config["seed"])
+        elif source:
+            features = Features(config["quality"]["features"], ranks.device)
+        if verb != "sample":
+            _check_training(config, data, ranks.world_size)
     inputs = {"data": data.digest()}
     if certifying:
         inputs["certifying images"] = certifying.digest()
@@ -54,7 +59,7 @@ def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
     with ExitStack() as stack:
         if ranks.share(ranks.leads and stack.enter_context(claimed(verb, config, inputs))):
             log.info("This run is already finished.")
-            return ranks.share(read_json(file) if ranks.leads else {})
+            return ranks.read_json(file)
         run = Run(config, data, ranks, features)
         if data.name == "files":
             log.info("%s", data.describe())
@@ -79,7 +84,7 @@ def _on_rank(verb: str, config: Config, ranks: Ranks) -> dict[str, Any]:
             (train if verb == "train" else sample)(run, source, results)
         if ranks.leads:
             write_json(file, {**results, "warnings": run.warnings, "versions": run.versions()})
-        return ranks.share(read_json(file) if ranks.leads else {})
+        return ranks.read_json(file)
 
 
 def work(verb: str, config: Config) -> dict[str, Any]:

@@ -1,0 +1,44 @@
+"""Speed and memory, beside a baseline that is measured in the same run. It needs no network."""
+
+import argparse
+import importlib
+import shutil
+from pathlib import Path
+
+from common import describe_hardware, start
+
+from gda_lightning.runtime.hardware import cuda_device_count
+from gda_lightning.storage import write_json
+
+PARTS = ("comparisons", "sampling", "ranks", "overhead", "memory", "growth", "commands")
+ON_A_GPU = PARTS[:3]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="the comparisons alone, and shorter")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="these parts alone")
+    options = parser.parse_args()
+    device = "cuda" if cuda_device_count() else "cpu"
+    parts = options.only or (PARTS[:1] if options.quick else PARTS if device == "cpu" else ON_A_GPU)
+
+    from speed.bench import Bench, quietly
+
+    scratch = start("speed").resolve()
+    found = {"hardware": describe_hardware(), "device": device, "quick": options.quick}
+    try:
+        for name in parts:
+            (scratch / name).mkdir()
+            bench = Bench(scratch / name, device, options.quick)
+            with quietly():
+                found |= importlib.import_module(f"speed.{name}").measure(bench)
+            shutil.rmtree(bench.folder)
+            if options.json:
+                write_json(options.json, found)
+    finally:
+        shutil.rmtree(scratch)
+
+
+if __name__ == "__main__":
+    main()

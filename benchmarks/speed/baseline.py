@@ -1,0 +1,103 @@
+"""What users would otherwise write: per-image loading, float32 NCHW, plain loops.
+
+It gets what such code usually has: a loader process on each core, pinned memory, cuDNN's search,
+and no reading of the loss in each step.
+"""
+
+import math
+from itertools import chain
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+from torchvision import models, transforms
+
+from gda_lightning.datamodules import ImageSet
+from gda_lightning.runtime.hardware import usable_cores
+from speed.bench import CLASSES, rate_of
+
+MOST_WORKERS, TEST_POINTS = 16, 10_000
+
+
+class PerImage(Dataset):
+    def __init__(self, sets: list[ImageSet], augmented: bool) -> None:
+        self.images = np.concatenate([part.images for part in sets])
+        self.labels = np.concatenate([part.labels for part in sets])
+        moves = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
+        scaling = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)]
+        self.transform = transforms.Compose(moves + scaling if augmented else scaling)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, row: int) -> tuple[torch.Tensor, int]:
+        return self.transform(Image.fromarray(self.images[row])), self.labels[row]
+
+
+def workers() -> int:
+    return min(usable_cores(), MOST_WORKERS) if usable_cores() > 1 else 0
+
+
+def loader(sets: list[ImageSet], size: int, device: str, batches: int | None = None) -> DataLoader:
+    """That many shuffled and augmented batches, or without a number every image as it is."""
+    images = PerImage(sets, augmented=batches is not None)
+    return DataLoader(
+        images,
+        size,
+        sampler=batches and RandomSampler(images, num_samples=batches * size),
+        num_workers=workers(),
+        persistent_workers=workers() > 0,
+        pin_memory=device == "cuda",
+    )
+
+
+def resnet18(device: str) -> nn.Module:
+    network = models.resnet18(num_classes=CLASSES)
+    network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    torch.backends.cudnn.benchmark = True
+    return network.to(device)
+
+
+def training_rate(
+    network: nn.Module, optimizer: torch.optim.Optimizer, batches: DataLoader, device: str
+) -> float:
+    remaining = iter(batches)
+    first = next(remaining)  # A whole epoch waits for that only once, so it is not timed.
+
+    def loop() -> None:
+        for images, labels in chain([first], remaining):
+            logits = network(images.to(device, non_blocking=True))
+            optimizer.zero_grad()
+            F.cross_entropy(logits, labels.to(device, non_blocking=True)).backward()
+            optimizer.step()
+
+    return rate_of(loop, len(batches) * batches.batch_size)
+
+
+@torch.no_grad()
+def errors(network: nn.Module, batches: DataLoader, device: str) -> int:
+    network.eval()
+    return int(sum((network(x.to(device)).argmax(1) != y.to(device)).sum() for x, y in batches))
+
+
+def mixture_gap(d: int, m_S: int, m_G: int, rng: np.random.Generator, sigma: float = 0.6) -> float:
+    """One trial of the Gaussian mixture study, which draws every point."""
+
+    def draw(count: int, means: np.ndarray, spread) -> tuple[np.ndarray, np.ndarray]:
+        positive = np.arange(count) % 2
+        return means[positive] + spread * rng.standard_normal((count, d)), 2 * positive - 1
+
+    def loss(x: np.ndarray, y: np.ndarray) -> float:
+        return ((x - y[:, None] * theta) ** 2).sum(1).mean() / (2 * sigma**2)
+
+    true_means = np.outer([-1, 1], np.full(d, 1 / math.sqrt(d)))
+    x, y = draw(m_S, true_means, sigma)
+    classes = [x[y == label] for label in (-1, 1)]
+    variances = sum(len(points) * points.var(0, ddof=1) for points in classes) / m_S
+    drawn = draw(m_G, np.array([points.mean(0) for points in classes]), np.sqrt(variances))
+    x, y = np.concatenate([x, drawn[0]]), np.concatenate([y, drawn[1]])
+    theta = (y[:, None] * x).mean(0)
+    return abs(loss(*draw(TEST_POINTS, true_means, sigma)) - loss(x, y))

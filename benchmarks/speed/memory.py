@@ -1,0 +1,88 @@
+"""`gda train` on ever larger pools of 32x32x3 images, none of them in the page cache. For Linux."""
+
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from common import print_table
+
+from gda_lightning.datamodules.npz import Streamed, write_npz
+from speed.bench import CIFAR_SHAPE, CLASSES, Bench, noise_images
+
+# The pool's images, and the numbers of ranks.
+CASES = {100_000: (1, 2), 1_000_000: (1, 2), 5_000_000: (1,)}
+BLOCK = 10_000
+TRAIN = "generator=pool model.width=4 batch_size=512 steps=40 checkpoint_every=1"
+
+
+def _write_pool(path: Path, count: int) -> None:
+    """Sorted by class and without a header of ours, as the published ones are."""
+    pixels = Streamed((count, *CIFAR_SHAPE), [noise_images(BLOCK).images] * (count // BLOCK))
+    write_npz(path, [("image", pixels), ("label", np.arange(count) * CLASSES // count)])
+
+
+def _megabytes(field: str, text: str) -> float:
+    return sum(map(int, re.findall(rf"^{field}:\s+(\d+) kB", text, re.M))) * 1024 / 1e6
+
+
+def _usage(process: int, pool: Path) -> dict[str, float]:
+    """The largest private memory of a process, and all processes' pages of the pool."""
+    usage = {"private_mb": 0.0, "pool_mapped_mb": 0.0, "pool_held_mb": 0.0}
+    children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    for number in (process, *children):
+        status = Path(f"/proc/{number}/status").read_text()
+        usage["private_mb"] = max(usage["private_mb"], _megabytes("RssAnon", status))
+        maps = Path(f"/proc/{number}/smaps").read_text()
+        of_pool = "".join(re.findall(rf"{re.escape(str(pool))}\n.*?VmFlags", maps, re.S))
+        usage["pool_mapped_mb"] += _megabytes("Rss", of_pool)
+        usage["pool_held_mb"] += _megabytes("Pss", of_pool)  # This counts a shared page once.
+    return usage
+
+
+def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict[str, float]:
+    with pool.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    out = bench.folder / f"run-{count}-{ranks}"
+    keys = {"data.path": real, "generator.source": pool, "mG": count, "out": out}
+    keys |= {"cache": bench.folder, "trainer.devices": ranks, "trainer.accelerator": "cpu"}
+    command = [sys.executable, "-m", "gda_lightning", "train", *TRAIN.split()]
+    command += [f"{key}={value}" for key, value in keys.items()]
+    found, began = {"first_step_seconds": math.inf}, time.monotonic()
+    with (bench.folder / "log.txt").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+    while process.poll() is None:
+        if (out / "checkpoints" / "last.ckpt").exists():
+            found["first_step_seconds"] = min(found["first_step_seconds"], time.monotonic() - began)
+        with suppress(OSError):  # It may have ended meanwhile.
+            for key, value in _usage(process.pid, pool).items():
+                found[key] = max(value, found.get(key, 0))
+        time.sleep(0.2)
+    if process.returncode:
+        sys.exit((bench.folder / "log.txt").read_text())
+    return found
+
+
+def measure(bench: Bench) -> dict:
+    images, real, found = noise_images(5_000, seed=1), bench.folder / "real.npz", []
+    write_npz(real, [("image", images.images), ("label", images.labels)])
+    for count, worlds in CASES.items():
+        if shutil.disk_usage(bench.folder).free < 1.2 * count * math.prod(CIFAR_SHAPE):
+            print(f"\nA pool of {count:,} images is not measured, as the disk has no room.")
+            continue
+        _write_pool(pool := bench.folder / "pool.npz", count)
+        for ranks in worlds:
+            found.append({"pool": count, "ranks": ranks, **_train(bench, real, pool, count, ranks)})
+        pool.unlink()
+    header = ["Pool", "Ranks", "To the first step, s", "Private memory of a rank, MB"]
+    print_table(
+        [*header, "Pool pages mapped, MB", "Held for them, MB"],
+        [[f"{value:,.0f}" for value in row.values()] for row in found],
+    )
+    return {"memory": found}

@@ -1,0 +1,54 @@
+"""Training on all devices against one, at a fixed batch on each. A CPU device is one core."""
+
+import json
+import os
+from pathlib import Path
+from unittest.mock import patch
+
+from common import print_table
+
+from gda_lightning.runtime.hardware import cuda_device_count, usable_cores
+from gda_lightning.runtime.launch import launch, serve
+from gda_lightning.workflows.recipe import fit_classifier, mix
+from speed.bench import Bench, TakeTurns, noise_data, noise_images, quietly, written
+
+MOST_CPU_RANKS = 4
+
+
+def _train(job: dict) -> None:
+    bench, count = Bench(Path(job["folder"]), job["device"], job["quick"]), job["devices"]
+    size, steps = (512 * count, 100) if bench.on_gpu else (32 * count, 2)
+    keys = {"trainer.devices": count, "optim.lr": 0.01, "compile": bench.on_gpu}
+    config = bench.config("cifar10", steps=steps * (bench.rounds + 1), batch_size=size, **keys)
+    data, turns = noise_data(5_000, 0), TakeTurns(steps, steps * size)
+    with quietly():
+        session = bench.session(config)
+        fit_classifier(config, data, mix(config, data, noise_images(50_000)), session, "", [turns])
+    if session.ranks.leads:
+        (bench.folder / "rate.json").write_text(json.dumps(turns.result["ours"]))
+    session.ranks.leave()
+
+
+def _rate(bench: Bench, devices: int) -> dict[str, float]:
+    job = {**vars(bench), "folder": str(bench.folder), "devices": devices}
+    with patch.dict(os.environ, OMP_NUM_THREADS="1"):
+        launch("speed.ranks", job, devices)
+    return json.loads((bench.folder / "rate.json").read_text())
+
+
+def measure(bench: Bench) -> dict:
+    count = cuda_device_count() if bench.on_gpu else min(usable_cores(), MOST_CPU_RANKS)
+    if count == 1:
+        print("\nScaling is not measured, as there is one device.")
+        return {"ranks": None}
+    one, several = _rate(bench, 1), _rate(bench, count)
+    share = several["median"] / one["median"] / count
+    print_table(
+        ["Images a second on 1 device", f"On {count}", "Of linear scaling"],
+        [[written(one), written(several), f"{share:.0%}"]],
+    )
+    return {"ranks": {"devices": count, "one": one, "several": several, "of_linear": share}}
+
+
+if __name__ == "__main__":
+    serve(_train)
