@@ -8,6 +8,7 @@ from pathlib import Path
 from common import describe_hardware, start
 
 from gda_lightning.runtime.hardware import cuda_device_count
+from gda_lightning.runtime.process import tune_own_process
 from gda_lightning.storage import write_json
 
 PARTS = ("comparisons", "sampling", "ranks", "overhead", "memory", "growth", "commands")
@@ -25,6 +26,7 @@ def main() -> None:
 
     from speed.bench import Bench, quietly
 
+    tune_own_process()  # As `gda` does. The baseline gains from it too.
     scratch = start("speed").resolve()
     found = {"hardware": describe_hardware(), "device": device, "quick": options.quick}
     try:

@@ -22,13 +22,27 @@ class CropFlip:
 
     def apply(self, pixels: Tensor, draws: np.ndarray | Tensor) -> Tensor:
         """Augment (N, H, W, C) uint8 images, on their own device."""
-        count, height, width, channels = pixels.shape
-        top, left, mirrored = torch.as_tensor(draws).to(pixels.device, non_blocking=True).unbind(1)
+        moves = torch.as_tensor(draws).to(pixels.device, non_blocking=True)
+        return (self._on_host if pixels.is_cpu else self._in_fixed_shapes)(pixels, *moves.unbind(1))
+
+    def _crops(self, pixels: Tensor) -> Tensor:
+        """A view of every possible crop, so that one indexing operation picks them all."""
+        _, height, width, channels = pixels.shape
         padded = F.pad(pixels, (0, 0, *[self.padding] * 4))
-        source = torch.arange(count, device=pixels.device)
-        if self.flip:
-            padded = torch.cat([padded, padded.flip(2)])
-            source = source + count * mirrored
-        # A view of every possible crop, so that one indexing operation picks them all.
-        crops = padded.flatten(2).unfold(1, height, 1).unfold(2, width * channels, channels)
-        return crops[source, top, left].reshape(pixels.shape)
+        return padded.flatten(2).unfold(1, height, 1).unfold(2, width * channels, channels)
+
+    def _on_host(self, pixels: Tensor, top: Tensor, left: Tensor, mirrored: Tensor) -> Tensor:
+        # NumPy copies whole rows, where torch's indexing goes byte by byte.
+        left = torch.where(mirrored > 0, 2 * self.padding - left, left)
+        crops = self._crops(pixels).numpy()[np.arange(len(pixels)), top.numpy(), left.numpy()]
+        crops, chosen = crops.reshape(pixels.shape), np.flatnonzero(mirrored.numpy())
+        crops[chosen] = torch.from_numpy(crops[chosen]).flip(2).numpy()
+        return torch.from_numpy(crops)
+
+    def _in_fixed_shapes(
+        self, pixels: Tensor, top: Tensor, left: Tensor, mirrored: Tensor
+    ) -> Tensor:
+        # Picking out the mirrored images would make the host wait for their number.
+        pixels = torch.where(mirrored.view(-1, 1, 1, 1) > 0, pixels.flip(2), pixels)
+        rows = torch.arange(len(pixels), device=pixels.device)
+        return self._crops(pixels)[rows, top, left].reshape(pixels.shape)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from gda_lightning.datamodules.images import ImageSet
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 RESIDENT_SHARE_OF_FREE_MEMORY = 0.25
 
 

@@ -1,13 +1,17 @@
 """What users type, and what they are told when it is wrong."""
 
+import inspect
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
+from pytorch_lightning import Trainer
 
 from gda_lightning.cli import main
 from gda_lightning.settings import compose
+from gda_lightning.settings.trainer import trainer_arguments
 from tests.helpers import QUICK, as_arguments, random_images
 
 POOL = "generator=pool mG=10 generator.source="
@@ -58,6 +62,7 @@ def test_the_default_data_follows_the_hardware(gpus, data, settings, monkeypatch
         ("optim.lrr=1", "'optim.lr'"),
         ("trainer.device=2", "'trainer.devices'"),
         ("trainer.max_epochs=2", "Use epochs"),
+        ("compile=yes", "auto, true or false"),
         ("mG=-5", "mG=0"),
         ("mG=2.7", "mG=3"),
         ("mG=many", "mG"),
@@ -101,11 +106,29 @@ def test_help_and_mistakes_need_no_torch(python):
     program = (
         "import sys; from gda_lightning.cli import main;"
         "print(main(['train', '--help']), main(['train', 'data=digits', 'mG=-1']),"
-        "'torch' in sys.modules)"
+        "main(['train', 'trainer.device=2']), 'torch' in sys.modules)"
     )
     printed = python("-c", program).stdout
     assert "real_fraction" in printed
-    assert printed.endswith("0 2 False\n")
+    assert printed.endswith("0 2 2 False\n")
+
+
+@pytest.mark.parametrize(("started", "count"), [(0, 3), (100, 0)])
+def test_gpus_are_counted_without_torch(started, count, python):
+    program = f"""
+import ctypes, sys
+from gda_lightning.runtime.hardware import cuda_device_count
+class Driver:
+    def __init__(self, name): pass
+    def cuInit(self, flags): return {started}
+    def cuDeviceGetCount(self, count): count._obj.value = 3; return 0
+ctypes.CDLL = Driver
+print(cuda_device_count(), 'torch' in sys.modules)"""
+    assert python("-c", program).stdout == f"{count if torch.version.cuda else 0} False\n"
+
+
+def test_the_trainers_arguments_are_read_from_its_source():
+    assert trainer_arguments() == list(inspect.signature(Trainer).parameters)
 
 
 def test_a_sweep_gives_each_job_a_folder():

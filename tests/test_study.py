@@ -211,6 +211,7 @@ def test_generator_keys_go_to_the_generators_that_have_them():
         ("study.generators=[pool]", "generator.source"),
         ("study.generators=[pool] generator.source=pool.npz", "holds 5"),
         ("study.mG=[0]", "above 0"),
+        ("study.mG=[1e15]", "GB free"),
         ("study.mG=[-1]", "study.mG"),
         ("study.models=[resnet19]", "'resnet18'"),
         ("generator.rnak=3", "'generator.rank'"),

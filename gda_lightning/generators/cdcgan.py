@@ -47,11 +47,11 @@ class CDCGANTraining(GeneratorTraining):
         self.discriminator.requires_grad_(True)
         misses = F.softplus(-self.discriminator(real, labels)).mean()
         misses = misses + F.softplus(self.discriminator(fake.detach(), labels)).mean()
-        self.descend(for_discriminator, self.discriminator, misses)
+        self.descend(for_discriminator, misses)
 
         self.discriminator.requires_grad_(False)
         caught = F.softplus(-self.discriminator(fake, labels)).mean()
-        self.descend(for_generator, self.live, caught)
+        self.descend(for_generator, caught)
 
         self.report(batch_idx, loss=caught, discriminator_loss=misses)
         return caught.detach()

@@ -56,7 +56,7 @@ class EDMTraining(GeneratorTraining):
         return loss
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        clean_gradients(self.live)
+        clean_gradients(optimizer)
         for group in optimizer.param_groups:
             group["lr"] = self.lr * min(1.0, (self.global_step + 1) / self.warmup_steps)
 

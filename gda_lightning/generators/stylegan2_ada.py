@@ -99,17 +99,17 @@ class StyleGAN2ADATraining(GeneratorTraining):
 
         self.discriminator.requires_grad_(False)
         caught = F.softplus(-self._score(self._fake(real, labels), labels)).mean()
-        self.descend(for_generator, self.live, caught)
+        self.descend(for_generator, caught)
 
         self.discriminator.requires_grad_(True)
         with torch.no_grad():
             fake = self._fake(real, labels)
         real_scores = self._score(real, labels)
         misses = F.softplus(self._score(fake, labels)).mean() + F.softplus(-real_scores).mean()
-        self.descend(for_discriminator, self.discriminator, misses)
+        self.descend(for_discriminator, misses)
         if self.r1 and batch_idx % R1_EVERY == 0:
             penalty = R1_EVERY * self.gradient_penalty(real, labels)
-            self.descend(for_discriminator, self.discriminator, penalty)
+            self.descend(for_discriminator, penalty)
 
         mean_sign = self.trainer.strategy.reduce(real_scores.detach().sign().mean())
         self.strength.observe(mean_sign, batch_idx, self.batch_size)

@@ -1,6 +1,7 @@
 """What the neural generators' LightningModules share."""
 
 import copy
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from gda_lightning.seeding import derive_seed
 
 LONGEST_HALF_LIFE = 500_000  # images
 HALF_LIFE_SHARE = 0.05  # of the images shown so far
+Twins = tuple[list[Tensor], list[Tensor]]  # of the average, and of the live network
 
 
 def ema_decay(batch_size: int, step: int) -> float:
@@ -22,8 +24,8 @@ def ema_decay(batch_size: int, step: int) -> float:
     return 0.5 ** (batch_size / max(half_life, 1e-8))
 
 
-def clean_gradients(network: nn.Module) -> None:
-    for parameter in network.parameters():
+def clean_gradients(optimizer: torch.optim.Optimizer) -> None:
+    for parameter in optimizer.param_groups[0]["params"]:
         if parameter.grad is not None:
             parameter.grad.nan_to_num_(0, 1e5, -1e5)
 
@@ -40,23 +42,32 @@ class GeneratorTraining(LightningModule):
     def decay(self, step: int) -> float:
         return ema_decay(self.batch_size, step)
 
-    @torch.no_grad()
-    def update_average(self, step: int) -> None:
-        weight = 1 - self.decay(step)
-        torch._foreach_lerp_([*self.average.parameters()], [*self.live.parameters()], weight)
+    @cached_property
+    def _twins(self) -> tuple[Twins, Twins]:
+        """The tensors that are averaged, and those that are copied. Listed once, on the device."""
+        averaged: Twins = [*self.average.parameters()], [*self.live.parameters()]
+        copied: Twins = [], []
         for average, live in zip(self.average.modules(), self.live.modules(), strict=True):
             for kept, now in zip(average.buffers(False), live.buffers(False), strict=True):
                 # Batch statistics belong to the weights, so they are averaged with them.
-                if isinstance(live, nn.BatchNorm2d) and now.is_floating_point():
-                    kept.lerp_(now, weight)
-                else:
-                    kept.copy_(now)
+                statistic = isinstance(live, nn.BatchNorm2d) and now.is_floating_point()
+                targets, sources = averaged if statistic else copied
+                targets.append(kept)
+                sources.append(now)
+        return averaged, copied
 
-    def descend(self, optimizer: Any, network: nn.Module, loss: Tensor) -> None:
+    @torch.no_grad()
+    def update_average(self, step: int) -> None:
+        averaged, copied = self._twins
+        torch._foreach_lerp_(*averaged, 1 - self.decay(step))
+        for kept, now in zip(*copied, strict=True):
+            kept.copy_(now)
+
+    def descend(self, optimizer: Any, loss: Tensor) -> None:
         """One step of manual optimisation."""
         optimizer.zero_grad()
         self.manual_backward(loss)
-        clean_gradients(network)
+        clean_gradients(optimizer)
         optimizer.step()
 
     def report(self, step: int, **values: Tensor) -> None:

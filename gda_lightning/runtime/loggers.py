@@ -26,7 +26,7 @@ def worth_logging(trainer: Trainer, step: int) -> bool:
 
     Lightning's `log` takes a twentieth of a small network's step, also when it writes nothing.
     """
-    every = trainer.log_every_n_steps
+    every = trainer.log_every_n_steps  # type: ignore[attr-defined]
     return not step or trainer.is_last_batch or bool(every and (step + 1) % every == 0)
 
 
