@@ -1,6 +1,9 @@
 """`python train.py key=value ...` is `gda train key=value ...`."""
 
-from gda_lightning.cli import command
+import sys
+
+from gda_lightning.cli import main
 
 if __name__ == "__main__":
-    command("train")
+    sys.argv.insert(1, "train")
+    sys.exit(main())

@@ -1,3 +1,5 @@
-from gda_lightning.cli import command
+import sys
 
-command()
+from gda_lightning.cli import main
+
+sys.exit(main())

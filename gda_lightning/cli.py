@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from gda_lightning import __version__, api
 from gda_lightning.errors import InputError, RunError, unknown_choice
@@ -73,8 +72,11 @@ def _run(verb: str, arguments: Sequence[str]) -> None:
         api.run(verb, given, config)
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 for finished work, 2 for a mistake in the input."""
+    if arguments is None:
+        tune_own_process()
+        arguments = sys.argv[1:]
     verb, *rest = arguments or [""]
     try:
         if verb in ("-h", "--help", "--version"):
@@ -92,9 +94,3 @@ def main(arguments: Sequence[str]) -> int:
         print("Interrupted. The same command continues the run.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
-
-
-def command(*verb: str) -> NoReturn:
-    """`main`, as a process of its own."""
-    tune_own_process()
-    sys.exit(main([*verb, *sys.argv[1:]]))

@@ -17,7 +17,7 @@ COMMANDS = {
     "train --help": (0, 5),
     "train mg=5": (2, 5),
     "train trainer.device=2": (2, 5),
-    "study generator.stepz=5": (2, 5),
+    "study generator.steps=-5": (2, 5),
     "simulate": (0, 5),
     "simulate d=50 mS=10 gamma=1": (0, 5),
     "simulate d=50 mS=10 gamma=1e6": (0, 5),

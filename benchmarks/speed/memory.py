@@ -1,5 +1,6 @@
 """`gda train` on ever larger pools of 32x32x3 images, none of them in the page cache. For Linux."""
 
+import itertools
 import math
 import os
 import re
@@ -19,7 +20,8 @@ from speed.bench import CIFAR_SHAPE, CLASSES, Bench, noise_images
 # The pool's images, and the numbers of ranks.
 CASES = {100_000: (1, 2), 1_000_000: (1, 2), 5_000_000: (1,)}
 BLOCK = 10_000
-TRAIN = "generator=pool model.width=4 batch_size=512 steps=40 checkpoint_every=1"
+TRAIN = "generator=pool model.width=4 batch_size=512 steps=20 checkpoint_every=1"
+FIGURES = ("first_step_seconds", "private_mb", "mapped_mb", "held_mb")
 
 
 def _write_pool(path: Path, count: int) -> None:
@@ -32,18 +34,21 @@ def _megabytes(field: str, text: str) -> float:
     return sum(map(int, re.findall(rf"^{field}:\s+(\d+) kB", text, re.M))) * 1024 / 1e6
 
 
-def _usage(process: int, pool: Path) -> dict[str, float]:
-    """The largest private memory of a process, and all processes' pages of the pool."""
-    usage = {"private_mb": 0.0, "pool_mapped_mb": 0.0, "pool_held_mb": 0.0}
+def _of_each_process(process: int, name: str) -> list[str]:
     children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
-    for number in (process, *children):
-        status = Path(f"/proc/{number}/status").read_text()
-        usage["private_mb"] = max(usage["private_mb"], _megabytes("RssAnon", status))
-        maps = Path(f"/proc/{number}/smaps").read_text()
-        of_pool = "".join(re.findall(rf"{re.escape(str(pool))}\n.*?VmFlags", maps, re.S))
-        usage["pool_mapped_mb"] += _megabytes("Rss", of_pool)
-        usage["pool_held_mb"] += _megabytes("Pss", of_pool)  # This counts a shared page once.
-    return usage
+    return [Path(f"/proc/{number}/{name}").read_text() for number in (process, *children)]
+
+
+def _private(process: int) -> dict[str, float]:
+    sizes = (_megabytes("RssAnon", status) for status in _of_each_process(process, "status"))
+    return {"private_mb": max(sizes)}
+
+
+def _pool_pages(process: int, pool: Path) -> dict[str, float]:
+    """Pss counts a page once, however many processes map it."""
+    maps = "".join(_of_each_process(process, "smaps"))
+    of_pool = "".join(part.partition("VmFlags")[0] for part in maps.split(f"{pool}\n")[1:])
+    return {"mapped_mb": _megabytes("Rss", of_pool), "held_mb": _megabytes("Pss", of_pool)}
 
 
 def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict[str, float]:
@@ -52,18 +57,21 @@ def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict
     out = bench.folder / f"run-{count}-{ranks}"
     keys = {"data.path": real, "generator.source": pool, "mG": count, "out": out}
     keys |= {"cache": bench.folder, "trainer.devices": ranks, "trainer.accelerator": "cpu"}
+    keys["monitor.evaluations"] = 2
     command = [sys.executable, "-m", "gda_lightning", "train", *TRAIN.split()]
     command += [f"{key}={value}" for key, value in keys.items()]
-    found, began = {"first_step_seconds": math.inf}, time.monotonic()
+    found, began = dict.fromkeys(FIGURES, 0.0), time.monotonic()
     with (bench.folder / "log.txt").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
-    while process.poll() is None:
-        if (out / "checkpoints" / "last.ckpt").exists():
-            found["first_step_seconds"] = min(found["first_step_seconds"], time.monotonic() - began)
+    for tick in itertools.takewhile(lambda _: process.poll() is None, itertools.count()):
+        training = (out / "checkpoints" / "last.ckpt").exists()
+        now = {} if training else {"first_step_seconds": time.monotonic() - began}
         with suppress(OSError):  # It may have ended meanwhile.
-            for key, value in _usage(process.pid, pool).items():
-                found[key] = max(value, found.get(key, 0))
-        time.sleep(0.2)
+            now |= _private(process.pid)
+            if training and tick % 30 == 0:  # Reading the maps slows the run.
+                now |= _pool_pages(process.pid, pool)
+        found |= {key: max(value, found[key]) for key, value in now.items()}
+        time.sleep(0.1)
     if process.returncode:
         sys.exit((bench.folder / "log.txt").read_text())
     return found

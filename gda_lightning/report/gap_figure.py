@@ -73,12 +73,9 @@ def _other_sizes(axes: Axes, results: dict[str, Any]) -> None:
 
 def draw_gap(results: dict[str, Any], path: Path) -> None:
     with saved_figure(path, 12, 3.7) as figure:
-        # Set by hand: a layout engine draws everything twice, which a short run notices.
-        figure.subplots_adjust(left=0.06, right=0.985, bottom=0.13, top=0.84, wspace=0.34)
-        for axes, draw in zip(
-            figure.subplots(1, 3), (_measured, _terms, _other_sizes), strict=True
-        ):
-            draw(axes, results)
+        # Placed by hand: a layout engine draws everything twice, which a short run notices.
+        for left, draw in ((0.065, _measured), (0.42, _terms), (0.735, _other_sizes)):
+            draw(figure.add_axes((left, 0.13, 0.25, 0.71)), results)
         figure.suptitle(
             f"{results['data']}: {results['m_S']:,} real and {results['m_G']:,} synthetic images "
             f"(generator: {results['generator']}), {results['steps']:,} steps, "

@@ -26,6 +26,8 @@ class CompiledFor:
 
     def __init__(self, batch_size: int | None) -> None:
         self.batch_size = batch_size
+        if batch_size:
+            log.info("The first step compiles the network, which can take a minute or two.")
 
     def __call__(self, module: nn.Module, images: Tensor) -> Tensor:
         if len(images) == self.batch_size:

@@ -1,5 +1,6 @@
 """This process's place among the run's processes, and the Trainers that it builds."""
 
+import inspect
 import logging
 import os
 import warnings
@@ -20,6 +21,7 @@ from lightning_fabric.plugins.environments import (
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch.nn.parallel import DistributedDataParallel
 
 from gda_lightning.errors import InputError
 from gda_lightning.integrity import checksum, intact, seal
@@ -64,6 +66,12 @@ def resolve_precision(trainer: Mapping[str, Any]) -> str:
     if resolve_devices(trainer)[0] == "cpu":
         return "32-true"
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def _buffer_switch() -> str:
+    """Whether DDP sends its buffers at each step. Later versions of torch renamed it."""
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    return "forward_sync_buffers" if renamed else "broadcast_buffers"
 
 
 class Ranks:
@@ -113,7 +121,7 @@ class Ranks:
                 bucket_cap_mb=BUCKET_MEGABYTES,
                 gradient_as_bucket_view=not several_optimizers,
                 # A classifier trains on each batch's statistics, and is evaluated with rank 0's.
-                broadcast_buffers=for_generator,
+                **{_buffer_switch(): for_generator},  # type: ignore[arg-type]
             )
         fixed = {
             "plugins": [self._environment()],

@@ -80,11 +80,11 @@ def _with_axes(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _route(
-    group: str, names: list[str], given: Mapping[str, Any], data: str, config_dir: Path | None
+    group: str, names: list[str], given: Mapping[str, Any], cell: Config, config_dir: Path | None
 ) -> dict[str, dict[str, Any]]:
     """For each choice in the group, the given keys that are meant for it."""
     known = {
-        name: [key for key, _ in flatten(compose("train", {"data": data, group: name}, config_dir))]
+        name: [key for key, _ in flatten(compose("train", {**cell, group: name}, config_dir))]
         for name in names
     }
     routed: dict[str, dict[str, Any]] = {name: {} for name in names}
@@ -144,12 +144,18 @@ def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     data = config["data"]["name"]
     shared = {"data": shared.get("data", data), **shared}
     shared.pop("out", None)
+    # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
+    cell = {
+        "data": shared["data"],
+        "generator": study["generators"][0],
+        "model": study["models"][0],
+    }
     config |= {
         "study": study,
         "shared": shared,
         "scaled": scaled,
-        "generators": _route("generator", study["generators"], keys, shared["data"], config_dir),
-        "models": _route("model", study["models"], keys, shared["data"], config_dir),
+        "generators": _route("generator", study["generators"], keys, cell, config_dir),
+        "models": _route("model", study["models"], keys, cell, config_dir),
         "config_dir": config_dir and str(config_dir.absolute()),
     }
     for generator in study["generators"]:
