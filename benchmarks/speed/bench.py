@@ -16,7 +16,8 @@ from gda_lightning.api import settings_for
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.runtime.fitting import Session
-from gda_lightning.runtime.ranks import Ranks, quiet_lightning
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.runtime.trainers import quiet_lightning
 
 CIFAR_SHAPE, CLASSES = (32, 32, 3), 10
 Rate = Callable[[], float]  # Does one round of work, and returns how much it did in a second.

@@ -16,7 +16,8 @@ from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
 from gda_lightning.generators.base import Generator, Task
 from gda_lightning.integrity import intact
 from gda_lightning.limits import check_free_space
-from gda_lightning.runtime.ranks import Ranks, resolve_precision
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.runtime.trainers import resolve_precision
 
 
 def check_room(folder: Path, count: int, task: Task) -> None:

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.report.study_text import points, study_lines
+from gda_lightning.theory.results import caveat
 
 MOST_ROWS = 24
 
 
 def describe_bound(bound: dict[str, Any]) -> str:
-    return f"{bound['total']:.3g} ({bound['label']}{', vacuous' if bound['vacuous'] else ''})"
+    return f"{bound['total']:.3g} {caveat(bound['label'], bound['vacuous'])}"
 
 
 def _quality(results: dict[str, Any]) -> list[str]:
@@ -67,7 +68,7 @@ def _simulate(results: dict[str, Any]) -> list[str]:
     lines += [
         f"{row['d']:>5} {row['m_S']:>7} {row['gamma']:>7g} {row['gap']:>9.4f} ± {row['se']:.4f} "
         f"{row['risk']:>9.4f}  {row['prediction']:.3g} "
-        f"({row['prediction_label']}{', vacuous' if row['prediction_vacuous'] else ''})"
+        f"{caveat(row['prediction_label'], row['prediction_vacuous'])}"
         for row in rows[:MOST_ROWS]
     ]
     return lines
@@ -82,7 +83,7 @@ def _certificate(results: dict[str, Any]) -> list[str]:
     lines = [
         f"With {100 * results['confidence']:g}% confidence this randomised classifier's error is "
         f"at most {_at_most(results['risk_bound'])} "
-        f"(guarantee{', vacuous' if results['bound']['vacuous'] else ''})."
+        f"{caveat('guarantee', results['bound']['vacuous'])}."
     ]
     if results["route"] == "sensitivity":
         tightest, kind = results["tightest"], "true" if results["data"] == "toy" else "test"

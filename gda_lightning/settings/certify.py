@@ -6,10 +6,19 @@ from typing import Any
 
 from gda_lightning.errors import InputError
 from gda_lightning.settings import Config
-from gda_lightning.settings.checks import apply_rules, check
+from gda_lightning.settings.checks import check
 from gda_lightning.settings.compose import compose, own_keys, take_keys
 from gda_lightning.settings.scaling import scaled_keys
-from gda_lightning.settings.values import Rule, count, list_of, number, one_of, optional, text
+from gda_lightning.settings.values import (
+    Rule,
+    apply_rules,
+    count,
+    list_of,
+    number,
+    one_of,
+    optional,
+    text,
+)
 
 RULES: dict[str, Rule] = {
     "route": one_of("split", "sensitivity"),

@@ -1,44 +1,29 @@
 """Every key's rule, and the checks that span several keys."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError
 from gda_lightning.limits import LARGEST_SIDE
 from gda_lightning.runtime.hardware import check_batch_size, resolve_devices
 from gda_lightning.settings import Config
+from gda_lightning.settings.generator import check_generator
 from gda_lightning.settings.trainer import check_trainer
 from gda_lightning.settings.values import (
     Rule,
+    apply_rules,
     count,
+    existing_path,
+    folder,
     list_of,
     number,
     one_of,
     optional,
+    positive,
+    share,
     switch,
     text,
 )
 from gda_lightning.storage import default_cache
-
-share, positive = number(0, 1), number(strict=True)
-
-
-def _path(key: str, value: Any) -> str:
-    return str(Path(text(key, value)).expanduser().absolute())
-
-
-def _existing_path(key: str, value: Any) -> str:
-    if not Path(path := _path(key, value)).exists():
-        raise InputError(f"{key}={value} does not exist.")
-    return path
-
-
-def _folder(key: str, value: Any) -> str:
-    path = Path(_path(key, value))
-    if not (found := next(part for part in (path, *path.parents) if part.exists())).is_dir():
-        raise InputError(f"{key}={value} must be a folder, but {found} is a file.")
-    return str(path)
 
 
 def _devices(key: str, value: Any) -> Any:
@@ -63,12 +48,12 @@ RUN_RULES: dict[str, Rule] = {
     "finish_on_real": share,
     "augment": one_of("standard", "none"),
     "seed": count(),
-    "out": optional(_folder),
-    "cache": optional(_folder),
+    "out": optional(folder),
+    "cache": optional(folder),
     "checkpoint_every": optional(count(1)),
     "logger": one_of("csv", "wandb"),
     "compile": _compile,
-    "data.path": optional(_existing_path),
+    "data.path": optional(existing_path),
     "data.size": optional(count(4)),
     "data.validation": optional(count()),
     "data.flip": switch,
@@ -106,25 +91,6 @@ RUN_RULES: dict[str, Rule] = {
     "wandb.name": optional(text),
     "wandb.tags": list_of(text, may_be_empty=True),
 }
-# For the built-in generators, wherever their files have the key.
-GENERATOR_RULES: dict[str, Rule] = {
-    **dict.fromkeys(["steps", "latent", "style", "blocks", "rank", "mapping_layers"], count(1)),
-    **dict.fromkeys(["channel_base", "channel_max", "ada_images", "sampling.steps"], count(1)),
-    **dict.fromkeys(["dropout", "augment", "warmup", "ada_target", "ada_limit"], share),
-    **dict.fromkeys(["noise", "r1", "sampling.truncation", "sampling.churn"], number()),
-    **dict.fromkeys(["sampling.churn_min", "sampling.churn_noise"], number()),
-    **dict.fromkeys(["clamp", "sampling.churn_max"], optional(positive)),
-    "width": count(4, multiple=4),
-    "batch_size": count(2),
-    "lr": positive,
-    "ema": switch,
-    "spread_within_class": switch,
-    "network": one_of("mlp", "unet"),
-    "multipliers": list_of(count(1)),
-    "attention": list_of(count(1), may_be_empty=True),
-    "discriminator_mapping_layers": count(),
-    "sampling.solver": one_of("auto", "heun", "multistep"),
-}
 SIMULATE_RULES: dict[str, Rule] = {
     "d": optional(list_of(count(1))),
     "mS": optional(list_of(count(4))),
@@ -135,72 +101,8 @@ SIMULATE_RULES: dict[str, Rule] = {
     "loss": one_of("nll", "zero_one"),
     "method": one_of("auto", "exact", "brute_force"),
     "seed": count(),
-    "out": optional(_folder),
+    "out": optional(folder),
 }
-# The source that "auto" means on cifar10, and the data that each released source fits.
-PAPER_SOURCES = {"edm": "released_pool", "stylegan2_ada": "released"}
-RELEASED_FOR = {
-    ("edm", "released"): ("cifar10", "files"),
-    ("stylegan2_ada", "released"): ("cifar10", "files"),
-    ("edm", "released_pool"): ("cifar10", "cifar100"),
-    ("pool", "released"): ("cifar10", "cifar100"),
-}
-
-
-def apply_rules(rules: Mapping[str, Rule], tree: Config, prefix: str = "") -> None:
-    for key, rule in rules.items():
-        section, _, name = key.rpartition(".")
-        holder = tree.get(section, {}) if section else tree
-        if name in holder:
-            holder[name] = rule(prefix + key, holder[name])
-
-
-def _check_source(generator: Config, data: str) -> None:
-    name, source = generator["name"], generator.get("source")
-    if name == "pool" and source is None:
-        raise InputError("generator=pool needs generator.source: an npz, a CSV or class folders.")
-    source = text("generator.source", source)
-    if source == "auto":
-        source = PAPER_SOURCES.get(name, "train") if data == "cifar10" else "train"
-    if name == "diffusers":
-        if Path(source).expanduser().exists() or source.startswith(("/", ".", "~")):
-            source = _existing_path("generator.source", source)
-    elif (name, source) in RELEASED_FOR:
-        if data not in (fits := RELEASED_FOR[name, source]):
-            raise InputError(
-                f"generator.source={source} was made for data={fits[0]}, not data={data}. "
-                + ("Give an npz file." if name == "pool" else "Use generator.source=train.")
-            )
-    elif source != "train" or name == "pool":
-        if not Path(source).expanduser().exists():
-            named = [] if name == "pool" else ["train"]
-            named += [word for kind, word in RELEASED_FOR if kind == name]
-            raise InputError(
-                f"generator.source={source} does not exist. generator={name} takes a file's path, "
-                f"or {' or '.join(named)}."
-            )
-        source = _path("generator.source", source)
-    generator["source"] = source
-
-
-def _check_generator(config: Config, world_size: int) -> None:
-    generator = config["generator"]
-    generator.pop("preset", None)
-    if "_target_" in generator:
-        return
-    if generator["name"] not in ("none", "pool", "diffusers", "gaussian", "cdcgan", *PAPER_SOURCES):
-        raise InputError(f"the file of generator={generator['name']} needs a _target_ class.")
-    apply_rules(GENERATOR_RULES, generator, "generator.")
-    if not config["mG"]:
-        return
-    _check_source(generator, config["data"]["name"])
-    if generator["source"] == "train" and "batch_size" in generator:
-        check_batch_size(generator["batch_size"], world_size, "generator.batch_size")
-    sampling = generator.get("sampling", {})
-    if sampling.get("solver") == "auto":
-        sampling["solver"] = "heun" if sampling["churn"] else "multistep"
-    if sampling.get("churn") and sampling["solver"] != "heun":
-        raise InputError("generator.sampling.churn needs generator.sampling.solver=heun.")
 
 
 def _check_run(verb: str, config: Config) -> None:
@@ -222,7 +124,7 @@ def _check_run(verb: str, config: Config) -> None:
         check_batch_size(config["batch_size"], world_size)
     if config["generator"]["name"] == "none":
         config["mG"] = 0
-    _check_generator(config, world_size)
+    check_generator(config, world_size)
     if not config["mG"]:
         if verb == "sample":
             raise InputError("there is nothing to sample. Choose a generator, and mG=1 or more.")
@@ -243,9 +145,7 @@ def check(verb: str, config: Config) -> Config:
     if verb == "simulate":
         _check_simulate(config)
     elif verb == "predict":
-        apply_rules(
-            {"run": _existing_path, "input": _existing_path, "out": optional(_folder)}, config
-        )
+        apply_rules({"run": existing_path, "input": existing_path, "out": optional(folder)}, config)
     else:
         _check_run(verb, config)
     return config

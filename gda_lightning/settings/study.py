@@ -8,7 +8,7 @@ import yaml
 
 from gda_lightning.errors import InputError, unknown_choice
 from gda_lightning.settings import Config
-from gda_lightning.settings.checks import apply_rules, check
+from gda_lightning.settings.checks import check
 from gda_lightning.settings.compose import (
     CONFIGS,
     check_known,
@@ -21,6 +21,7 @@ from gda_lightning.settings.overrides import flatten
 from gda_lightning.settings.scaling import scaled_keys
 from gda_lightning.settings.values import (
     Rule,
+    apply_rules,
     count,
     list_of,
     number,

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.settings import Config
 
 Rule = Callable[[str, Any], Any]
 
@@ -81,3 +83,31 @@ def list_of(rule: Rule, may_be_empty: bool = False) -> Rule:
         return [rule(key, item) for item in items]
 
     return check
+
+
+def any_path(key: str, value: Any) -> str:
+    return str(Path(text(key, value)).expanduser().absolute())
+
+
+def existing_path(key: str, value: Any) -> str:
+    if not Path(path := any_path(key, value)).exists():
+        raise InputError(f"{key}={value} does not exist.")
+    return path
+
+
+def folder(key: str, value: Any) -> str:
+    path = Path(any_path(key, value))
+    if not (found := next(part for part in (path, *path.parents) if part.exists())).is_dir():
+        raise InputError(f"{key}={value} must be a folder, but {found} is a file.")
+    return str(path)
+
+
+def apply_rules(rules: Mapping[str, Rule], tree: Config, prefix: str = "") -> None:
+    for key, rule in rules.items():
+        section, _, name = key.rpartition(".")
+        holder = tree.get(section, {}) if section else tree
+        if name in holder:
+            holder[name] = rule(prefix + key, holder[name])
+
+
+share, positive = number(0, 1), number(strict=True)

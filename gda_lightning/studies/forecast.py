@@ -13,7 +13,8 @@ import torch
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.generators import Generator
 from gda_lightning.runtime.fitting import Session
-from gda_lightning.runtime.ranks import Ranks, quiet_lightning
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.runtime.trainers import quiet_lightning
 from gda_lightning.settings import Config
 from gda_lightning.studies.findings import cell_name
 from gda_lightning.studies.plan import Cell, Plan

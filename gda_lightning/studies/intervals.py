@@ -37,9 +37,14 @@ class PairedGain:
         return cls(gain, seeds, images, by_seed, by_image, residual)
 
     @property
-    def se(self) -> float:
+    def _variances(self) -> tuple[float, float]:
+        """Of the gain: the part that more seeds remove, and the part that only more images do."""
         by_seeds = (self.by_seed + self.residual / self.images) / self.seeds
-        return math.sqrt(by_seeds + self.by_image / self.images)
+        return by_seeds, self.by_image / self.images
+
+    @property
+    def se(self) -> float:
+        return math.sqrt(sum(self._variances))
 
     def margin(self, tail: float) -> float:
         """The half-width with `tail` probability on each side.
@@ -49,10 +54,10 @@ class PairedGain:
         """
         if math.isinf(self.residual):
             return math.inf
-        by_seeds = (self.by_seed + self.residual / self.images) / self.seeds
+        by_seeds, by_images = self._variances
         return math.hypot(
             stdtrit(self.seeds - 1, tail) * math.sqrt(by_seeds),
-            stdtrit(self.images - 1, tail) * math.sqrt(self.by_image / self.images),
+            stdtrit(self.images - 1, tail) * math.sqrt(by_images),
         )
 
     def interval(self, tail: float) -> dict[str, float]:

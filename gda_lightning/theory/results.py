@@ -14,6 +14,11 @@ def weakest(*labels: Label) -> Label:
     return max(labels, key=STRONGEST_FIRST.index)
 
 
+def caveat(label: str, vacuous: bool) -> str:
+    """What follows a bound wherever it is printed."""
+    return f"({label}{', vacuous' if vacuous else ''})"
+
+
 @dataclass(frozen=True)
 class Bound:
     """A sum of named terms, which is never clipped.
@@ -60,7 +65,7 @@ class Bound:
         }
 
     def __str__(self) -> str:
-        return f"{self.total:.3g} ({self.label}{', vacuous' if self.vacuous else ''})"
+        return f"{self.total:.3g} {caveat(self.label, self.vacuous)}"
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class LogBound:
         return self.log_total >= self.log_loss_range
 
     def __str__(self) -> str:
-        return f"exp({self.log_total:.3g}) ({self.label}{', vacuous' if self.vacuous else ''})"
+        return f"exp({self.log_total:.3g}) {caveat(self.label, self.vacuous)}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.quality.features import Features
 from gda_lightning.runtime.launch import launched_rank, serve
 from gda_lightning.runtime.loggers import wandb_logger
-from gda_lightning.runtime.ranks import Ranks, quiet_lightning
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.runtime.trainers import quiet_lightning
 from gda_lightning.settings import Config
 from gda_lightning.storage import FORMAT, write_json
 from gda_lightning.workflows.certify import certify

@@ -1,0 +1,115 @@
+"""From `trainer.*` to a Lightning Trainer that suits the hardware."""
+
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+from lightning_fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch.nn.parallel import DistributedDataParallel
+
+from gda_lightning.errors import InputError
+from gda_lightning.runtime.hardware import resolve_devices
+
+# The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
+COLLECTIVE_TIMEOUT = timedelta(hours=24)
+SHARED_WITH_GENERATORS = ("accelerator", "devices", "num_nodes", "benchmark", "deterministic")
+# The last bucket cannot overlap the backward pass. At DDP's 25, it is 40% of ResNet18's weights.
+BUCKET_MEGABYTES = 10
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hide Lightning's tips, and advice about choices that are made on purpose here."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for message in (
+            r".*isinstance\(treespec, LeafSpec\)",
+            r".*number of training batches.*is smaller than the logging interval",
+            r".*`val_dataloader` but have no `validation_step`",
+            r".*module\(s\) in eval mode at the start of training",
+            r".*resuming from a checkpoint that ended before the epoch ended",
+        ):
+            warnings.filterwarnings("ignore", message)
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+def resolve_precision(trainer: Mapping[str, Any]) -> str:
+    if (precision := trainer.get("precision", "32-true")) != "auto":
+        return str(precision)
+    if resolve_devices(trainer)[0] == "cpu":
+        return "32-true"
+    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def _environment(world_size: int) -> ClusterEnvironment:
+    if world_size > 1 and TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    if world_size > 1 and "LOCAL_RANK" not in os.environ:
+        return SLURMEnvironment(auto_requeue=False)
+    return LightningEnvironment()
+
+
+def _strategy(for_generator: bool, several_optimizers: bool) -> DDPStrategy:
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    options: dict[str, Any] = {
+        "find_unused_parameters": several_optimizers,
+        "bucket_cap_mb": BUCKET_MEGABYTES,
+        "gradient_as_bucket_view": not several_optimizers,
+        # A classifier trains on each batch's statistics, and is evaluated with rank 0's.
+        "forward_sync_buffers" if renamed else "broadcast_buffers": for_generator,
+    }
+    return DDPStrategy(timeout=COLLECTIVE_TIMEOUT, **options)
+
+
+def build_trainer(
+    given: Mapping[str, Any],
+    world_size: int,
+    for_generator: bool,
+    several_optimizers: bool,
+    **arguments: Any,
+) -> Trainer:
+    settings = {**given, "accelerator": resolve_devices(given)[0]}
+    if for_generator:
+        settings = {key: x for key, x in settings.items() if key in SHARED_WITH_GENERATORS}
+    elif settings.get("precision") == "auto":
+        settings["precision"] = resolve_precision(settings)
+    if settings["accelerator"] == "cuda" and not settings.get("deterministic"):
+        settings.setdefault("benchmark", True)  # Shapes repeat, so cuDNN's search pays off.
+    settings.pop("strategy", None)
+    if world_size > 1:
+        settings["strategy"] = _strategy(for_generator, several_optimizers)
+    fixed = {
+        "plugins": [_environment(world_size)],
+        "logger": False,
+        "max_epochs": 1,
+        "limit_val_batches": 0,
+        "num_sanity_val_steps": 0,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    try:
+        return Trainer(**{**fixed, **settings, **arguments})
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise InputError(f"Lightning refuses the trainer settings: {error}") from error
