@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Python compiles the few modules that are imported, which is quicker than compiling all.
+INSTALL := $(BIN)/python -m pip install --no-compile
 
 .PHONY: demo test lint
 
@@ -7,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/gda study data=digits augment=none steps=300 "study.mG=[0,3000]"
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,9 +20,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install -e ".[dev]"
+	$(INSTALL) -e ".[dev]"
 	touch $@ .venv/installed

@@ -1,4 +1,4 @@
-"""Started once per rank by test_ddp.py: measures at fixed weights, then takes one step."""
+"""Started once per rank by test_ddp.py: measures at fixed weights, then takes steps."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from gda_lightning.datamodules import CropFlip, GDADataModule
 from gda_lightning.runtime.fitting import Session, seeded
 from gda_lightning.runtime.launch import serve
 from gda_lightning.runtime.ranks import Ranks
-from tests.helpers import random_images
+from tests.helpers import ValueReads, random_images
 
 
 def probe(job):
@@ -34,6 +34,10 @@ def probe(job):
         Session(ranks, folder).fit(classifier, data, name, callbacks=[monitor])
         (tested,) = ranks.trainer().test(classifier, datamodule=data, verbose=False)
         found[name] = {"weights": network.cpu().state_dict(), "logged": [monitor.history, tested]}
+    longer, classifier = GDADataModule(data.real, batch_size=4, steps=5), Classifier(network, 10)
+    with ValueReads(classifier) as reads:
+        Session(ranks, folder).fit(classifier, longer, "longer", for_generator=False)
+    found["steps that read"] = sorted(reads.steps)
     torch.save(found, folder / f"rank{ranks.rank}.pt")
     ranks.leave()
 

@@ -4,6 +4,8 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from gda_lightning.datamodules import ImageSet
 
@@ -45,6 +47,19 @@ def random_images(count, shape=(8, 8, 1), classes=10, seed=0):
 def numbered(start, stop):
     """Blank images whose labels say which they are."""
     return ImageSet(np.zeros((stop - start, 1, 1, 1), np.uint8), np.arange(start, stop))
+
+
+class ValueReads(TorchDispatchMode):
+    """Notes the steps that take a number out of a tensor, for which a GPU's host would wait."""
+
+    def __init__(self, module):
+        super().__init__()
+        self.module, self.steps = module, set()
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        if operation is torch.ops.aten._local_scalar_dense.default:
+            self.steps.add(self.module.global_step)
+        return operation(*arguments, **keywords or {})
 
 
 def read_csv(path):

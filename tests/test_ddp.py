@@ -24,6 +24,8 @@ def test_measurements_and_one_step_are_the_same_on_one_rank_and_on_two():
         shared = torch.load(f"two/rank{rank}.pt")
         assert shared["fixed"]["logged"] == alone["fixed"]["logged"]
         torch.testing.assert_close(shared["stepped"]["weights"], alone["stepped"]["weights"])
+        # DDP settles its buckets after the first step, and the loss is checked at the last.
+        assert set(shared["steps that read"]) <= {0, 1, 5}
 
 
 @pytest.mark.parametrize("name", ["edm", "cdcgan", "stylegan2_ada"])

@@ -68,6 +68,14 @@ def test_each_way_to_train_learns(setting, train, capsys):
     assert "torch.compile failed" not in capsys.readouterr().err
 
 
+def test_stylegan_fits_when_deterministic_kernels_are_asked_for(train, monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    try:
+        assert train("trainer.deterministic=true", **tiny("stylegan2_ada"), **ON_GPU)["steps"] == 6
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_the_driver_counts_the_gpus_that_torch_does(python):
     program = "from gda_lightning.runtime.hardware import *; print(cuda_device_count())"
     assert int(python("-c", program).stdout) == torch.cuda.device_count()

@@ -10,6 +10,7 @@ from PIL import Image
 
 import gda_lightning
 from gda_lightning.cli import main
+from gda_lightning.networks.pretrained import activates_in_batch_norm
 from tests.helpers import QUICK, read_csv
 
 
@@ -91,3 +92,11 @@ def test_a_timm_network_is_fine_tuned_from_its_weights_and_loads_without_them(di
     assert 0 < (classifier.network.model.bn1.bias - 3).abs().max() < 0.1
     names = [name for name, _ in classifier.predict(digits.test.images)]
     assert names == stored_answers(results["out"])
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])
+def test_networks_that_synchronised_batch_norm_would_change_are_recognised(name):
+    network, images = timm.create_model(name).eval(), torch.randn(2, 3, 32, 32)
+    recognised, before = activates_in_batch_norm(network), network(images)
+    after = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network).eval()(images)
+    assert recognised == (not torch.equal(before, after)) == (name == "test_efficientnet")

@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from gda_lightning.classifier import Classifier, sgd
 from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
@@ -21,7 +20,7 @@ from gda_lightning.networks.resnet import ResNet
 from gda_lightning.runtime import compiling
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
-from tests.helpers import TINY_GENERATORS, random_images, read_csv, tiny
+from tests.helpers import TINY_GENERATORS, ValueReads, random_images, read_csv, tiny
 
 BFLOAT16 = "trainer.precision=bf16-mixed"
 
@@ -123,17 +122,11 @@ def test_bfloat16_samples_are_near_float32s_and_are_cached_apart(name, sample):
 
 
 def test_no_value_is_read_back_between_logged_steps(tmp_path):
-    class Reads(TorchDispatchMode):
-        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-            if operation is torch.ops.aten._local_scalar_dense.default:
-                steps.add(classifier.global_step)
-            return operation(*arguments, **keywords or {})
-
-    steps, classifier = set(), Classifier(ResNet("resnet18", 10, 1, 1), 10)
+    classifier = Classifier(ResNet("resnet18", 10, 1, 1), 10)
     data = GDADataModule(random_images(20), batch_size=4, steps=55, augment=CropFlip(1))
-    with Reads():
+    with ValueReads(classifier) as reads:
         Session(Ranks({"accelerator": "cpu"}), tmp_path).fit(classifier, data, "probe")
-    assert steps - {0} == {50, 55}
+    assert reads.steps - {0} == {50, 55}
     (row,) = read_csv(tmp_path / "metrics.csv")
     assert row["step"] == "49"
     assert float(row["train/lr"]) > 0 < float(row["train/loss"])

@@ -7,6 +7,11 @@ from torch import Tensor, nn
 from gda_lightning.errors import InputError, RunError, import_extra, nearest
 
 
+def activates_in_batch_norm(network: nn.Module) -> bool:
+    """As timm's EfficientNets and MobileNets do. torch's SyncBatchNorm keeps only the norm."""
+    return any(isinstance(x, nn.BatchNorm2d) and hasattr(x, "act") for x in network.modules())
+
+
 class TimmNetwork(nn.Module):
     """Takes grey or colour images in -1..1 of any size. With 0 classes it gives features."""
 

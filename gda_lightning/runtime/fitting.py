@@ -164,12 +164,19 @@ class Session:
             callbacks=[*callbacks, supervisor],
             default_root_dir=self.folder,
         )
+        # The supervisor agrees on signals. Lightning would too, by waiting for the GPU each step.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
         resume_from = self._resume_from()
         try:
             with torch.random.fork_rng(devices=[]):
                 trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
         except SIGTERMException:  # Lightning would exit with status 0.
             leave_as_signalled(signal.SIGTERM)
+        except torch.OutOfMemoryError as error:
+            key = "generator.batch_size" if for_generator else "batch_size"
+            raise RunError(
+                f"{name}: the GPU's memory is full. Lower {key}, or raise trainer.devices."
+            ) from error
         except _Stopped as stopped:
             log.info("%s: stopped at step %d. The same command continues.", name, supervisor.step)
             leave_as_signalled(stopped.args[0])

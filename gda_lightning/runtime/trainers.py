@@ -92,6 +92,8 @@ def build_trainer(
     settings = {**given, "accelerator": resolve_devices(given)[0]}
     if for_generator:
         settings = {key: x for key, x in settings.items() if key in SHARED_WITH_GENERATORS}
+        if settings.get("deterministic"):
+            settings["deterministic"] = "warn"  # ADA's warp has no such gradient on a GPU.
     elif settings.get("precision") == "auto":
         settings["precision"] = resolve_precision(settings)
     if settings["accelerator"] == "cuda" and not settings.get("deterministic"):

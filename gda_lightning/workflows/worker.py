@@ -8,6 +8,8 @@ from typing import Any
 from gda_lightning.console import show_messages
 from gda_lightning.datamodules.mixing import MixPlan
 from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.errors import InputError
+from gda_lightning.networks.pretrained import activates_in_batch_norm
 from gda_lightning.quality.features import Features
 from gda_lightning.runtime.launch import launched_rank, serve
 from gda_lightning.runtime.loggers import wandb_logger
@@ -31,7 +33,12 @@ log = logging.getLogger("gda_lightning.worker")
 
 def _check_training(config: Config, data: Dataset, world_size: int) -> None:
     if "library" in config["model"]:
-        build_classifier(config, data)  # Fetches its weights.
+        network = build_classifier(config, data).network  # Fetches its weights.
+        if config["trainer"]["sync_batchnorm"] and activates_in_batch_norm(network):
+            raise InputError(
+                f"trainer.sync_batchnorm would drop the activations of {config['model']['name']}, "
+                "which sit in its BatchNorm layers. Use trainer.sync_batchnorm=false."
+            )
     sizes = len(data.train), config["mG"], config["batch_size"]
     plan = MixPlan(*sizes, None, 0, full_batches=config["steps"] is not None)
     plan.check_shares(world_size, at_least=2)  # BatchNorm needs two.
