@@ -22,27 +22,34 @@ class CropFlip:
 
     def apply(self, pixels: Tensor, draws: np.ndarray | Tensor) -> Tensor:
         """Augment (N, H, W, C) uint8 images, on their own device."""
+        if pixels.is_cpu and len(pixels):
+            return self._on_host(pixels, *np.asarray(draws).T)
         moves = torch.as_tensor(draws).to(pixels.device, non_blocking=True)
-        return (self._on_host if pixels.is_cpu else self._in_fixed_shapes)(pixels, *moves.unbind(1))
+        return self._in_fixed_shapes(pixels, *moves.unbind(1))
 
-    def _crops(self, pixels: Tensor) -> Tensor:
-        """A view of every possible crop, so that one indexing operation picks them all."""
-        _, height, width, channels = pixels.shape
-        padded = F.pad(pixels, (0, 0, *[self.padding] * 4))
-        return padded.flatten(2).unfold(1, height, 1).unfold(2, width * channels, channels)
+    def _padded(self, pixels: Tensor) -> Tensor:
+        return F.pad(pixels, (0, 0, *[self.padding] * 4))
 
-    def _on_host(self, pixels: Tensor, top: Tensor, left: Tensor, mirrored: Tensor) -> Tensor:
-        # NumPy copies whole rows, where torch's indexing goes byte by byte.
-        left = torch.where(mirrored > 0, 2 * self.padding - left, left)
-        crops = self._crops(pixels).numpy()[np.arange(len(pixels)), top.numpy(), left.numpy()]
-        crops, chosen = crops.reshape(pixels.shape), np.flatnonzero(mirrored.numpy())
-        crops[chosen] = torch.from_numpy(crops[chosen]).flip(2).numpy()
-        return torch.from_numpy(crops)
+    def _on_host(
+        self, pixels: Tensor, top: np.ndarray, left: np.ndarray, mirrored: np.ndarray
+    ) -> Tensor:
+        # index_select copies whole lines on every core, where indexing goes byte by byte.
+        count, height, width, channels = pixels.shape
+        padded, chosen = self._padded(pixels), np.flatnonzero(mirrored)
+        left = np.where(mirrored, 2 * self.padding - left, left)
+        lines = (np.arange(count) * padded.shape[1] + top)[:, None] + np.arange(height)
+        starts = torch.from_numpy(lines * padded.shape[2] + left[:, None]).flatten()
+        from_each_pixel = padded.flatten().unfold(0, width * channels, channels)
+        crops = from_each_pixel.index_select(0, starts).view(pixels.shape)
+        crops.numpy()[chosen] = crops.index_select(0, torch.from_numpy(chosen)).flip(2).numpy()
+        return crops
 
     def _in_fixed_shapes(
         self, pixels: Tensor, top: Tensor, left: Tensor, mirrored: Tensor
     ) -> Tensor:
         # Picking out the mirrored images would make the host wait for their number.
-        pixels = torch.where(mirrored.view(-1, 1, 1, 1) > 0, pixels.flip(2), pixels)
-        rows = torch.arange(len(pixels), device=pixels.device)
-        return self._crops(pixels)[rows, top, left].reshape(pixels.shape)
+        count, height, width, channels = pixels.shape
+        padded = self._padded(torch.where(mirrored.view(-1, 1, 1, 1) > 0, pixels.flip(2), pixels))
+        every_crop = padded.flatten(2).unfold(1, height, 1).unfold(2, width * channels, channels)
+        rows = torch.arange(count, device=pixels.device)
+        return every_crop[rows, top, left].reshape(pixels.shape)
