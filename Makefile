@@ -1,7 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Python compiles the few modules that are imported, which is quicker than compiling all.
-INSTALL := $(BIN)/python -m pip install --no-compile
 
 .PHONY: demo test lint
 
@@ -20,9 +18,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg | $(BIN)/python
-	$(INSTALL) -e .
+	$(BIN)/python -m pip install -e .
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/python
-	$(INSTALL) -e ".[dev]"
+	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@ .venv/installed
