@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import timm
 import torch
+from scipy.spatial.distance import cdist
 
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.errors import InputError
 from gda_lightning.quality.assess import assess
+from gda_lightning.quality.copies import find_neighbours
 from gda_lightning.quality.features import Features
 from tests.helpers import random_images
 
@@ -49,6 +51,17 @@ def test_copies_are_counted(mirrored, measure, digits):
     found = measure(images, labels)
     assert found.copy_rate == pytest.approx(0.25, abs=0.01)
     assert "copies" in found.warnings()[0]
+
+
+def test_one_grey_level_decides_the_neighbour_of_a_large_dark_image():
+    rng = np.random.default_rng(0)
+    train, samples = (np.uint8(rng.random((n, 96, 96, 3)) < 0.001) for n in (40, 30))
+    sets = (ImageSet(images, np.zeros(len(images), int)) for images in (samples, train))
+    found = find_neighbours(*sets, torch.device("cpu"))
+    both_ways = np.concatenate([train, train[:, :, ::-1]])
+    distances = cdist(samples.reshape(30, -1), both_ways.reshape(80, -1), "sqeuclidean")
+    chosen = distances[np.arange(30), found.rows + 40 * found.mirrored]
+    assert np.array_equal(chosen, distances.min(1))
 
 
 def test_a_collapsed_class_is_named(measure, digits):

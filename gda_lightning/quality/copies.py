@@ -11,6 +11,7 @@ from gda_lightning.datamodules.images import ImageSet
 # A copy is this much closer to a training image than the next different training image is.
 COPY_RATIO = 1 / 3
 NUMBERS_PER_CHUNK = 2**22
+EXACT_TERMS = 2**10  # Float32 adds so many products of numbers within ±128 without rounding.
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,24 @@ class Neighbours:
     copied: np.ndarray
 
 
+def _in_pieces(pixels: Tensor, device: torch.device) -> tuple[tuple[Tensor, ...], Tensor]:
+    """Centred pixels in pieces whose products are exact, and each image's squared length."""
+    pieces = pixels.to(device).flatten(1).float().sub_(128).split(EXACT_TERMS, 1)
+    return pieces, torch.stack([piece.square().sum(1) for piece in pieces]).double().sum(0)
+
+
 def _nearest(
     queries: Tensor, train: ImageSet, device: torch.device, others_only: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The least pixel distance of each (N, H, W, C) uint8 query, and that training row."""
-    flat = queries.to(device).flatten(1).double()  # Exact for integers, so a twin is at 0.
-    best = torch.full((len(flat),), torch.inf, dtype=torch.float64, device=device)
-    rows, start = torch.zeros(len(flat), dtype=torch.int64, device=device), 0
-    lengths = flat.square().sum(1, keepdim=True)
-    for chunk in train.chunks(max(1, NUMBERS_PER_CHUNK // max(flat.shape))):
-        other = chunk.to(device).flatten(1).double()
-        squares = torch.addmm(lengths + other.square().sum(1), flat, other.T, alpha=-2)
+    pieces, lengths = _in_pieces(queries, device)
+    best = torch.full_like(lengths, torch.inf)
+    rows, start = torch.zeros_like(lengths, dtype=torch.int64), 0
+    for chunk in train.chunks(max(1, NUMBERS_PER_CHUNK // max(queries.flatten(1).shape))):
+        others, other_lengths = _in_pieces(chunk, device)
+        squares = lengths[:, None] + other_lengths  # Exact, so a twin is at 0.
+        for piece, other in zip(pieces, others, strict=True):
+            squares.sub_(piece @ other.T, alpha=2)
         if others_only:
             squares[squares == 0] = torch.inf
         least, where = squares.min(1)
