@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import gda_lightning
+from gda_lightning.report.study_text import verdict_sentence
 from gda_lightning.storage import write_csv
 from tests.helpers import read_csv
 
@@ -41,6 +42,15 @@ def folder(tmp_path_factory, digits):
         cache=folder / "cache",
     )
     return folder
+
+
+@pytest.mark.parametrize(("low", "doubted"), [(0.01, False), (-0.04, True)])
+def test_a_gain_that_the_test_images_leave_open_says_so(low, doubted):
+    chosen = {"generator": "edm", "m_G": 10, "test_accuracy": 0.77, "baseline_test_accuracy": 0.71}
+    chosen |= {"gain": 0.06, "gain_low": low, "gain_high": 0.12 - low}
+    study = {"models": ["resnet18"], "augments": ["none"]}
+    results = {"verdict": "helps", "recommendation": chosen, "to_settle": None, "study": study}
+    assert ("do not confirm" in verdict_sentence(results)) == doubted
 
 
 def test_the_page_escapes_names_and_refers_to_no_other_file(folder):

@@ -46,11 +46,12 @@ def verdict_sentence(results: Row) -> str:
             return "No verdict: too few cells finished."
         return "No verdict: this study only tabulates."
     if word == "helps":
+        doubt = " The verdict rests on the validation images; the test images do not confirm it."
         return (
             f"Synthetic data helps: with {arm_name(results, chosen)}, test accuracy is "
             f"{chosen['test_accuracy']:.1%} against {chosen['baseline_test_accuracy']:.1%} "
             f"real-only, {points(chosen['gain'])} points (95% interval {interval(chosen)})."
-        )
+        ) + ("" if chosen["gain_low"] > 0 else doubt)
     if word == "hurts":
         which = "the best of the screened arms" if results["screening"] else "every arm"
         return f"Synthetic data hurts here: {which} did worse than real-only training. Use mG=0."
