@@ -15,7 +15,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from gda_lightning.errors import InputError, RunError
@@ -61,6 +60,8 @@ def remove_drafts(path: Path) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes away from the cache entry at `path`."""
+    from filelock import FileLock, Timeout  # Slow to import, and settings do without.
+
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(path.name + ".lock"))
     try:

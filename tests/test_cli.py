@@ -106,11 +106,12 @@ def test_help_and_mistakes_need_no_torch(python):
     program = (
         "import sys; from gda_lightning.cli import main;"
         "print(main(['train', '--help']), main(['train', 'data=digits', 'mG=-1']),"
-        "main(['train', 'trainer.device=2']), 'torch' in sys.modules)"
+        "main(['train', 'trainer.device=2']),"
+        "main(['study', 'data.path=.', 'generator.steps=-5']), 'torch' in sys.modules)"
     )
     printed = python("-c", program).stdout
     assert "real_fraction" in printed
-    assert printed.endswith("0 2 2 False\n")
+    assert printed.endswith("0 2 2 2 False\n")
 
 
 @pytest.mark.parametrize(("started", "count"), [(0, 3), (100, 0)])

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gda_lightning.console import show_messages
 from gda_lightning.runtime.hardware import resolve_devices
 from gda_lightning.settings import Config
 
@@ -28,6 +27,7 @@ def scaled_keys(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """Reads the data, so call it on a checked config. Other presets need no scaling."""
     if config["data"]["name"] != "files" or given.get("data", "files") != "files":
         return {}
+    from gda_lightning.console import show_messages
     from gda_lightning.workflows.recipe import read_data
 
     show_messages()

@@ -121,6 +121,12 @@ def cell_config(config: Config, keys: Mapping[str, Any]) -> Config:
     return check("train", compose("train", keys, config_dir, config["scaled"]))
 
 
+def _check_cells(config: Config) -> None:
+    for generator in config["study"]["generators"]:
+        for model in config["study"]["models"]:
+            cell_config(config, cell_keys(config, generator, 1, model, "none"))
+
+
 def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     """A real-only run's config, with `study` and the keys for the cells added."""
     given, (own, defaults) = dict(given), own_keys("study", ("study",))
@@ -138,8 +144,6 @@ def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
     shared = {key: x for key, x in keys.items() if not key.startswith(("generator.", "model."))}
     real_only = {**shared, "generator": "none", "finish_on_real": 0}
     config = check("train", compose("train", real_only, config_dir))
-    if scaled := scaled_keys(config, shared):
-        config = check("train", compose("train", real_only, config_dir, scaled))
     if config["trainer"]["num_nodes"] > 1:
         raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
     data = config["data"]["name"]
@@ -151,15 +155,16 @@ def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
         "generator": study["generators"][0],
         "model": study["models"][0],
     }
-    config |= {
+    added = {
         "study": study,
         "shared": shared,
-        "scaled": scaled,
+        "scaled": {},
         "generators": _route("generator", study["generators"], keys, cell, config_dir),
         "models": _route("model", study["models"], keys, cell, config_dir),
         "config_dir": config_dir and str(config_dir.absolute()),
     }
-    for generator in study["generators"]:
-        for model in study["models"]:
-            cell_config(config, cell_keys(config, generator, 1, model, "none"))
-    return config
+    _check_cells(added)  # Before scaling, which reads the images.
+    if scaled := scaled_keys(config, real_only):
+        config = check("train", compose("train", real_only, config_dir, scaled))
+        _check_cells(added := added | {"scaled": scaled})
+    return config | added
