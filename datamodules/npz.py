@@ -31,6 +31,7 @@ _DAMAGE = (
     EOFError,
     ValueError,
     SyntaxError,
+    SystemError,  # from Python 3.12's tokenizer, on a null byte in a header
     RuntimeError,
     OSError,
     TypeError,
