@@ -63,7 +63,9 @@ def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict
     found, began = dict.fromkeys(FIGURES, 0.0), time.monotonic()
     with (bench.folder / "log.txt").open("w") as log:
         process = subprocess.Popen(command, stdout=log, stderr=log)
-    for tick in itertools.takewhile(lambda _: process.poll() is None, itertools.count()):
+    for tick in itertools.count():
+        if process.poll() is not None:
+            break
         training = (out / "checkpoints" / "last.ckpt").exists()
         now = {} if training else {"first_step_seconds": time.monotonic() - began}
         with suppress(OSError):  # It may have ended meanwhile.

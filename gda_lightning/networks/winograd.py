@@ -24,6 +24,9 @@ def _evaluation(coefficients: int) -> np.ndarray:
     return np.vstack([np.vander(NODES, coefficients, increasing=True), np.eye(coefficients)[-1]])
 
 
+SPREAD_TAPS = np.kron(_evaluation(3), _evaluation(3))
+
+
 @cache
 def _matrices(length: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Into the products' space and back, for a zero-padded axis."""
@@ -56,7 +59,7 @@ def _convolve_part(images: Tensor, taps: Tensor) -> Tensor:
 
 def convolve(images: Tensor, weight: Tensor) -> Tensor:
     """`conv2d(images, weight, padding=1)`, channels-last."""
-    spread = weight.new_tensor(np.kron(_evaluation(3), _evaluation(3)))
+    spread = weight.new_tensor(SPREAD_TAPS)
     taps = (spread @ weight.permute(2, 3, 1, 0).reshape(9, -1)).unflatten(1, (-1, len(weight)))
     parts = images.chunk(-(-images.numel() // NUMBERS_AT_ONCE))
     return torch.cat([_convolve_part(part, taps) for part in parts]).permute(0, 3, 1, 2)
