@@ -1,5 +1,7 @@
 """Two processes give what one gives."""
 
+import socket
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
-from gda_lightning.runtime.launch import launch
+from gda_lightning.runtime.launch import launch, reserved_port
 from tests.ddp_probe import probe
 from tests.helpers import tiny
 
@@ -41,6 +43,12 @@ def test_the_whole_job_runs_on_two_ranks(name, train):
     file = Path(results["provenance"]["generator_file"])
     with np.load(next(file.parent.glob("pool-*/pool.npz"))) as pool:
         assert np.array_equal(pool["image"][:3000], load_generator(file).sample(3000).images)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems release the port at once")
+def test_a_reserved_port_is_given_to_nobody_else():
+    with reserved_port() as port, socket.socket() as other, pytest.raises(OSError, match="in use"):
+        other.bind(("127.0.0.1", port))
 
 
 def test_a_mistake_found_by_a_rank_reaches_the_caller(train):

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -20,6 +19,7 @@ from gda_lightning.classifier import Classifier
 from gda_lightning.errors import RunError
 from gda_lightning.generators import Generator, load_generator
 from gda_lightning.generators.edm import EDMTraining
+from gda_lightning.runtime.launch import reserved_port
 from tests.helpers import QUICK, ROOT, as_arguments, tiny
 
 LONG = {**QUICK, "mG": 0, "steps": 10**5, "checkpoint_every": 20, "out": "run"}
@@ -39,6 +39,12 @@ def start():
     for process in started:
         process.terminate()
         process.wait(90)
+
+
+@pytest.fixture
+def port():
+    with reserved_port() as number:
+        yield number
 
 
 def gda(keys):
@@ -162,10 +168,7 @@ def test_two_runs_share_one_cache(start):
 
 
 @pytest.mark.parametrize("caches", [("shared", "shared"), ("first", "second")], ids="+".join)
-def test_two_nodes_under_torchrun(caches, start, monkeypatch):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+def test_two_nodes_under_torchrun(caches, port, start, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     keys = {**QUICK, **tiny("edm"), "mG": 2500, "trainer.num_nodes": 2, "out": "run"}
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]

@@ -13,7 +13,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,19 @@ def python_path() -> str:
     return os.pathsep.join(entry or os.getcwd() for entry in sys.path)
 
 
-def _environment(count: int) -> dict[str, str]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """Rank 0 listens only after its imports. Linux lets it, and gives the port to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        if sys.platform != "linux":
+            holder.close()
+        yield port
+
+
+def _environment(count: int, port: int) -> dict[str, str]:
     defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count))}
     if sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
@@ -86,9 +96,8 @@ def stop(processes: list[subprocess.Popen[bytes]]) -> None:
 
 def launch(module: str, job: dict[str, Any], count: int) -> None:
     """Run `module`, which calls `serve`, in `count` processes. One failure ends them all."""
-    environment = _environment(count)
-    with tempfile.TemporaryDirectory(prefix="gda-") as folder:
-        mailbox = Path(folder)
+    with reserved_port() as port, tempfile.TemporaryDirectory(prefix="gda-") as folder:
+        environment, mailbox = _environment(count, port), Path(folder)
         (mailbox / "job.json").write_text(json.dumps(job))
         processes = [
             subprocess.Popen(
