@@ -1,0 +1,4 @@
+data: digits
+generator: edm
+steps: 5
+study: {seeds: 2}

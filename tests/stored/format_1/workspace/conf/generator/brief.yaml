@@ -1,0 +1,2 @@
+defaults: [edm, _self_]
+steps: ${batch_size}

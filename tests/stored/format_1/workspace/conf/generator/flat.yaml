@@ -1,0 +1,4 @@
+name: gaussian
+source: train
+rank: 1
+noise: 0.5

@@ -1,0 +1,2 @@
+defaults: [resnet18, _self_]
+name: resnet34

@@ -1,0 +1,2 @@
+defaults: [timm, _self_]
+name: efficientnet_b0
