@@ -7,9 +7,9 @@ from pathlib import Path
 
 from common import describe_hardware, start
 
-from gda_lightning.runtime.hardware import cuda_device_count
-from gda_lightning.runtime.process import tune_own_process
-from gda_lightning.storage import write_json
+from gda_lightning.files.storage import write_json
+from gda_lightning.system.hardware import cuda_device_count
+from gda_lightning.system.tuning import tune_own_process
 
 PARTS = ("comparisons", "sampling", "ranks", "overhead", "memory", "growth", "commands")
 ON_A_GPU = PARTS[:3]

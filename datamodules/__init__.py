@@ -1,6 +1,6 @@
 """Real and synthetic images, and the batches that mix them."""
 
-from gda_lightning.runtime.process import collector_paused
+from gda_lightning.system.tuning import collector_paused
 
 with collector_paused():  # Every command first imports torch and Lightning here.
     from gda_lightning.datamodules.augment import CropFlip

@@ -1,11 +1,22 @@
 """The standard augmentation, applied to a whole batch of uint8 images."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+
+class Augment(Protocol):
+    """Drawing apart from applying gives an image the same moves on any number of ranks."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The random choices, a row for each image of the global batch."""
+
+    def apply(self, pixels: Tensor, draws: Tensor) -> Tensor:
+        """Augment (N, H, W, C) uint8 images by their rows of `draws`, on their own device."""
 
 
 @dataclass(frozen=True)

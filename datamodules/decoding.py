@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from gda_lightning.console import progress_bar
 from gda_lightning.datamodules.images import ImageSet, Shape
 from gda_lightning.datamodules.npz import Streamed, map_member, write_npz
 from gda_lightning.errors import InputError
-from gda_lightning.integrity import intact
-from gda_lightning.limits import MOST_PIXELS_IN_A_FILE, check_free_space
-from gda_lightning.runtime.hardware import cuda_device_count
-from gda_lightning.storage import FORMAT, digest, file_stamp, locked
+from gda_lightning.files.integrity import intact
+from gda_lightning.files.limits import MOST_PIXELS_IN_A_FILE, check_free_space
+from gda_lightning.files.storage import FORMAT, digest, file_stamp, locked
+from gda_lightning.system.console import progress_bar
+from gda_lightning.system.hardware import cuda_device_count
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)

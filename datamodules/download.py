@@ -6,8 +6,8 @@ from http.client import HTTPException
 from pathlib import Path
 
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.integrity import intact, seal
-from gda_lightning.storage import atomic, locked
+from gda_lightning.files.integrity import intact, seal
+from gda_lightning.files.storage import atomic, locked
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gda_lightning.datamodules.augment import CropFlip
+from gda_lightning.datamodules.augment import Augment
 from gda_lightning.datamodules.images import ImageSet, to_float
 from gda_lightning.datamodules.mixing import MixPlan, batch_count, batch_start
 from gda_lightning.datamodules.transfer import Pixels, prefetched, staged
-from gda_lightning.seeding import stream
+from gda_lightning.system.seeding import stream
 
 Batch = tuple[Tensor, Tensor]  # (N, C, H, W) float32 in -1..1, and (N,) int64
 
@@ -51,7 +51,7 @@ class TrainBatches:
         synthetic: ImageSet,
         plan: MixPlan,
         length: int,
-        augment: CropFlip | None,
+        augment: Augment | None,
         seed: int,
         placement: Placement,
     ) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gda_lightning.datamodules.folders import EXTENSIONS, SPLIT_NAMES, Listing
 from gda_lightning.errors import InputError
-from gda_lightning.limits import LARGEST_MANIFEST
+from gda_lightning.files.limits import LARGEST_MANIFEST
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 SEPARATORS = ",;\t|"

@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 
 from gda_lightning.errors import InputError
-from gda_lightning.runtime.hardware import check_batch_size
-from gda_lightning.seeding import stream
+from gda_lightning.system.hardware import check_batch_size
+from gda_lightning.system.seeding import stream
 
 
 def batch_count(total: int, batch_size: int) -> int:

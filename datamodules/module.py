@@ -8,14 +8,14 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningDataModule
 
-from gda_lightning.datamodules.augment import CropFlip
+from gda_lightning.datamodules.augment import Augment
 from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
 from gda_lightning.datamodules.mixing import MixPlan
 from gda_lightning.datamodules.pool import draw_rows, open_pool
 from gda_lightning.errors import InputError
-from gda_lightning.runtime.hardware import evaluation_batch_size
-from gda_lightning.storage import default_cache
+from gda_lightning.files.storage import default_cache
+from gda_lightning.system.hardware import evaluation_batch_size
 
 Images = ImageSet | tuple[Any, Any] | str | os.PathLike[str]
 BATCHES_AHEAD_OF_A_GPU = 4
@@ -61,7 +61,7 @@ class GDADataModule(LightningDataModule):
         batch_size: int = 64,
         real_fraction: float | None = None,
         real_only_from: int | None = None,
-        augment: CropFlip | None = None,
+        augment: Augment | None = None,
         steps: int | None = None,
         seed: int = 0,
         channels_last: bool = False,

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.integrity import checksum
-from gda_lightning.limits import MOST_EXPANSION, check_free_space, most_unpacked
-from gda_lightning.storage import atomic, digest, file_stamp, locked
+from gda_lightning.files.integrity import checksum
+from gda_lightning.files.limits import MOST_EXPANSION, check_free_space, most_unpacked
+from gda_lightning.files.storage import atomic, digest, file_stamp, locked
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, then the name's and the extra's lengths
 UNPACK_IN_MEMORY_BELOW = 64 * 2**20

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from gda_lightning.datamodules.images import ImageSet
-from gda_lightning.limits import ALWAYS_UNPACKED, most_unpacked
+from gda_lightning.files.limits import ALWAYS_UNPACKED, most_unpacked
 
 
 def read_idx(path: Path) -> np.ndarray:

@@ -11,8 +11,8 @@ from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape
 from gda_lightning.datamodules.npz import Streamed, map_member, member_names, write_npz
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.errors import InputError
-from gda_lightning.seeding import lasting_permutation
-from gda_lightning.storage import FORMAT, check_format
+from gda_lightning.files.storage import FORMAT, check_format
+from gda_lightning.system.seeding import lasting_permutation
 
 
 @dataclass(frozen=True)

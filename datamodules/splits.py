@@ -7,8 +7,8 @@ import numpy as np
 
 from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.errors import InputError
-from gda_lightning.seeding import lasting_permutation
-from gda_lightning.storage import digest
+from gda_lightning.files.storage import digest
+from gda_lightning.system.seeding import lasting_permutation
 
 SPLIT_SEED = 0  # The run's seed must not move images between the splits.
 MOST_VALIDATION_IMAGES = 5000

@@ -17,7 +17,7 @@ from gda_lightning.datamodules.pool import Pool, open_pool
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import Parts
 from gda_lightning.errors import InputError, nearest
-from gda_lightning.limits import MOST_CLASSES
+from gda_lightning.files.limits import MOST_CLASSES
 
 log = logging.getLogger(__name__)
 MOST_HASHED = 200_000  # images of a foreign pool, to find real ones among them

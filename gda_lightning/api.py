@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gda_lightning.trained import TrainedClassifier
+    from gda_lightning.classifier.trained import TrainedClassifier
 
 log = logging.getLogger(__name__)
 Folder = str | os.PathLike[str] | None
@@ -37,7 +37,7 @@ def settings_for(verb: str, given: Mapping[str, Any], config_dir: Folder = None)
 
 
 def run(verb: str, given: Mapping[str, Any], config: dict[str, Any]) -> dict[str, Any]:
-    from gda_lightning.console import show_messages
+    from gda_lightning.system.console import show_messages
     from gda_lightning.workflows.execute import execute
 
     show_messages()
@@ -110,6 +110,6 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> "Traine
 
     It has `classes`, `network`, `predict(images)` and `probabilities(images)`.
     """
-    from gda_lightning import trained
+    from gda_lightning.classifier import trained
 
     return trained.load_classifier(run, device)

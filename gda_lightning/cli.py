@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gda_lightning import __version__, api
 from gda_lightning.errors import InputError, RunError, unknown_choice
-from gda_lightning.runtime.process import tune_own_process
+from gda_lightning.system.tuning import tune_own_process
 
 VERBS = {
     "train": "fit or fetch a generator, sample mG images, and train a classifier on both",

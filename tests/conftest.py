@@ -22,8 +22,7 @@ import pytest
 import torch
 
 import gda_lightning
-from gda_lightning.datamodules.readers import load_dataset
-from tests.helpers import QUICK, ROOT
+from tests.helpers import QUICK, ROOT, load_dataset
 
 
 def pytest_runtest_setup(item):

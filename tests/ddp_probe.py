@@ -9,8 +9,8 @@ from gda_lightning.callbacks import GapMonitor
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules import CropFlip, GDADataModule
 from gda_lightning.runtime.fitting import Session, seeded
-from gda_lightning.runtime.launch import serve
 from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.system.launch import serve
 from tests.helpers import ValueReads, random_images
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gda_lightning.api import settings_for as settings_for
 from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.readers import load_dataset as load_dataset
 
 ROOT = Path(__file__).parent.parent
 QUICK = {

@@ -9,7 +9,7 @@ from scipy import stats
 from torch import nn
 
 from gda_lightning import theory
-from gda_lightning.posterior import Scorer, certify_tail, prior_about
+from gda_lightning.classifier.posterior import Scorer, certify_tail, prior_about
 from gda_lightning.theory import finite
 
 TOY_RISKS = theory.toy_risk(finite.THRESHOLDS, finite.TOY_SHIFT, finite.TOY_SIGMA)

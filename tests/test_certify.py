@@ -9,11 +9,11 @@ import torch
 from safetensors.torch import load_file
 
 import gda_lightning
-from gda_lightning import api, theory
+from gda_lightning import theory
 from gda_lightning.cli import main
 from gda_lightning.datamodules.images import to_float
 from gda_lightning.generators import load_generator
-from tests.helpers import QUICK, as_arguments, random_images
+from tests.helpers import QUICK, as_arguments, random_images, settings_for
 
 SMALL = {**QUICK, "certify.steps": 5, "certify.draws": 50, "certify.prior_widths": 0.03}
 
@@ -68,7 +68,7 @@ def test_random_labels_are_not_certified_below_chance():
 
 
 def test_on_cifar10_it_fits_its_own_generator():
-    config = api.settings_for("certify", {"data": "cifar10", "generator": "edm"})
+    config = settings_for("certify", {"data": "cifar10", "generator": "edm"})
     assert (config["generator"]["source"], config["mS"]) == ("train", None)
 
 

@@ -118,7 +118,7 @@ def test_help_and_mistakes_need_no_torch(python):
 def test_gpus_are_counted_without_torch(started, count, python):
     program = f"""
 import ctypes, sys
-from gda_lightning.runtime.hardware import cuda_device_count
+from gda_lightning.system.hardware import cuda_device_count
 class Driver:
     def __init__(self, name): pass
     def cuInit(self, flags): return {started}

@@ -10,7 +10,7 @@ import torch
 
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
-from gda_lightning.runtime.launch import launch, reserved_port
+from gda_lightning.system.launch import launch, reserved_port
 from tests.ddp_probe import probe
 from tests.helpers import tiny
 

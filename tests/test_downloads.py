@@ -11,10 +11,9 @@ from safetensors.torch import load_file
 from torchvision import datasets
 
 import gda_lightning
-from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.errors import InputError, RunError
 from tests import stand_ins
-from tests.helpers import random_images
+from tests.helpers import load_dataset, random_images
 
 CACHE = Path("cache")
 COLOUR = (32, 32, 3)

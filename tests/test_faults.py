@@ -19,7 +19,7 @@ from gda_lightning.classifier import Classifier
 from gda_lightning.errors import RunError
 from gda_lightning.generators import Generator, load_generator
 from gda_lightning.generators.edm import EDMTraining
-from gda_lightning.runtime.launch import reserved_port
+from gda_lightning.system.launch import reserved_port
 from tests.helpers import QUICK, ROOT, as_arguments, tiny
 
 LONG = {**QUICK, "mG": 0, "steps": 10**5, "checkpoint_every": 20, "out": "run"}

@@ -77,6 +77,6 @@ def test_stylegan_fits_when_deterministic_kernels_are_asked_for(train, monkeypat
 
 
 def test_the_driver_counts_the_gpus_that_torch_does(python):
-    program = "from gda_lightning.runtime.hardware import *; print(cuda_device_count())"
+    program = "from gda_lightning.system.hardware import *; print(cuda_device_count())"
     assert int(python("-c", program).stdout) == torch.cuda.device_count()
     assert int(python("-c", program, CUDA_VISIBLE_DEVICES="").stdout) == 0

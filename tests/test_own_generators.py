@@ -9,11 +9,10 @@ import torch
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 
 from gda_lightning.datamodules.images import to_float
-from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Generator, Noise, Task
 from gda_lightning.generators.pipeline import Diffusers
-from tests.helpers import ROOT
+from tests.helpers import ROOT, load_dataset
 
 
 def save_pipeline(classes=None):

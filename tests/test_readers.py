@@ -9,9 +9,8 @@ from PIL import Image
 
 from gda_lightning.datamodules import npz
 from gda_lightning.datamodules.pool import open_pool
-from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.errors import InputError
-from tests.helpers import random_images
+from tests.helpers import load_dataset, random_images
 
 CACHE = Path("cache")
 

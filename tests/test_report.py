@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import gda_lightning
+from gda_lightning.files.storage import write_csv
 from gda_lightning.report.study_text import verdict_sentence
-from gda_lightning.storage import write_csv
 from tests.helpers import read_csv
 
 NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "{{ 7 * 7 }} $x$ é"]

@@ -8,14 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from gda_lightning.classifier import Classifier, sgd
+from gda_lightning.classifier.module import Classifier, sgd
 from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
-from gda_lightning.networks import winograd
 from gda_lightning.networks.resnet import ResNet
 from gda_lightning.runtime import compiling
 from gda_lightning.runtime.fitting import Session
@@ -23,20 +21,6 @@ from gda_lightning.runtime.ranks import Ranks
 from tests.helpers import TINY_GENERATORS, ValueReads, random_images, read_csv, tiny
 
 BFLOAT16 = "trainer.precision=bf16-mixed"
-
-
-@pytest.mark.parametrize("sides", [(4, 4), (8, 8), (7, 5), (16, 13), (1, 2)])
-def test_winograd_and_its_gradients_are_conv2d(sides, monkeypatch):
-    monkeypatch.setattr(winograd, "NUMBERS_AT_ONCE", 500)
-    torch.manual_seed(0)
-    inputs = [torch.randn(x, requires_grad=True) for x in ((5, 6, *sides), (7, 6, 3, 3))]
-    found, expected = winograd.convolve(*inputs), F.conv2d(*inputs, padding=1)
-    slope = torch.randn_like(expected)
-    torch.testing.assert_close(
-        *((x, *torch.autograd.grad(x, inputs, slope)) for x in (found, expected)),
-        atol=2e-4,
-        rtol=1e-5,
-    )
 
 
 @pytest.mark.parametrize(("name", "width"), [("resnet18", 64), ("resnet50", 4)])
@@ -51,7 +35,6 @@ def test_inference_with_folded_norms_gives_the_logits_of_float64(name, width):
         torch.testing.assert_close(network.eval()(images), expected, rtol=1e-4, atol=1e-4)
     used = {event.key for event in profile.key_averages()}
     assert "aten::batch_norm" not in used
-    assert ("aten::bmm" in used) == (width == 64)
 
 
 def test_fused_sgd_is_plain_sgd_also_after_an_overflow_in_the_first_step():

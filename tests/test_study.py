@@ -10,14 +10,20 @@ import yaml
 from PIL import Image
 
 import gda_lightning
-from gda_lightning import api
 from gda_lightning.cli import main
-from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.studies import runners
 from gda_lightning.studies.outcomes import halves
 from gda_lightning.studies.plan import Plan
-from tests.helpers import QUICK, ROOT, as_arguments, random_images, read_csv
+from tests.helpers import (
+    QUICK,
+    ROOT,
+    as_arguments,
+    load_dataset,
+    random_images,
+    read_csv,
+    settings_for,
+)
 
 SMALL = {key: value for key, value in QUICK.items() if key not in ("generator", "mG")}
 SMALL |= {"study.generators": "gaussian", "study.mG": 100, "study.seeds": 2, "study.workers": 1}
@@ -165,7 +171,7 @@ def test_test_labels_steer_nothing(digits):
 
 
 def test_every_cell_of_table_2_composes():
-    config = api.settings_for("study", {"experiment": "table2", "out": "table2"})
+    config = settings_for("study", {"experiment": "table2", "out": "table2"})
     plan = Plan(config, 50_000)
     cells = plan.cells(plan.arms)
     published = read_csv(ROOT / "configs" / "experiment" / "table2.csv")
@@ -195,7 +201,7 @@ def test_a_small_table_2_gives_no_verdict_and_sets_the_published_figures_apart()
 def test_generator_keys_go_to_the_generators_that_have_them():
     given = {"study.generators": ["gaussian", "edm", "cdcgan"], "data": "digits"}
     given |= {"generator.steps": 5, "generator.edm.steps": 7, "generator.rank": 2}
-    assert api.settings_for("study", given)["generators"] == {
+    assert settings_for("study", given)["generators"] == {
         "gaussian": {"generator.rank": 2},
         "edm": {"generator.steps": 7},
         "cdcgan": {"generator.steps": 5},
@@ -242,7 +248,7 @@ def test_cells_run_as_submitit_jobs():
 
 
 def test_workers_get_gpus_of_their_own(monkeypatch):
-    monkeypatch.setattr("gda_lightning.runtime.hardware.cuda_device_count", lambda: 4)
+    monkeypatch.setattr("gda_lightning.system.hardware.cuda_device_count", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     trainer = {"accelerator": "auto", "devices": 2}
     found = [runners.slot_environment(trainer, slot, 2)["CUDA_VISIBLE_DEVICES"] for slot in (0, 1)]

@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gda_lightning import api, limits
 from gda_lightning.cli import main
 from gda_lightning.datamodules import decoding
-from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.datamodules.user_files import read_user_files, read_user_pool
 from gda_lightning.errors import InputError
-from tests.helpers import QUICK, as_arguments, random_images, tiny
+from gda_lightning.files import limits
+from tests.helpers import QUICK, as_arguments, load_dataset, random_images, settings_for, tiny
 
 CACHE = Path("cache")
 CLASSES = ["cat", "é dog"]
@@ -230,7 +229,7 @@ def test_the_preset_scales_to_the_images():
     def settings(count, side, **given):
         np.savez("set.npz", x=np.zeros((count, 8, 8), np.uint8), y=np.arange(count) % 2)
         keys = {"data.path": "set.npz", "data.size": side, "trainer.accelerator": "cpu"}
-        return api.settings_for("train", keys | given)
+        return settings_for("train", keys | given)
 
     few, many, large = settings(100, 8), settings(10_000, 8), settings(100, 128)
     assert few["steps"] < many["steps"]

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 from common import print_table
 
-from gda_lightning.runtime.hardware import cuda_device_count, usable_cores
-from gda_lightning.runtime.launch import launch, serve
+from gda_lightning.system.hardware import cuda_device_count, usable_cores
+from gda_lightning.system.launch import launch, serve
 from gda_lightning.workflows.recipe import fit_classifier, mix
 from speed.bench import Bench, TakeTurns, noise_data, noise_images, quietly, written
 

@@ -10,7 +10,7 @@ from gda_lightning import theory
 from gda_lightning.callbacks.error_rates import ErrorRate, count_errors, evaluating, mixed_data
 from gda_lightning.datamodules import GDADataModule, ImageSet
 from gda_lightning.errors import InputError
-from gda_lightning.seeding import lasting_permutation
+from gda_lightning.system.seeding import lasting_permutation
 from gda_lightning.theory.results import WORST_CASE, Input, weakest
 
 NO_SYNTHETIC_DATA = Input(0.0, "guarantee", "there is no synthetic data")

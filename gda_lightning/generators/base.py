@@ -18,10 +18,10 @@ from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape, to
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import interleave
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.files.storage import FORMAT, atomic
 from gda_lightning.runtime.fitting import Session
-from gda_lightning.runtime.hardware import cpu_batch_size
-from gda_lightning.seeding import derive_seed
-from gda_lightning.storage import FORMAT, atomic
+from gda_lightning.system.hardware import cpu_batch_size
+from gda_lightning.system.seeding import derive_seed
 
 LARGE_NETWORK = 10**7  # parameters
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gda_lightning.console import progress_bar
 from gda_lightning.datamodules.npz import map_member, write_npz
 from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
+from gda_lightning.files.integrity import intact
+from gda_lightning.files.limits import check_free_space
 from gda_lightning.generators.base import Generator, Task
-from gda_lightning.integrity import intact
-from gda_lightning.limits import check_free_space
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import resolve_precision
+from gda_lightning.system.console import progress_bar
 
 
 def check_room(folder: Path, count: int, task: Task) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gda_lightning.datamodules import GDADataModule, ImageSet
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.loggers import worth_logging
-from gda_lightning.seeding import derive_seed
+from gda_lightning.system.seeding import derive_seed
 
 LONGEST_HALF_LIFE = 500_000  # images
 HALF_LIFE_SHARE = 0.05  # of the images shown so far

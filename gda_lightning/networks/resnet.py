@@ -8,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gda_lightning.networks import winograd
-
 # Blocks in each stage, and whether they are bottlenecks.
 LAYOUTS = {
     "resnet18": ((2, 2, 2, 2), False),
@@ -18,22 +16,11 @@ LAYOUTS = {
 }
 
 
-class _Conv(nn.Conv2d):
-    def forward(self, input: Tensor) -> Tensor:
-        return self.with_weights(input, self.weight, None)
-
-    def with_weights(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if (self.kernel_size, self.stride) == ((3, 3), (1, 1)) and winograd.pays_off(x):
-            output = winograd.convolve(x, weight)
-            return output if bias is None else output.add_(bias[:, None, None])
-        return F.conv2d(x, weight, bias, self.stride, self.padding)
-
-
 class _ConvNorm(nn.Sequential):
     """A convolution, BatchNorm, and whatever is appended. Inference folds the first two in one."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
-        conv = _Conv(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         super().__init__(conv, nn.BatchNorm2d(outputs))
 
     def forward(self, input: Tensor) -> Tensor:
@@ -43,7 +30,7 @@ class _ConvNorm(nn.Sequential):
         # Folded at each call, which costs little, so that nothing goes stale.
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-        output = conv.with_weights(input, weight, bias)
+        output = F.conv2d(input, weight, bias, conv.stride, conv.padding)
         for layer in rest:
             output = layer(output)
         return output

@@ -13,7 +13,7 @@ from gda_lightning.datamodules.images import ImageSet
 from gda_lightning.quality import distances
 from gda_lightning.quality.copies import find_neighbours
 from gda_lightning.quality.features import Features
-from gda_lightning.seeding import lasting_permutation
+from gda_lightning.system.seeding import lasting_permutation
 
 COLLAPSED_BELOW = 1 / 3  # in variety
 WARN_ABOVE_COPY_RATE = 0.1

@@ -9,9 +9,9 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from gda_lightning.files.storage import atomic
 from gda_lightning.report import study_text
 from gda_lightning.report.study_figures import draw_accuracy, draw_gaps
-from gda_lightning.storage import atomic
 
 Row = dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""Processes, trainers and loggers: what generators and classifiers both run on."""
+"""Lightning Trainers, ranks and loggers: what generators and classifiers are fitted with."""

@@ -13,15 +13,15 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from gda_lightning.console import progress_bar
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import RunError
-from gda_lightning.integrity import intact
+from gda_lightning.files.integrity import intact
+from gda_lightning.files.storage import FORMAT, atomic, check_format, remove_drafts
 from gda_lightning.runtime.loggers import MetricsCsv
 from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.runtime.signals import Deferred, leave_as_signalled
-from gda_lightning.seeding import derive_seed
-from gda_lightning.storage import FORMAT, atomic, check_format, remove_drafts
+from gda_lightning.system.console import progress_bar
+from gda_lightning.system.seeding import derive_seed
+from gda_lightning.system.signals import Deferred, leave_as_signalled
 
 log = logging.getLogger(__name__)
 CHECK_LOSS_EVERY, AGREE_EVERY = 50, 10  # steps

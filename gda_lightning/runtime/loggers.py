@@ -15,7 +15,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
-from gda_lightning.storage import atomic
+from gda_lightning.files.storage import atomic
 
 log = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 30

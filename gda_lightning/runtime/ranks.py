@@ -9,10 +9,10 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import Trainer
 
-from gda_lightning.integrity import checksum, intact, seal
-from gda_lightning.runtime.hardware import resolve_devices
+from gda_lightning.files.integrity import checksum, intact, seal
+from gda_lightning.files.storage import atomic, locked, read_json
 from gda_lightning.runtime.trainers import build_trainer
-from gda_lightning.storage import atomic, locked, read_json
+from gda_lightning.system.hardware import resolve_devices
 
 T = TypeVar("T")
 BYTES_PER_MESSAGE = 2**26

@@ -22,7 +22,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch.nn.parallel import DistributedDataParallel
 
 from gda_lightning.errors import InputError
-from gda_lightning.runtime.hardware import resolve_devices
+from gda_lightning.system.hardware import resolve_devices
 
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
 COLLECTIVE_TIMEOUT = timedelta(hours=24)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gda_lightning.errors import InputError
-from gda_lightning.limits import LARGEST_SIDE
-from gda_lightning.runtime.hardware import check_batch_size, resolve_devices
+from gda_lightning.files.limits import LARGEST_SIDE
+from gda_lightning.files.storage import default_cache
 from gda_lightning.settings import Config
 from gda_lightning.settings.generator import check_generator
 from gda_lightning.settings.trainer import check_trainer
@@ -23,7 +23,7 @@ from gda_lightning.settings.values import (
     switch,
     text,
 )
-from gda_lightning.storage import default_cache
+from gda_lightning.system.hardware import check_batch_size, resolve_devices
 
 
 def _devices(key: str, value: Any) -> Any:

@@ -16,10 +16,10 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from gda_lightning.errors import InputError, nearest, unknown_choice
-from gda_lightning.runtime.hardware import cuda_device_count
 from gda_lightning.settings import Config
 from gda_lightning.settings.overrides import PATH_KEYS, flatten
 from gda_lightning.settings.values import one_of
+from gda_lightning.system.hardware import cuda_device_count
 
 CONFIGS = Path(str(files("gda_lightning.configs")))
 GROUPS = ("data", "generator", "model")

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from gda_lightning.errors import InputError
-from gda_lightning.runtime.hardware import check_batch_size
 from gda_lightning.settings import Config
 from gda_lightning.settings.values import (
     Rule,
@@ -20,6 +19,7 @@ from gda_lightning.settings.values import (
     switch,
     text,
 )
+from gda_lightning.system.hardware import check_batch_size
 
 # Each applies wherever a generator's file has the key.
 GENERATOR_RULES: dict[str, Rule] = {

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gda_lightning.runtime.hardware import resolve_devices
 from gda_lightning.settings import Config
+from gda_lightning.system.hardware import resolve_devices
 
 EPOCHS, FEWEST_STEPS, MOST_CPU_STEPS, MOST_GPU_STEPS = 20, 600, 3000, 20_000
 TINY_SIDE, USUAL_SIDE = 12, 32
@@ -27,7 +27,7 @@ def scaled_keys(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """Reads the data, so call it on a checked config. Other presets need no scaling."""
     if config["data"]["name"] != "files" or given.get("data", "files") != "files":
         return {}
-    from gda_lightning.console import show_messages
+    from gda_lightning.system.console import show_messages
     from gda_lightning.workflows.recipe import read_data
 
     show_messages()

@@ -4,8 +4,8 @@ import ast
 from functools import cache
 
 from gda_lightning.errors import InputError, nearest
-from gda_lightning.runtime.hardware import installed_file, resolve_devices
 from gda_lightning.settings import Config
+from gda_lightning.system.hardware import installed_file, resolve_devices
 
 USUAL_KEYS = {"accelerator", "devices", "num_nodes", "precision", "sync_batchnorm"}
 # Trainer arguments that would make a run's counts or files untrue, and what to use instead.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gda_lightning.errors import InputError
-from gda_lightning.seeding import lasting_permutation
-from gda_lightning.storage import read_json
+from gda_lightning.files.storage import read_json
 from gda_lightning.studies.plan import Arm, Cell
+from gda_lightning.system.seeding import lasting_permutation
 from gda_lightning.workflows.run_folder import ANSWERS, RESULTS
 
 SPLITS = ("validation", "test")

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gda_lightning.datamodules.mixing import batch_count
+from gda_lightning.files.storage import digest
 from gda_lightning.settings import Config
 from gda_lightning.settings.overrides import as_argument
 from gda_lightning.settings.study import cell_config, cell_keys
-from gda_lightning.storage import digest
 from gda_lightning.workflows.recipe import total_steps
 from gda_lightning.workflows.run_folder import RESULTS, essentials
 

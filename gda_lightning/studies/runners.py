@@ -13,14 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.console import progress_bar
 from gda_lightning.errors import InputError, import_extra
-from gda_lightning.runtime.hardware import cuda_device_count, resolve_devices, usable_cores
-from gda_lightning.runtime.launch import POLL_SECONDS, let_save, python_path, stop
-from gda_lightning.runtime.signals import Deferred, leave_as_signalled
 from gda_lightning.settings import Config
 from gda_lightning.studies.plan import Cell
 from gda_lightning.studies.worker import LOG, run_cell
+from gda_lightning.system.console import progress_bar
+from gda_lightning.system.hardware import cuda_device_count, resolve_devices, usable_cores
+from gda_lightning.system.launch import POLL_SECONDS, let_save, python_path, stop
+from gda_lightning.system.signals import Deferred, leave_as_signalled
 
 log = logging.getLogger(__name__)
 MOST_CPU_WORKERS = 8  # Each holds about 1 GB.

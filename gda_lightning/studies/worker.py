@@ -8,10 +8,10 @@ import threading
 import traceback
 from contextlib import suppress
 
-from gda_lightning.console import show_messages
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.runtime.process import tune_own_process
 from gda_lightning.settings import Config
+from gda_lightning.system.console import show_messages
+from gda_lightning.system.tuning import tune_own_process
 
 LOG = "log.txt"
 

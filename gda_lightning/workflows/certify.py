@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from gda_lightning import theory
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.posterior import DRAWS_TO_CHOOSE, Certified, Scorer, certify_tail
+from gda_lightning.classifier.trained import WEIGHTS
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.images import to_float
+from gda_lightning.files.storage import FORMAT, atomic, write_json
 from gda_lightning.networks.resnet import ResNet
-from gda_lightning.posterior import DRAWS_TO_CHOOSE, Certified, Scorer, certify_tail
-from gda_lightning.runtime.hardware import evaluation_batch_size
-from gda_lightning.seeding import derive_seed
-from gda_lightning.storage import FORMAT, atomic, write_json
-from gda_lightning.trained import WEIGHTS
+from gda_lightning.system.hardware import evaluation_batch_size
+from gda_lightning.system.seeding import derive_seed
 from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier, total_steps
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.sources import Source

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.files.storage import read_json
 from gda_lightning.report.summary import summarise
-from gda_lightning.runtime.hardware import resolve_devices
-from gda_lightning.runtime.launch import launch, launched_world_size
 from gda_lightning.settings import Config
-from gda_lightning.storage import read_json
+from gda_lightning.system.hardware import resolve_devices
+from gda_lightning.system.launch import launch, launched_world_size
 from gda_lightning.workflows.run_folder import RESULTS, default_folder
 
 log = logging.getLogger(__name__)

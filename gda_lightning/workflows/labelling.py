@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules.pool import Pool
 from gda_lightning.errors import RunError
+from gda_lightning.files.storage import FORMAT, digest
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
-from gda_lightning.storage import FORMAT, digest
 from gda_lightning.workflows.recipe import (
     RECIPE_KEYS,
     build_classifier,

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.console import progress_bar
+from gda_lightning.classifier.trained import (
+    BATCH_SIZE,
+    TrainedClassifier,
+    load_classifier,
+    weights_file,
+)
 from gda_lightning.datamodules.folders import image_files
 from gda_lightning.datamodules.npz import map_member, member_names
 from gda_lightning.errors import InputError
-from gda_lightning.runtime.hardware import cuda_device_count
-from gda_lightning.settings import Config
-from gda_lightning.storage import (
+from gda_lightning.files.storage import (
     FORMAT,
     content_digest,
     default_cache,
@@ -21,7 +24,9 @@ from gda_lightning.storage import (
     write_csv,
     write_json,
 )
-from gda_lightning.trained import BATCH_SIZE, TrainedClassifier, load_classifier, weights_file
+from gda_lightning.settings import Config
+from gda_lightning.system.console import progress_bar
+from gda_lightning.system.hardware import cuda_device_count
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 
 

@@ -9,16 +9,16 @@ from pytorch_lightning import Callback
 from torch import Tensor
 
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.trained import build_network, save_network
 from gda_lightning.datamodules import CropFlip, GDADataModule, ImageSet
 from gda_lightning.datamodules.images import to_float
 from gda_lightning.datamodules.mixing import batch_count
 from gda_lightning.datamodules.readers import load_dataset
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.runtime.fitting import Session, seeded
-from gda_lightning.runtime.hardware import evaluation_batch_size
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings import Config
-from gda_lightning.trained import build_network, save_network
+from gda_lightning.system.hardware import evaluation_batch_size
 
 SIDE_PER_PADDING = 8  # The paper pads 32 pixels by 4.
 FEWEST_STEPS_TO_COMPILE = 10_000  # Compiling takes about a minute, and saves milliseconds a step.

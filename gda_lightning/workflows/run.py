@@ -14,11 +14,11 @@ from pytorch_lightning.loggers import Logger
 
 from gda_lightning import __version__
 from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.files.storage import atomic
 from gda_lightning.quality.features import Features
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings import Config
-from gda_lightning.storage import atomic
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from gda_lightning.errors import InputError
+from gda_lightning.files.storage import FORMAT, atomic, check_format, digest
 from gda_lightning.settings import Config
 from gda_lightning.settings.overrides import flatten
-from gda_lightning.storage import FORMAT, atomic, check_format, digest
 
 RESULTS, ANSWERS = "results.json", "answers.npz"
 # These change where things are kept or shown, or the speed, and no more than the rounding.

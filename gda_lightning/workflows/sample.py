@@ -4,8 +4,8 @@ import shutil
 from typing import Any
 
 from gda_lightning.datamodules.pool import write_pool
+from gda_lightning.files.storage import atomic
 from gda_lightning.quality.pictures import class_grid
-from gda_lightning.storage import atomic
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.sources import Source
 from gda_lightning.workflows.synthesis import review, synthesise

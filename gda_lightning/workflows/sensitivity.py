@@ -7,8 +7,8 @@ import numpy as np
 
 from gda_lightning import theory
 from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.files.storage import FORMAT, atomic, read_json, write_json
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, atomic, read_json, write_json
 from gda_lightning.theory import finite
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 

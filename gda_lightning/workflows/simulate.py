@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gda_lightning import theory
-from gda_lightning.console import progress_bar
 from gda_lightning.errors import InputError
+from gda_lightning.files.storage import FORMAT, read_json, write_csv, write_json
 from gda_lightning.report.simulation_figure import draw_simulation
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, read_json, write_csv, write_json
+from gda_lightning.system.console import progress_bar
 from gda_lightning.workflows.run_folder import RESULTS, claimed
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from gda_lightning.datamodules.npz import member_names
 from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
-from gda_lightning.seeding import lasting_permutation
 from gda_lightning.settings import Config
+from gda_lightning.system.seeding import lasting_permutation
 from gda_lightning.workflows.recipe import read_data
 from gda_lightning.workflows.sources import Source
 

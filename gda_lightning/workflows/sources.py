@@ -17,14 +17,14 @@ from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
 from gda_lightning.errors import InputError
+from gda_lightning.files.integrity import intact, seal
+from gda_lightning.files.storage import FORMAT, content_digest, digest, locked
 from gda_lightning.generators import Generator, Task, load_generator
 from gda_lightning.generators.loading import BUILT_IN, is_pickle
 from gda_lightning.generators.nvidia import fetch_released
 from gda_lightning.generators.pipeline import Diffusers
-from gda_lightning.integrity import intact, seal
 from gda_lightning.runtime.fitting import seeded
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, content_digest, digest, locked
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import numpy as np
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
+from gda_lightning.files.storage import FORMAT, write_json
 from gda_lightning.generators.gaussian import Gaussian
 from gda_lightning.runtime.fitting import Session
-from gda_lightning.seeding import stream
-from gda_lightning.storage import FORMAT, write_json
+from gda_lightning.system.seeding import stream
 from gda_lightning.theory import total_variation_from_kl
 from gda_lightning.workflows.recipe import fit_classifier, mix, predict
 from gda_lightning.workflows.run import Run

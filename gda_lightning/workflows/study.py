@@ -10,18 +10,18 @@ from typing import Any
 from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
+from gda_lightning.files.storage import FORMAT, read_json, write_csv, write_json
 from gda_lightning.report.study_page import write_report
-from gda_lightning.runtime.launch import launched_world_size
 from gda_lightning.settings import Config
 from gda_lightning.settings.overrides import flatten
 from gda_lightning.settings.study import cell_config, cell_keys
-from gda_lightning.storage import FORMAT, read_json, write_csv, write_json
 from gda_lightning.studies.findings import cell_name, cell_row, findings
 from gda_lightning.studies.forecast import forecast
 from gda_lightning.studies.outcomes import correctness, read_outcomes, validation_is_unusable
 from gda_lightning.studies.plan import Cell, Plan, command
 from gda_lightning.studies.runners import run_cells
 from gda_lightning.studies.verdict import best_first
+from gda_lightning.system.launch import launched_world_size
 from gda_lightning.workflows.recipe import build_classifier, read_data
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import RESULTS, claimed

@@ -9,6 +9,7 @@ from typing import Any
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.pool import Pool, check_pool_size, draw_rows
 from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.files.storage import digest
 from gda_lightning.generators import Generator
 from gda_lightning.generators.loading import restore
 from gda_lightning.generators.sampling import cached_pool, check_room, in_bfloat16
@@ -16,7 +17,6 @@ from gda_lightning.quality.assess import assess
 from gda_lightning.quality.pictures import neighbour_grid
 from gda_lightning.runtime.fitting import seeded
 from gda_lightning.settings import Config
-from gda_lightning.storage import digest
 from gda_lightning.workflows.labelling import labelled_pool
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.sources import Source

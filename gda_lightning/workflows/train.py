@@ -8,11 +8,11 @@ import numpy as np
 from gda_lightning.callbacks import GapMonitor, SampleGrid
 from gda_lightning.callbacks.answers import Answers
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.trained import WEIGHTS
 from gda_lightning.datamodules import GDADataModule
+from gda_lightning.files.storage import FORMAT, atomic
 from gda_lightning.report.gap_figure import draw_gap
-from gda_lightning.storage import FORMAT, atomic
 from gda_lightning.theory import Input
-from gda_lightning.trained import WEIGHTS
 from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier, total_steps
 from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.run_folder import ANSWERS

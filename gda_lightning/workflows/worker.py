@@ -5,18 +5,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.console import show_messages
 from gda_lightning.datamodules.mixing import MixPlan
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
+from gda_lightning.files.storage import FORMAT, write_json
 from gda_lightning.networks.pretrained import activates_in_batch_norm
 from gda_lightning.quality.features import Features
-from gda_lightning.runtime.launch import launched_rank, serve
 from gda_lightning.runtime.loggers import wandb_logger
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import quiet_lightning
 from gda_lightning.settings import Config
-from gda_lightning.storage import FORMAT, write_json
+from gda_lightning.system.console import show_messages
+from gda_lightning.system.launch import launched_rank, serve
 from gda_lightning.workflows.certify import certify
 from gda_lightning.workflows.recipe import build_classifier, read_data
 from gda_lightning.workflows.run import Run

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.runtime.hardware import usable_cores
-from gda_lightning.runtime.process import tune_own_process
-from gda_lightning.runtime.signals import Deferred, leave_as_signalled
+from gda_lightning.system.hardware import usable_cores
+from gda_lightning.system.signals import Deferred, leave_as_signalled
+from gda_lightning.system.tuning import tune_own_process
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS, SAVING_SECONDS = 10, 60

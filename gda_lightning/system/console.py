@@ -5,7 +5,7 @@ import sys
 
 from tqdm import tqdm
 
-from gda_lightning.runtime.launch import launched_rank
+from gda_lightning.system.launch import launched_rank
 
 log = logging.getLogger("gda_lightning")
 

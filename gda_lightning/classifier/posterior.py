@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from gda_lightning import theory
-from gda_lightning.console import progress_bar
+from gda_lightning.system.console import progress_bar
 
 BATCH_SIZE, LEARNING_RATE, SURROGATE_SHARPNESS = 512, 0.02, 2.0
 SCORED_AT_ONCE = 2**22  # numbers of input

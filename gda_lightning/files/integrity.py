@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
-from gda_lightning.storage import atomic
+from gda_lightning.files.storage import atomic
 
 log = logging.getLogger(__name__)
 WITH_OWN_CHECKSUMS = (".npz", ".ckpt")  # Both are zip files.

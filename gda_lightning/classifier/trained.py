@@ -18,9 +18,9 @@ from torch import nn
 from gda_lightning.datamodules.decoding import conform
 from gda_lightning.datamodules.images import Shape, to_float
 from gda_lightning.errors import InputError
+from gda_lightning.files.storage import FORMAT, atomic, check_format, read_json
 from gda_lightning.networks.pretrained import TimmNetwork
 from gda_lightning.networks.resnet import ResNet
-from gda_lightning.storage import FORMAT, atomic, check_format, read_json
 
 WEIGHTS = "model.safetensors"
 BATCH_SIZE = 128

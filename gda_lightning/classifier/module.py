@@ -13,8 +13,6 @@ from gda_lightning.datamodules.loaders import Batch
 from gda_lightning.runtime.compiling import CompiledFor
 from gda_lightning.runtime.loggers import worth_logging
 
-__all__ = ["Classifier"]
-
 # OneCycleLR's defaults, which the paper's recipe keeps.
 FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # as shares of the peak
 MOMENTUM_SWING = 0.05

@@ -1,0 +1,1 @@
+"""The machine and the process: hardware, children, signals, output and seeds. No torch."""
