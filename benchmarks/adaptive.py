@@ -43,5 +43,5 @@ if __name__ == "__main__":
         ],
     )
     full, adaptive = map(right_with_choice, studies.values())
-    regret = PairedGain.of(full - adaptive).interval(0.025)
+    regret = vars(PairedGain.of(full - adaptive).interval(0.025))
     print(f"\nRegret: {points(regret['gain'])} points (95% interval {interval(regret)})")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import describe_hardware, start
 
-from gda_lightning.files.storage import write_json
+from gda_lightning.files.results import write_results
 from gda_lightning.system.hardware import cuda_device_count
 from gda_lightning.system.tuning import tune_own_process
 
@@ -37,7 +37,7 @@ def main() -> None:
                 found |= importlib.import_module(f"speed.{name}").measure(bench)
             shutil.rmtree(bench.folder)
             if options.json:
-                write_json(options.json, found)
+                write_results(options.json, found)
     finally:
         shutil.rmtree(scratch)
 

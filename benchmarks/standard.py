@@ -40,7 +40,7 @@ if __name__ == "__main__":
         settings = [*f"{SHARED} {data} {arm}".split(), f"cache={folder}", *sys.argv[2:]]
         runs = [gda_lightning.train(*settings, seed=x, out=folder / f"{number}-{x}") for x in SEEDS]
         right.append(np.array([right_on_test(run["out"]) for run in runs]))
-    gain = PairedGain.of(right[1] - right[0]).interval(0.025)
+    gain = vars(PairedGain.of(right[1] - right[0]).interval(0.025))
     means = [f"{100 * x.mean():.1f} ± {100 * x.mean(1).std(ddof=1):.1f}" for x in right]
     print_table(
         ["Data", "Real only", "With synthetic", "Gain", "95% interval"],

@@ -40,11 +40,13 @@ class Provenance:
             "model_labelled": self.model_labelled,
         }
 
-    def count_seen(self, images: ImageSet, data: str, from_training_set: bool) -> int | None:
-        """How many of these images of data set `data` were seen, or None if that is unknown."""
-        if self.training_set_of == data and from_training_set:
+    def count_seen(
+        self, images: ImageSet, public_set: str | None, from_training_set: bool
+    ) -> int | None:
+        """How many of these images were seen, or None if that is unknown."""
+        if public_set and self.training_set_of == public_set and from_training_set:
             return len(images)
         seen = int(np.isin(images.fingerprints(), self.fingerprints).sum())
         # Users' files may be a re-encoded copy of a public set, which no hash would reveal.
-        decidable = self.complete and not (self.training_set_of and data == "files")
+        decidable = self.complete and not (self.training_set_of and not public_set)
         return seen if seen or decidable or not len(images) else None

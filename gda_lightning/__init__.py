@@ -1,9 +1,18 @@
 """Generative data augmentation in PyTorch Lightning, measured against theory."""
 
-from gda_lightning.api import certify, load_classifier, predict, sample, simulate, study, train
+from gda_lightning.commands.api import (
+    certify,
+    load_classifier,
+    predict,
+    sample,
+    simulate,
+    study,
+    train,
+)
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.system import VERSION
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "InputError",
     "RunError",

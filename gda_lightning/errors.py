@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import ModuleType
 
 
@@ -27,11 +27,20 @@ def unknown_choice(what: str, given: object, choices: Iterable[str]) -> InputErr
     )
 
 
-def import_extra(name: str, needed_for: str) -> ModuleType:
-    """Import an optional dependency, which the extra of the same name installs."""
+def unknown_key(key: str, known: Collection[str]) -> InputError:
+    if inside := [name for name in known if name.startswith(f"{key}.")]:
+        return InputError(f"'{key}' is a section. Set its keys, such as {inside[0]}.")
+    same_ending = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    same_section = [name for name in known if name.startswith(key.partition(".")[0] + ".")]
+    closest = nearest(key, same_section or same_ending or known)
+    return InputError(f"unknown key '{key}'. Did you mean '{closest}'?")
+
+
+def import_extra(name: str, needed_for: str, extra: str | None = None) -> ModuleType:
+    """Import an optional dependency. Its extra has the module's name, unless one is given."""
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise InputError(
-            f'{needed_for} needs {name}: run pip install ".[{name}]" in the checkout.'
+            f'{needed_for} needs {name}: run pip install ".[{extra or name}]" in the checkout.'
         ) from error

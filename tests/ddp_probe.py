@@ -10,7 +10,6 @@ from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules import CropFlip, GDADataModule
 from gda_lightning.runtime.fitting import Session, seeded
 from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.system.launch import serve
 from tests.helpers import ValueReads, random_images
 
 
@@ -40,7 +39,3 @@ def probe(job):
     found["steps that read"] = sorted(reads.steps)
     torch.save(found, folder / f"rank{ranks.rank}.pt")
     ranks.leave()
-
-
-if __name__ == "__main__":
-    serve(probe)

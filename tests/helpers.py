@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gda_lightning.api import settings_for as settings_for
+from gda_lightning.commands.table import COMMANDS
+from gda_lightning.components import DataSettings
 from gda_lightning.datamodules import ImageSet
-from gda_lightning.datamodules.readers import load_dataset as load_dataset
 
 ROOT = Path(__file__).parent.parent
 QUICK = {
@@ -35,6 +35,15 @@ def tiny(name):
     """The keys that choose a generator which fits in a moment."""
     keys = {f"generator.{key}": value for key, value in TINY_GENERATORS[name].items()}
     return {"generator": name, **keys}
+
+
+def settings_for(verb, given, config_dir=None):
+    """As `--cfg job` shows them."""
+    return COMMANDS[verb].read(given, config_dir).as_plain()
+
+
+def load_dataset(name, cache, path=None, m_S=None, seed=0, **keys):
+    return DataSettings.built_in()[name](name=name, path=path, **keys).load(cache, m_S, seed)
 
 
 def as_arguments(keys):

@@ -10,8 +10,9 @@ import yaml
 from pytorch_lightning import Trainer
 
 from gda_lightning.cli import main
+from gda_lightning.keys.fields import keys_of
 from gda_lightning.settings import compose
-from gda_lightning.settings.trainer import trainer_arguments
+from gda_lightning.system.devices import PASSED_ON, SET_BY_THE_RUN, TrainerSettings
 from tests.helpers import QUICK, as_arguments, random_images
 
 POOL = "generator=pool mG=10 generator.source="
@@ -62,6 +63,9 @@ def test_the_default_data_follows_the_hardware(gpus, data, settings, monkeypatch
         ("optim.lrr=1", "'optim.lr'"),
         ("trainer.device=2", "'trainer.devices'"),
         ("trainer.max_epochs=2", "Use epochs"),
+        ("trainer.strategy=fsdp", "Choices: auto, ddp"),
+        ("model.name=resnet34", "Use model=resnet34"),
+        ("optim=5", "is a section"),
         ("compile=yes", "auto, true or false"),
         ("mG=-5", "mG=0"),
         ("mG=2.7", "mG=3"),
@@ -97,6 +101,17 @@ def test_bad_input_stops_before_training(line, told, capsys):
     assert not Path("run").exists()
 
 
+@pytest.mark.parametrize("typed", ["123E456", "007", "1.10", "true", "nan", "1_000"])
+def test_a_text_setting_stays_text(typed, settings):
+    found = settings(f"wandb.name={typed} wandb.tags=[a,{typed}]")["wandb"]
+    assert (found["name"], found["tags"]) == (typed, ["a", typed])
+
+
+def test_a_key_of_another_verb_is_not_offered_back(capsys):
+    assert main(["simulate", "data=digits"]) == 2
+    assert "Did you mean 'data'" not in capsys.readouterr().err
+
+
 def test_a_misspelt_verb_is_told_the_nearest(capsys):
     assert main(["trian"]) == 2
     assert "'train'" in capsys.readouterr().err
@@ -128,8 +143,9 @@ print(cuda_device_count(), 'torch' in sys.modules)"""
     assert python("-c", program).stdout == f"{count if torch.version.cuda else 0} False\n"
 
 
-def test_the_trainers_arguments_are_read_from_its_source():
-    assert trainer_arguments() == list(inspect.signature(Trainer).parameters)
+def test_each_of_the_trainers_arguments_is_a_key_or_has_one_to_use_instead():
+    known = [*keys_of(TrainerSettings), *PASSED_ON, *SET_BY_THE_RUN]
+    assert sorted(known) == sorted(inspect.signature(Trainer).parameters)
 
 
 def test_a_sweep_gives_each_job_a_folder():

@@ -1,8 +1,10 @@
 """Two processes give what one gives."""
 
+import os
 import socket
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ import torch
 
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
+from gda_lightning.runtime import trainers
+from gda_lightning.system.devices import TrainerSettings
 from gda_lightning.system.launch import launch, reserved_port
 from tests.ddp_probe import probe
 from tests.helpers import tiny
@@ -19,7 +23,11 @@ TWO = "trainer.devices=2"
 
 def test_measurements_and_one_step_are_the_same_on_one_rank_and_on_two():
     probe({"trainer": {"accelerator": "cpu"}, "folder": "one"})
-    launch("tests.ddp_probe", {"trainer": {"accelerator": "cpu", "devices": 2}, "folder": "two"}, 2)
+    launch(
+        2,
+        "tests.ddp_probe:probe",
+        {"trainer": {"accelerator": "cpu", "devices": 2}, "folder": "two"},
+    )
     alone = torch.load("one/rank0.pt")
     assert (alone["stepped"]["weights"]["3.bias"] != alone["fixed"]["weights"]["3.bias"]).all()
     for rank in (0, 1):
@@ -61,3 +69,15 @@ def test_a_launcher_that_starts_too_few_ranks_is_refused(train, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "2")
     with pytest.raises(InputError, match="started 2"):
         train("trainer.devices=4")
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_find_unused_parameters_true"])
+def test_the_strategy_reaches_lightning(strategy):
+    settings = TrainerSettings(accelerator="cpu", devices=2, strategy=strategy)
+    with (
+        mock.patch.dict(os.environ, LOCAL_RANK="0"),
+        mock.patch.object(trainers, "Trainer") as made,
+    ):
+        trainers.build_trainer(settings, for_generator=False, several_optimizers=False)
+    found = made.call_args.kwargs["strategy"]._ddp_kwargs["find_unused_parameters"]
+    assert found == (strategy != "ddp")

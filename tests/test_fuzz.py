@@ -13,8 +13,8 @@ from gda_lightning.datamodules.manifest import read_manifest
 from gda_lightning.datamodules.user_files import read_user_files
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
+from gda_lightning.keys.rules import count
 from gda_lightning.settings.overrides import parse
-from gda_lightning.settings.values import count
 from tests.helpers import random_images
 from tests.test_nvidia import write_stylegan
 
@@ -86,7 +86,7 @@ def test_counts():
     for _ in range(ROUNDS):
         text = "".join(rng.choices("0019_.eE+-kM []',${}é(", k=rng.randrange(1, 6)))
         try:
-            value = count()("mG", parse([f"mG={text}"])["mG"])
+            value = count()("mG", parse([f"mG={text}"], {})["mG"])
         except (InputError, KeyError) as error:
             assert isinstance(error, InputError) or "{" in text  # noqa: PT017
             continue

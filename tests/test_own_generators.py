@@ -2,12 +2,14 @@
 
 import re
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
 import torch
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 
+from gda_lightning.components import rules
 from gda_lightning.datamodules.images import to_float
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Generator, Noise, Task
@@ -75,6 +77,17 @@ class UnlabelledDigits(Generator):
         return to_float(test.gather((noise.uniform() * len(test)).long().numpy()))
 
 
+class Typed(Generator):
+    def __init__(
+        self,
+        task,
+        spread: float = 1,
+        share: Annotated[float, rules.share] = 0,
+        mode: Literal["quick", "slow"] = "quick",
+    ):
+        super().__init__(task)
+
+
 def test_unconditional_images_are_labelled_balanced_and_marked(sample, train, digits):
     keys = own_generator(f"_target_: {__name__}.UnlabelledDigits")
     results = sample("labelling.steps=150", **keys, mS=200, augment="none", out="run")
@@ -107,6 +120,12 @@ def test_the_example_in_the_docs_runs(sample):
         ("_target_: pathlib.Path", "must subclass"),
         (f"_target_: {__name__}.UnlabelledDigits\nsize: 3", "size"),
         ("size: 3", "_target_"),
+        (
+            f"_target_: {__name__}.Typed\nspread: wide",
+            "generator.spread=wide is not a finite number",
+        ),
+        (f"_target_: {__name__}.Typed\nshare: 1.5", "generator.share=1.5 must be in 0..1"),
+        (f"_target_: {__name__}.Typed\nmode: quik", "'quick'"),
     ],
 )
 def test_a_wrong_target_is_refused(text, told, sample):

@@ -1,5 +1,6 @@
 """What the release of format 1 stored and offered, as `stored/pin_release.py` recorded it."""
 
+import dataclasses
 import json
 import shutil
 import sys
@@ -11,7 +12,11 @@ import pytest
 import gda_lightning
 from gda_lightning.classifier import Classifier
 from gda_lightning.cli import main
+from gda_lightning.commands.table import COMMANDS
 from gda_lightning.generators import Generator
+from gda_lightning.keys import key, rules
+from gda_lightning.settings.overrides import parse
+from gda_lightning.settings.run import Optim, RunSettings
 from tests.helpers import ROOT
 from tests.stored.pin_release import resolved, signatures
 
@@ -20,12 +25,22 @@ PINS = json.loads((WORKSPACE / "pins.json").read_text())
 STEPS_LEFT = {"stopped": 3, "stopped_photos": 3, "half_study": 2}
 
 
+class OptimOfALaterRelease(Optim):
+    nesterov: bool = key(False, rules.switch, "Stands for any key that is yet to come.")
+
+
+def _add_a_key(monkeypatch):
+    (section,) = (field for field in dataclasses.fields(RunSettings) if field.name == "optim")
+    monkeypatch.setattr(section, "type", OptimOfALaterRelease)
+
+
 @pytest.fixture(autouse=True)
 def _in_the_workspace(monkeypatch):
     shutil.copytree(WORKSPACE, Path.cwd(), dirs_exist_ok=True)
     Path("stored_runs").rename("runs")
     for file in Path("runs").rglob("config.yaml"):
         file.write_text(file.read_text().replace("HERE", str(Path.cwd())))
+    _add_a_key(monkeypatch)
     monkeypatch.delitem(sys.modules, "class_means", raising=False)
     monkeypatch.syspath_prepend(Path.cwd())
 
@@ -115,6 +130,25 @@ def holds(new, old):
 def test_a_command_resolves_to_the_settings_that_it_did(line):
     expected = json.dumps(PINS["settings"][line]).replace("HERE", Path.cwd().as_posix())
     assert holds(resolved(line), json.loads(expected))
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), json.loads((WORKSPACE / "default_folders.json").read_text()).items()
+)
+def test_a_command_names_the_folder_that_it_did(line, name):
+    verb, *words = line.replace("--config-dir conf", "").split()
+    command = COMMANDS[verb]
+    assert command.read(parse(words, command.kind.all_keys()), "conf").folder.name == name
+
+
+def test_a_new_key_counts_once_it_is_used(capsys):
+    command, folder = PINS["commands"]["finished"].values()
+    assert main([*command.split(), "optim.nesterov=true", f"out={folder}"]) == 2
+    assert "optim.nesterov was False, is True" in capsys.readouterr().err
+    folders = {
+        RunSettings.read({"data": "digits", "optim.nesterov": x}).folder for x in (False, True)
+    }
+    assert len(folders) == 2
 
 
 def test_every_public_signature_takes_the_calls_that_it_did():

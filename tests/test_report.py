@@ -48,8 +48,7 @@ def folder(tmp_path_factory, digits):
 def test_a_gain_that_the_test_images_leave_open_says_so(low, doubted):
     chosen = {"generator": "edm", "m_G": 10, "test_accuracy": 0.77, "baseline_test_accuracy": 0.71}
     chosen |= {"gain": 0.06, "gain_low": low, "gain_high": 0.12 - low}
-    study = {"models": ["resnet18"], "augments": ["none"]}
-    results = {"verdict": "helps", "recommendation": chosen, "to_settle": None, "study": study}
+    results = {"verdict": "helps", "recommendation": chosen, "to_settle": None, "arms": []}
     assert ("do not confirm" in verdict_sentence(results)) == doubted
 
 

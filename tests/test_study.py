@@ -12,9 +12,11 @@ from PIL import Image
 import gda_lightning
 from gda_lightning.cli import main
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.settings.study import StudySettings
 from gda_lightning.studies import runners
 from gda_lightning.studies.outcomes import halves
 from gda_lightning.studies.plan import Plan
+from gda_lightning.system.devices import TrainerSettings
 from tests.helpers import (
     QUICK,
     ROOT,
@@ -88,11 +90,49 @@ def test_a_widened_study_runs_only_its_new_cells_and_keeps_the_earlier_report():
     assert finished() == before
 
 
+def test_arms_differ_in_any_key_and_each_has_a_baseline_that_trains_alike():
+    arms = "[{},{generator.rank:1,real_fraction:0.5},{optim:{lr:0.01},steps:8},{mG:0,mS:200}]"
+    keys = {name: value for name, value in SMALL.items() if name != "study.seeds"}
+    results = gda_lightning.study(f"study.arms={arms}", "study.seeds=1", **keys)
+    ran = [
+        yaml.safe_load(Path("study", x["run"], "config.yaml").read_text()) for x in results["cells"]
+    ]
+    assert [(x["mS"], x["generator"].get("rank"), x["optim"]["lr"], x["steps"]) for x in ran] == [
+        (100, None, 0.1, 6),
+        (100, 64, 0.1, 6),
+        (100, 1, 0.1, 6),
+        (100, None, 0.01, 8),
+        (100, 64, 0.01, 8),
+        (200, None, 0.1, 6),
+    ]
+    accuracy = [arm["validation_accuracy"] for arm in results["arms"]]
+    gains = [
+        None,
+        accuracy[1] - accuracy[0],
+        accuracy[2] - accuracy[0],
+        None,
+        accuracy[4] - accuracy[3],
+    ]
+    assert [arm["gain"] for arm in results["arms"]] == pytest.approx([*gains, None])
+    assert results["arms_tried"] == 3
+    assert "optim.lr=0.01" in Path("study/report.html").read_text()
+    before = finished()
+    assert main([*shlex.split(results["command"])[1:], "out=study", "study.workers=1"]) == 0
+    assert finished() == before
+
+
+def test_an_arm_that_is_measured_on_other_images_is_refused():
+    images = random_images(100)
+    np.savez("set.npz", image=images.images, label=images.labels)
+    with pytest.raises(InputError, match="other validation or test images"):
+        study("data.path=set.npz", data="files", **{"study.arms": [{}, {"data.validation": 30}]})
+
+
 def test_a_failed_cell_is_reported_and_tried_again(monkeypatch):
     run_cell = runners.run_cell
 
-    def failing(config):
-        return "planted" if config["mG"] and config["seed"] == 1 else run_cell(config)
+    def failing(settings):
+        return "planted" if settings.mG and settings.seed == 1 else run_cell(settings)
 
     with monkeypatch.context() as patch:
         patch.setattr(runners, "run_cell", failing)
@@ -171,17 +211,18 @@ def test_test_labels_steer_nothing(digits):
 
 
 def test_every_cell_of_table_2_composes():
-    config = settings_for("study", {"experiment": "table2", "out": "table2"})
-    plan = Plan(config, 50_000)
+    plan = Plan(StudySettings.read({"experiment": "table2", "out": "table2"}), 50_000)
     cells = plan.cells(plan.arms)
     published = read_csv(ROOT / "configs" / "experiment" / "table2.csv")
-    assert {tuple(cell.arm) for cell in cells} == {
+    assert {cell.arm[:4] for cell in cells} == {
         (x["generator"] if int(x["m_G"]) else "none", int(x["m_G"]), x["model"], x["augment"])
         for x in published
     }
     assert len(cells) == 96
-    assert {(cell.config["epochs"], cell.config["batch_size"]) for cell in cells} == {(100, 512)}
-    sources = {cell.arm.generator: cell.config["generator"].get("source") for cell in cells}
+    assert {(cell.settings.epochs, cell.settings.batch_size) for cell in cells} == {(100, 512)}
+    sources = {
+        cell.arm.generator: getattr(cell.settings.generator, "source", None) for cell in cells
+    }
     assert list(sources.values()) == [None, "train", "released", "released_pool"]
 
 
@@ -222,6 +263,11 @@ def test_generator_keys_go_to_the_generators_that_have_them():
         ("study.models=[resnet19]", "'resnet18'"),
         ("generator.rnak=3", "'generator.rank'"),
         ("experiment=table3", "'table2'"),
+        ("study.arms=[{optim.lrr:1}]", "'optim.lr'"),
+        ("study.arms=[{optim.lr:-1}]", "above 0"),
+        ("study.arms=[{seed:1}]", "cannot differ"),
+        ("study.arms=[fast]", "sets of keys"),
+        ("study.arms=[{mG:0}]", "above 0"),
         ("mS=5000", "mS=900"),
     ],
 )
@@ -250,6 +296,8 @@ def test_cells_run_as_submitit_jobs():
 def test_workers_get_gpus_of_their_own(monkeypatch):
     monkeypatch.setattr("gda_lightning.system.hardware.cuda_device_count", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-    trainer = {"accelerator": "auto", "devices": 2}
-    found = [runners.slot_environment(trainer, slot, 2)["CUDA_VISIBLE_DEVICES"] for slot in (0, 1)]
+    trainer = TrainerSettings(devices=2)
+    found = [
+        runners.worker_environment(trainer, slot, 2)["CUDA_VISIBLE_DEVICES"] for slot in (0, 1)
+    ]
     assert found == ["4,5", "6,7"]

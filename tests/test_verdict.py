@@ -64,7 +64,7 @@ def test_the_reported_interval_covers_the_true_gain():
     for _ in range(500):
         verdict = judge(simulated(rng, {REAL_ONLY: 0, arm(1): 0.5}), 0.05, 1)
         found = verdict.gains[arm(1)].interval(0.025)
-        covered += found["gain_low"] <= truth <= found["gain_high"]
+        covered += found.gain_low <= truth <= found.gain_high
     assert 0.94 <= covered / 500 < 0.995
 
 
@@ -73,7 +73,7 @@ def test_with_one_kind_of_noise_it_is_students_interval(axis):
     values = np.random.default_rng(0).normal(0.1, 0.1, 8)
     table = np.repeat(np.expand_dims(values, axis), 8, axis)
     found, expected = PairedGain.of(table).interval(0.025), stats.ttest_1samp(values, 0)
-    assert (found["gain_low"], found["gain_high"]) == pytest.approx(expected.confidence_interval())
+    assert (found.gain_low, found.gain_high) == pytest.approx(expected.confidence_interval())
 
 
 @pytest.mark.parametrize(
@@ -99,6 +99,6 @@ def test_one_seed_settles_nothing():
 def test_the_size_that_would_settle_it_just_does():
     gain = PairedGain(0.01, 5, 300, by_seed=0.02**2, by_image=0.02, residual=0.05)
     needed = gain.to_settle(0.01)
-    larger = PairedGain(0.01, needed["seeds"], needed["validation_images"], 0.02**2, 0.02, 0.05)
+    larger = PairedGain(0.01, needed.seeds, needed.validation_images, 0.02**2, 0.02, 0.05)
     assert gain.margin(0.01) > 0.01
     assert larger.margin(0.01) == pytest.approx(0.01, rel=0.01)

@@ -55,6 +55,6 @@ def test_without_credentials_it_goes_offline(monkeypatch, server):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("NETRC", "absent")
     monkeypatch.setenv("WANDB_BASE_URL", server.url)
-    with loggers.wandb_logger(Path("run"), {"wandb": {"name": None}}) as logger:
+    with loggers.wandb_logger(Path("run"), {"name": None}, {}) as logger:
         assert logger.experiment.offline
     assert not server.requests

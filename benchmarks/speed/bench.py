@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback
 
-from gda_lightning.api import settings_for
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import quiet_lightning
+from gda_lightning.settings.run import RunSettings
 
 CIFAR_SHAPE, CLASSES = (32, 32, 3), 10
 Rate = Callable[[], float]  # Does one round of work, and returns how much it did in a second.
@@ -37,13 +37,13 @@ class Bench:
     def rounds(self) -> int:
         return 3 if self.quick else 5
 
-    def config(self, data: str, **keys: object) -> dict:
+    def config(self, data: str, **keys: object) -> RunSettings:
         """What `gda train` makes of these keys."""
         fixed = {"cache": str(self.folder), "trainer.accelerator": self.device}
-        return settings_for("train", {"data": data, **fixed, **keys})
+        return RunSettings.read({"data": data, **fixed, **keys})
 
-    def session(self, config: dict) -> Session:
-        return Session(Ranks(config["trainer"]), self.folder, 0, config["checkpoint_every"])
+    def session(self, config: RunSettings) -> Session:
+        return Session(Ranks(config.trainer), self.folder, 0, config.checkpoint_every)
 
 
 @contextmanager

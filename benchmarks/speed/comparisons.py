@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from common import print_table
 
-from gda_lightning.api import settings_for
 from gda_lightning.callbacks import GapMonitor
+from gda_lightning.settings.simulate import SimulateSettings
 from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix
 from gda_lightning.workflows.simulate import FIGURE_1, measure_point
 from speed import baseline
@@ -76,7 +76,7 @@ def _eval(bench: Bench) -> dict:
 
 
 def _bgmm(bench: Bench) -> dict:
-    config, rng = settings_for("simulate", {}), np.random.default_rng(0)
+    config, rng = SimulateSettings.read({}), np.random.default_rng(0)
     trials = 2 if bench.quick else 5  # Its loop takes as long for each further one.
 
     def theirs() -> None:
@@ -88,7 +88,7 @@ def _bgmm(bench: Bench) -> dict:
             measure_point(point, config)
 
     return in_turns(
-        lambda: rate_of(ours, len(FIGURE_1) * config["trials"]),
+        lambda: rate_of(ours, len(FIGURE_1) * config.trials),
         lambda: rate_of(theirs, len(FIGURE_1) * trials),
         bench.rounds,
     )

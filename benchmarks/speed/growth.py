@@ -7,7 +7,7 @@ from pathlib import Path
 from common import print_table
 from PIL import Image
 
-from gda_lightning.datamodules.readers import load_dataset
+from gda_lightning.components.data.files import Files
 from speed.bench import Bench, in_turns, noise_images, rate_of, written
 from speed.sampling import pool_rate, untrained
 
@@ -27,7 +27,7 @@ def _reading(bench: Bench, count: int):
 
     def rate() -> float:
         with tempfile.TemporaryDirectory(dir=bench.folder) as cache:
-            return rate_of(lambda: load_dataset("files", Path(cache), photos), count)
+            return rate_of(lambda: Files(name="files", path=photos).load(Path(cache)), count)
 
     return rate
 

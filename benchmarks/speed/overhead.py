@@ -13,7 +13,6 @@ from gda_lightning.datamodules import GDADataModule
 from gda_lightning.generators.edm import denoising_loss
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix
-from gda_lightning.workflows.sources import open_source
 from speed.bench import Bench, TakeTurns, noise_data, noise_images, rate_of, written
 
 ROUNDS = 15
@@ -52,7 +51,7 @@ class _WatchedSession(Session):
 
 def _denoiser(bench: Bench, steps: int) -> dict:
     config = bench.config("digits", **{"generator.steps": steps * (ROUNDS + 1)})
-    generator = open_source(config, data := noise_data(100, 0, DIGITS)).origin
+    generator = config.open_source(data := noise_data(100, 0, DIGITS)).origin
     live, average = (copy.deepcopy(generator.denoiser).to(bench.device) for _ in range(2))
     weights, averaged = list(live.parameters()), list(average.parameters())
     optimizer = torch.optim.Adam(weights, 1e-3, fused=True)
@@ -64,9 +63,9 @@ def _denoiser(bench: Bench, steps: int) -> dict:
             weight.grad.nan_to_num_(0, 1e5, -1e5)
         optimizer.step()
         with torch.no_grad():
-            torch._foreach_lerp_(averaged, weights, 0.01)
+            torch.optim.swa_utils.get_ema_multi_avg_fn(0.99)(averaged, weights, None)
 
-    real = GDADataModule(data.train, batch_size=config["generator"]["batch_size"], steps=steps)
+    real = GDADataModule(data.train, batch_size=config.generator.batch_size, steps=steps)
     turns = _bare_turns(bench, real, steps, step)
     generator.fit(data.train, _WatchedSession(**vars(bench.session(config)), turns=turns))
     return turns.result

@@ -1,22 +1,19 @@
 """Training on all devices against one, at a fixed batch on each. A CPU device is one core."""
 
-import json
 import os
-from pathlib import Path
 from unittest.mock import patch
 
 from common import print_table
 
 from gda_lightning.system.hardware import cuda_device_count, usable_cores
-from gda_lightning.system.launch import launch, serve
+from gda_lightning.system.launch import launch
 from gda_lightning.workflows.recipe import fit_classifier, mix
 from speed.bench import Bench, TakeTurns, noise_data, noise_images, quietly, written
 
 MOST_CPU_RANKS = 4
 
 
-def _train(job: dict) -> None:
-    bench, count = Bench(Path(job["folder"]), job["device"], job["quick"]), job["devices"]
+def train(bench: Bench, count: int) -> dict[str, float]:
     size, steps = (512 * count, 100) if bench.on_gpu else (32 * count, 2)
     keys = {"trainer.devices": count, "optim.lr": 0.01, "compile": bench.on_gpu}
     config = bench.config("cifar10", steps=steps * (bench.rounds + 1), batch_size=size, **keys)
@@ -24,16 +21,13 @@ def _train(job: dict) -> None:
     with quietly():
         session = bench.session(config)
         fit_classifier(config, data, mix(config, data, noise_images(50_000)), session, "", [turns])
-    if session.ranks.leads:
-        (bench.folder / "rate.json").write_text(json.dumps(turns.result["ours"]))
     session.ranks.leave()
+    return turns.result["ours"]
 
 
 def _rate(bench: Bench, devices: int) -> dict[str, float]:
-    job = {**vars(bench), "folder": str(bench.folder), "devices": devices}
     with patch.dict(os.environ, OMP_NUM_THREADS="1"):
-        launch("speed.ranks", job, devices)
-    return json.loads((bench.folder / "rate.json").read_text())
+        return launch(devices, "speed.ranks:train", bench, devices)
 
 
 def measure(bench: Bench) -> dict:
@@ -48,7 +42,3 @@ def measure(bench: Bench) -> dict:
         [[written(one), written(several), f"{share:.0%}"]],
     )
     return {"ranks": {"devices": count, "one": one, "several": several, "of_linear": share}}
-
-
-if __name__ == "__main__":
-    serve(_train)

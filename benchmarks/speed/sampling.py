@@ -10,7 +10,6 @@ from common import print_table
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
 from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.workflows.sources import open_source
 from speed.bench import CIFAR_SHAPE, Bench, noise_data, rate_of, spread, written
 
 GENERATORS = ("gaussian", "cdcgan", "stylegan2_ada", "edm")
@@ -20,8 +19,8 @@ SECONDS_A_ROUND, ROUNDS = 1.5, 3
 
 def untrained(bench: Bench, name: str, preset: str) -> tuple[Generator, Ranks]:
     config = bench.config("digits", generator=name, **{"generator.preset": preset})
-    generator = open_source(config, noise_data(1000, 0, SHAPES[preset])).origin
-    return generator.to(bench.device), Ranks(config["trainer"])
+    generator = config.open_source(noise_data(1000, 0, SHAPES[preset])).origin
+    return generator.to(bench.device), Ranks(config.trainer)
 
 
 def pool_rate(bench: Bench, generator: Generator, ranks: Ranks, count: int) -> float:

@@ -1,4 +1,4 @@
 name: diffusers
-source: google/ddpm-cifar10-32  # a pipeline's name on Hugging Face, or its folder
+source: google/ddpm-cifar10-32
 sampling:
   steps: 50

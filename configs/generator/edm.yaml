@@ -1,6 +1,6 @@
 # by_preset lists the values for generator.preset = tiny, small and paper.
 name: edm
-source: auto  # the released pool on cifar10, and otherwise train
+source: auto
 network: ${by_preset:mlp,unet,unet}
 width: ${by_preset:192,16,128}
 multipliers: ${by_preset:[1],[1,2,2],[2,2,2]}
@@ -13,7 +13,7 @@ batch_size: ${by_preset:128,32,512}
 lr: ${by_preset:2e-3,3e-3,1e-3}
 warmup: 0.05
 sampling:
-  solver: ${by_preset:auto,auto,heun}  # auto is multistep, or heun when there is churn
+  solver: ${by_preset:auto,auto,heun}
   steps: ${by_preset:9,9,18}
   churn: 0.0
   churn_min: 0.0

@@ -1,11 +1,11 @@
 # by_preset lists the values for generator.preset = tiny, small and paper.
 name: stylegan2_ada
-source: auto  # NVIDIA's released weights on cifar10, and otherwise train
+source: auto
 latent: ${by_preset:32,64,512}
 style: ${by_preset:64,64,512}
 mapping_layers: 2
 discriminator_mapping_layers: ${by_preset:0,0,8}
-spread_within_class: ${by_preset:true,true,false}  # guards short runs against collapse
+spread_within_class: ${by_preset:true,true,false}
 channel_base: ${by_preset:256,384,32768}
 channel_max: ${by_preset:32,48,512}
 clamp: ${by_preset:null,null,256}

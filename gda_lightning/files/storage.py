@@ -6,7 +6,6 @@ import glob
 import hashlib
 import json
 import logging
-import math
 import os
 import re
 import uuid
@@ -76,20 +75,6 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _without_nan(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomic(path) as temporary:
-        text = json.dumps(_without_nan(content), indent=2, allow_nan=False)
-        temporary.write_text(text + "\n", encoding="utf-8")
-
-
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
@@ -101,8 +86,8 @@ def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
         temporary.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(rows[0] if rows else ())
-        writer.writerows(map(inert, row.values()) for row in rows)
+        writer.writerow(columns := dict.fromkeys(name for row in rows for name in row))
+        writer.writerows((inert(row.get(name)) for name in columns) for row in rows)
 
 
 def read_json(path: Path) -> dict[str, Any]:

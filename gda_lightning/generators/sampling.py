@@ -2,10 +2,9 @@
 
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from gda_lightning.generators.base import Generator, Task
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import resolve_precision
 from gda_lightning.system.console import progress_bar
+from gda_lightning.system.devices import TrainerSettings
 
 
 def check_room(folder: Path, count: int, task: Task) -> None:
@@ -28,9 +28,9 @@ def check_room(folder: Path, count: int, task: Task) -> None:
         check_free_space(folder, 2 * size, f"{count:,} synthetic images", "Lower mG")
 
 
-def in_bfloat16(generator: Generator, trainer: Mapping[str, Any]) -> bool:
+def in_bfloat16(generator: Generator, trainer: TrainerSettings) -> bool:
     """Never float16, in which StyleGAN's demodulation overflows without a sign of it."""
-    return generator.tolerates_bfloat16 and resolve_precision(trainer).startswith("bf16")
+    return generator.tolerates_bfloat16 and str(resolve_precision(trainer)).startswith("bf16")
 
 
 def _sample_missing(generator: Generator, files: dict[int, Path], seed: int, ranks: Ranks) -> None:

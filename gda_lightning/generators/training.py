@@ -8,6 +8,7 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.callbacks import LambdaCallback
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from gda_lightning.datamodules import GDADataModule, ImageSet
 from gda_lightning.runtime.fitting import Session
@@ -16,7 +17,7 @@ from gda_lightning.system.seeding import derive_seed
 
 LONGEST_HALF_LIFE = 500_000  # images
 HALF_LIFE_SHARE = 0.05  # of the images shown so far
-Twins = tuple[list[Tensor], list[Tensor]]  # of the average, and of the live network
+Pairs = tuple[list[Tensor], list[Tensor]]  # The average's tensors, and the live network's.
 
 
 def ema_decay(batch_size: int, step: int) -> float:
@@ -43,10 +44,10 @@ class GeneratorTraining(LightningModule):
         return ema_decay(self.batch_size, step)
 
     @cached_property
-    def _twins(self) -> tuple[Twins, Twins]:
+    def _pairs(self) -> tuple[Pairs, Pairs]:
         """The tensors that are averaged, and those that are copied. Listed once, on the device."""
-        averaged: Twins = [*self.average.parameters()], [*self.live.parameters()]
-        copied: Twins = [], []
+        averaged: Pairs = [*self.average.parameters()], [*self.live.parameters()]
+        copied: Pairs = [], []
         for average, live in zip(self.average.modules(), self.live.modules(), strict=True):
             for kept, now in zip(average.buffers(False), live.buffers(False), strict=True):
                 # Batch statistics belong to the weights, so they are averaged with them.
@@ -58,8 +59,8 @@ class GeneratorTraining(LightningModule):
 
     @torch.no_grad()
     def update_average(self, step: int) -> None:
-        averaged, copied = self._twins
-        torch._foreach_lerp_(*averaged, 1 - self.decay(step))
+        averaged, copied = self._pairs
+        get_ema_multi_avg_fn(self.decay(step))(*averaged, None)
         for kept, now in zip(*copied, strict=True):
             kept.copy_(now)
 

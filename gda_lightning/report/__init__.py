@@ -1,1 +1,1 @@
-"""Figures and summaries, made from result files alone."""
+"""Figures and summaries. They read results as stored, so they can show any release's."""

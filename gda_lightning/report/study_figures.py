@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from gda_lightning.report.study_text import recipe
+from gda_lightning.report.study_text import baseline_of, recipe
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
 
 Row = dict[str, Any]
@@ -22,10 +22,12 @@ class _Group:
     def __init__(self, results: Row, rows: list[Row]) -> None:
         self.split = "validation" if results["study"]["verdict"] else "test"
         self.sizes = sorted({0, *(row["m_G"] for row in rows)})
-        self.baseline = [row for row in rows if not row["m_G"]]
+        self.baseline = baseline_of(results, rows[0])
         self.lines = [
             (name, COLOURS[index % len(COLOURS)], line)
-            for index, name in enumerate(results["study"]["generators"])
+            for index, name in enumerate(
+                dict.fromkeys(x["generator"] for x in results["arms"] if x["m_G"])
+            )
             if (line := [row for row in rows if row["generator"] == name])
         ]
 
@@ -65,7 +67,8 @@ def _gap(axes: Axes, group: _Group) -> None:
             values = [row[part] for row in known]
             axes.plot(group.places(known), values, style, color=colour, label=f"{name}: {part}")
     axes.set(title="The gap and its parts (estimates)", ylabel="0-1 error")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    if group.lines:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _bound(axes: Axes, group: _Group) -> None:

@@ -52,6 +52,7 @@ def published_table(results: Row) -> list[list[str]]:
     ours = {
         (row["generator"], row["model"], row["augment"], row["m_G"]): 100 * row["test_accuracy"]
         for row in results["arms"]
+        if "overrides" not in row
     }
     sizes, their_sizes = (sorted({key[3] for key in table}) for table in (ours, theirs))
     pairs = list(zip(sizes, their_sizes if len(sizes) == len(their_sizes) else sizes, strict=True))

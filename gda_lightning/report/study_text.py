@@ -1,5 +1,6 @@
 """A study's findings in words, for the terminal and the page alike."""
 
+from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
@@ -19,11 +20,23 @@ def with_spread(row: Row, key: str) -> str:
 
 
 def recipe(results: Row, row: Row) -> str:
-    """The model and the augmentation, as far as the study varies them."""
-    study = results["study"]
-    words = [row["model"]] if len(study["models"]) > 1 else []
-    words += [f"augment={row['augment']}"] if len(study["augments"]) > 1 else []
-    return ", ".join(words)
+    """The model, the augmentation and any other keys, as far as the study varies them."""
+    varies = {name for name in ("model", "augment") if len({x[name] for x in results["arms"]}) > 1}
+    words = [row["model"]] if "model" in varies else []
+    words += [f"augment={row['augment']}"] if "augment" in varies else []
+    return ", ".join(words + [f"{name}={x}" for name, x in row.get("overrides", {}).items()])
+
+
+def baseline_of(results: Row, row: Row) -> list[Row]:
+    """The real-only arm that it is compared with, if that finished: the one most like it."""
+    mine = row.get("overrides", {}).items()
+    alike = [
+        x
+        for x in results["arms"]
+        if (x["m_G"], x["model"], x["augment"]) == (0, row["model"], row["augment"])
+        and x.get("overrides", {}).items() <= mine
+    ]
+    return sorted(alike, key=lambda x: len(x.get("overrides", ())))[-1:]
 
 
 def arm_name(results: Row, row: Row) -> str:
@@ -35,7 +48,8 @@ def budget(results: Row) -> str:
     seeds = f"{results['study']['seeds']} seed(s)"
     if results["study"]["budget"] == "epochs":
         return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
-    steps = f" ({results['cells'][0]['steps']:,})" if results["cells"] else ""
+    budgets = {cell["steps"] for cell in results["cells"]}
+    steps = f" ({budgets.pop():,})" if len(budgets) == 1 else " within each comparison"
     return f"equal steps{steps}, {seeds}"
 
 
@@ -108,7 +122,7 @@ def _dry_run(results: Row) -> list[str]:
     ]
 
 
-def study_lines(results: Row, place: str) -> list[str]:
+def study_lines(results: Row, place: Path) -> list[str]:
     if results.get("dry_run"):
         return _dry_run(results)
     lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]

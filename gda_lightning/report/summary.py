@@ -1,10 +1,13 @@
 """The few lines that end a command."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.report.study_text import points, study_lines
+from gda_lightning.files.results import Finished
+from gda_lightning.report.study_text import points
+from gda_lightning.system.console import log
 from gda_lightning.theory.results import caveat
 
 MOST_ROWS = 24
@@ -111,18 +114,36 @@ def _certificate(results: dict[str, Any]) -> list[str]:
     return lines
 
 
-def summarise(verb: str, results: dict[str, Any], out: Path) -> str:
-    place = out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out
-    if verb == "study":
-        return "\n".join(study_lines(results, str(place)))
-    if verb == "predict":
-        return f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"
-    if verb == "certify":
-        lines, what = _certificate(results), f"{results['data']} (route {results['route']})"
-    elif verb == "simulate":
-        lines, what = _simulate(results), f"{len(results['rows'])} points"
-    else:
-        lines = _train(results) if verb == "train" else _quality(results)
-        synthetic = f"{results['m_G']:,} from {results['generator']}" if results["m_G"] else "none"
-        what = f"{results['data']} ({results['m_S']:,} real images, synthetic: {synthetic})"
-    return "\n".join([*lines, f"Finished {what}: {place}"])
+def _finished(results: dict[str, Any], place: Path) -> str:
+    synthetic = f"{results['m_G']:,} from {results['generator']}" if results["m_G"] else "none"
+    what = f"{results['data']} ({results['m_S']:,} real images, synthetic: {synthetic})"
+    return f"Finished {what}: {place}"
+
+
+def of_train(results: dict[str, Any], place: Path) -> list[str]:
+    return [*_train(results), _finished(results, place)]
+
+
+def of_sample(results: dict[str, Any], place: Path) -> list[str]:
+    return [*_quality(results), _finished(results, place)]
+
+
+def of_certify(results: dict[str, Any], place: Path) -> list[str]:
+    return [
+        *_certificate(results),
+        f"Finished {results['data']} (route {results['route']}): {place}",
+    ]
+
+
+def of_simulate(results: dict[str, Any], place: Path) -> list[str]:
+    return [*_simulate(results), f"Finished {len(results['rows'])} points: {place}"]
+
+
+def of_predict(results: dict[str, Any], place: Path) -> list[str]:
+    return [f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"]
+
+
+def show(summary: Callable[[dict[str, Any], Path], list[str]], finished: Finished) -> None:
+    out, here = finished.folder, Path.cwd()
+    place = out.relative_to(here) if out.is_relative_to(here) else out
+    log.info("%s", "\n".join(summary(finished.results, place)))

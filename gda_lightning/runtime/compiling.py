@@ -6,7 +6,6 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo.exc import TorchDynamoException
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +16,7 @@ def _forward(module: nn.Module, images: Tensor) -> Tensor:
 
 @cache
 def _compiled_forward() -> Callable[[nn.Module, Tensor], Tensor]:
-    """A function, since a compiled module renames its weights. Equal networks share its code."""
+    """Compiling a module would rename its weights, so a function that calls it is compiled."""
     return torch.compile(_forward, dynamic=False)
 
 
@@ -33,7 +32,9 @@ class CompiledFor:
         if len(images) == self.batch_size:
             try:
                 return _compiled_forward()(module, images)
-            except TorchDynamoException as error:  # Such as no compiler, or too old a GPU.
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # Such as no compiler. The module's own would recur below.
                 reason = str(error).strip().partition("\n")[0]
                 log.warning("torch.compile failed, so training goes on without it: %s", reason)
                 self.batch_size = None

@@ -18,10 +18,11 @@ from gda_lightning.errors import RunError
 from gda_lightning.files.integrity import intact
 from gda_lightning.files.storage import FORMAT, atomic, check_format, remove_drafts
 from gda_lightning.runtime.loggers import MetricsCsv
+from gda_lightning.runtime.private_api import skip_lightnings_signal_check
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.system.console import progress_bar
 from gda_lightning.system.seeding import derive_seed
-from gda_lightning.system.signals import Deferred, leave_as_signalled
+from gda_lightning.system.signals import DeferredSignals, exit_for_signal
 
 log = logging.getLogger(__name__)
 CHECK_LOSS_EVERY, AGREE_EVERY = 50, 10  # steps
@@ -40,12 +41,15 @@ class _Stopped(Exception):
 
 
 class _Supervisor(Callback):
-    """Counts batches itself, because a second optimiser doubles Lightning's `global_step`."""
+    """Seeds each step, checks the loss, saves checkpoints and stops on a signal.
+
+    It counts batches itself, because a second optimiser doubles Lightning's `global_step`.
+    """
 
     def __init__(self, session: "Session", name: str, total: int, metrics: MetricsCsv) -> None:
         self.session, self.name, self.total, self.metrics = session, name, total, metrics
         self.step = self.first_step = 0
-        self.signal = Deferred()
+        self.signal = DeferredSignals()
 
     def state_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, "step": self.step}
@@ -90,9 +94,10 @@ class _Supervisor(Callback):
             raise _Stopped(stopping)
 
     def _agreed_signal(self) -> int:
+        """The signal that any rank has received, so that all stop at the same step. 0 if none."""
         ranks = self.session.ranks
-        # Agreeing waits for the GPU, so there it shares a step with reading the loss.
-        every = AGREE_EVERY if ranks.accelerator == "cpu" else CHECK_LOSS_EVERY
+        # Asking the other ranks waits for the GPU, so do it when reading the loss waits anyway.
+        every = CHECK_LOSS_EVERY if ranks.settings.on_gpu else AGREE_EVERY
         if ranks.world_size > 1 and self.step % every:
             return 0
         return max(ranks.gather(self.signal.number))
@@ -164,14 +169,13 @@ class Session:
             callbacks=[*callbacks, supervisor],
             default_root_dir=self.folder,
         )
-        # The supervisor agrees on signals. Lightning would too, by waiting for the GPU each step.
-        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+        skip_lightnings_signal_check(trainer)
         resume_from = self._resume_from()
         try:
             with torch.random.fork_rng(devices=[]):
                 trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
         except SIGTERMException:  # Lightning would exit with status 0.
-            leave_as_signalled(signal.SIGTERM)
+            exit_for_signal(signal.SIGTERM)
         except torch.OutOfMemoryError as error:
             key = "generator.batch_size" if for_generator else "batch_size"
             raise RunError(
@@ -179,9 +183,9 @@ class Session:
             ) from error
         except _Stopped as stopped:
             log.info("%s: stopped at step %d. The same command continues.", name, supervisor.step)
-            leave_as_signalled(stopped.args[0])
+            exit_for_signal(stopped.args[0])
         finally:
             supervisor.signal.end()
         if number := max(self.ranks.gather(supervisor.signal.number)):
-            leave_as_signalled(number)
+            exit_for_signal(number)
         return supervisor.first_step

@@ -97,7 +97,9 @@ def _environment_defaults(values: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def wandb_logger(out: Path, config: dict[str, Any]) -> Iterator[WandbLogger]:
+def wandb_logger(
+    out: Path, arguments: Mapping[str, Any], config: dict[str, Any]
+) -> Iterator[WandbLogger]:
     """A new W&B run, also when training resumes: syncing a resumed one erases its history."""
     folder = out.resolve()
     mode = os.environ.get("WANDB_MODE", "online")
@@ -111,7 +113,7 @@ def wandb_logger(out: Path, config: dict[str, Any]) -> Iterator[WandbLogger]:
 
         def start(mode: Any) -> Any:
             return wandb.init(
-                **{**config["wandb"], "name": config["wandb"]["name"] or folder.name},
+                **{**arguments, "name": arguments["name"] or folder.name},
                 dir=folder,
                 config=config,
                 mode=mode,

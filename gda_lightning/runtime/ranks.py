@@ -1,6 +1,6 @@
 """This process's place among the run's processes, and what they tell each other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,9 +10,10 @@ import torch.distributed as dist
 from pytorch_lightning import Trainer
 
 from gda_lightning.files.integrity import checksum, intact, seal
+from gda_lightning.files.results import write_results
 from gda_lightning.files.storage import atomic, locked, read_json
 from gda_lightning.runtime.trainers import build_trainer
-from gda_lightning.system.hardware import resolve_devices
+from gda_lightning.system.devices import TrainerSettings
 
 T = TypeVar("T")
 BYTES_PER_MESSAGE = 2**26
@@ -21,14 +22,14 @@ BYTES_PER_MESSAGE = 2**26
 class Ranks:
     """Joins the process group, if there are several processes, and builds Trainers on it."""
 
-    def __init__(self, trainer: Mapping[str, Any] | None = None) -> None:
-        self.settings = {"accelerator": "auto", "devices": 1, "num_nodes": 1, **(trainer or {})}
-        self.accelerator, per_node = resolve_devices(self.settings)
-        self.world_size: int = per_node * self.settings["num_nodes"]
+    def __init__(self, trainer: TrainerSettings | Mapping[str, Any] | None = None) -> None:
+        if not isinstance(trainer, TrainerSettings):  # From a caller of `Generator.fit`.
+            trainer = TrainerSettings.from_values(trainer or {}, "trainer.")
+        self.settings = trainer
+        self.world_size, self.several_nodes = self.settings.world_size, self.settings.num_nodes > 1
         trial = self.trainer()
         self.device = trial.strategy.root_device
         self.rank, self.leads_its_node = 0, trial.local_rank == 0
-        self.several_nodes: bool = self.settings["num_nodes"] > 1
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         if self.world_size > 1:
@@ -43,9 +44,7 @@ class Ranks:
         self, for_generator: bool = False, several_optimizers: bool = False, **arguments: Any
     ) -> Trainer:
         """A Trainer with the user's `trainer.*`. Generators take its devices only, in float32."""
-        return build_trainer(
-            self.settings, self.world_size, for_generator, several_optimizers, **arguments
-        )
+        return build_trainer(self.settings, for_generator, several_optimizers, **arguments)
 
     def share(self, value: T) -> T:
         """Rank 0's value, on every rank."""
@@ -54,8 +53,12 @@ class Ranks:
             dist.broadcast_object_list(box)
         return box[0]
 
-    def read_json(self, file: Path) -> dict[str, Any]:
-        """Rank 0's file, on every rank."""
+    def written_once(self, file: Path, work: Callable[[], Any]) -> dict[str, Any]:
+        """Unless rank 0 has `file`, every rank works and rank 0's results are written to it."""
+        if not self.share(file.exists()):
+            results = work()
+            if self.leads:
+                write_results(file, results)
         return self.share(read_json(file) if self.leads else {})
 
     def gather(self, value: T) -> list[T]:

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -22,12 +22,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch.nn.parallel import DistributedDataParallel
 
 from gda_lightning.errors import InputError
-from gda_lightning.system.hardware import resolve_devices
+from gda_lightning.system.devices import FINDS_UNUSED, TrainerSettings
 
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
 COLLECTIVE_TIMEOUT = timedelta(hours=24)
 SHARED_WITH_GENERATORS = ("accelerator", "devices", "num_nodes", "benchmark", "deterministic")
-# The last bucket cannot overlap the backward pass. At DDP's 25, it is 40% of ResNet18's weights.
+# DDP sends gradients in buckets, and waits for the last. Its 25 MB is 40% of ResNet18's weights.
 BUCKET_MEGABYTES = 10
 
 
@@ -54,10 +54,10 @@ def quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def resolve_precision(trainer: Mapping[str, Any]) -> str:
-    if (precision := trainer.get("precision", "32-true")) != "auto":
-        return str(precision)
-    if resolve_devices(trainer)[0] == "cpu":
+def resolve_precision(trainer: TrainerSettings) -> int | str:
+    if trainer.precision != "auto":
+        return trainer.precision
+    if not trainer.on_gpu:
         return "32-true"
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
 
@@ -70,12 +70,12 @@ def _environment(world_size: int) -> ClusterEnvironment:
     return LightningEnvironment()
 
 
-def _strategy(for_generator: bool, several_optimizers: bool) -> DDPStrategy:
+def _strategy(for_generator: bool, leaves_weights_unused: bool) -> DDPStrategy:
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {
-        "find_unused_parameters": several_optimizers,
+        "find_unused_parameters": leaves_weights_unused,
         "bucket_cap_mb": BUCKET_MEGABYTES,
-        "gradient_as_bucket_view": not several_optimizers,
+        "gradient_as_bucket_view": not leaves_weights_unused,
         # A classifier trains on each batch's statistics, and is evaluated with rank 0's.
         "forward_sync_buffers" if renamed else "broadcast_buffers": for_generator,
     }
@@ -83,26 +83,26 @@ def _strategy(for_generator: bool, several_optimizers: bool) -> DDPStrategy:
 
 
 def build_trainer(
-    given: Mapping[str, Any],
-    world_size: int,
+    given: TrainerSettings,
     for_generator: bool,
     several_optimizers: bool,
     **arguments: Any,
 ) -> Trainer:
-    settings = {**given, "accelerator": resolve_devices(given)[0]}
+    settings = {**given.as_plain(), "accelerator": "cuda" if given.on_gpu else "cpu"}
     if for_generator:
         settings = {key: x for key, x in settings.items() if key in SHARED_WITH_GENERATORS}
         if settings.get("deterministic"):
             settings["deterministic"] = "warn"  # ADA's warp has no such gradient on a GPU.
-    elif settings.get("precision") == "auto":
-        settings["precision"] = resolve_precision(settings)
-    if settings["accelerator"] == "cuda" and not settings.get("deterministic"):
+    else:
+        settings["precision"] = resolve_precision(given)
+    if given.on_gpu and not settings.get("deterministic"):
         settings.setdefault("benchmark", True)  # Shapes repeat, so cuDNN's search pays off.
-    settings.pop("strategy", None)
-    if world_size > 1:
-        settings["strategy"] = _strategy(for_generator, several_optimizers)
+    settings["strategy"] = "auto"
+    if given.world_size > 1:
+        unused = several_optimizers or given.strategy == FINDS_UNUSED
+        settings["strategy"] = _strategy(for_generator, unused)
     fixed = {
-        "plugins": [_environment(world_size)],
+        "plugins": [_environment(given.world_size)],
         "logger": False,
         "max_epochs": 1,
         "limit_val_batches": 0,

@@ -1,5 +1,1 @@
-"""From what the user typed to a checked, plain dictionary. Nothing here imports torch."""
-
-from typing import Any
-
-Config = dict[str, Any]
+"""From what the user typed to each command's checked, frozen settings. Nothing here needs torch."""

@@ -1,29 +1,40 @@
-"""Composes a command's config with Hydra, and applies the user's keys to it."""
+"""Composes a run's settings: the fields' defaults, then the YAML files, then the user's keys."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import MISSING
 from functools import cache, reduce
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gda_lightning.errors import InputError, nearest, unknown_choice
-from gda_lightning.settings import Config
-from gda_lightning.settings.overrides import PATH_KEYS, flatten
-from gda_lightning.settings.values import one_of
+from gda_lightning.components import AugmentSettings, DataSettings, GeneratorSettings, ModelSettings
+from gda_lightning.components.base import Component, import_target
+from gda_lightning.components.generator import PRESETS
+from gda_lightning.errors import InputError, unknown_choice, unknown_key
+from gda_lightning.keys import FROM_FILE, Settings, rules
+from gda_lightning.keys.fields import flatten, keys_of, plain
+from gda_lightning.settings.command import Overrides
 from gda_lightning.system.hardware import cuda_device_count
 
+S = TypeVar("S", bound=Settings)
+Tree = dict[str, Any]
 CONFIGS = Path(str(files("gda_lightning.configs")))
-GROUPS = ("data", "generator", "model")
-PRESETS = ("tiny", "small", "paper")
+GROUPS: dict[str, type[Component]] = {
+    base.group: base for base in (DataSettings, GeneratorSettings, ModelSettings, AugmentSettings)
+}
+DEFAULT_DATA_NOTES = {
+    "digits": "Data: digits, as no CUDA GPU was found. data=cifar10 runs the paper's recipe.",
+    "cifar10": "Data: cifar10 with the paper's recipe, as a GPU was found. data=digits is quick.",
+}
 
 
 def _by_preset(*values: Any, _root_: DictConfig) -> Any:
@@ -33,17 +44,37 @@ def _by_preset(*values: Any, _root_: DictConfig) -> Any:
 OmegaConf.register_new_resolver("by_preset", _by_preset, replace=True)
 
 
-def config_name(verb: str) -> str:
-    return "train" if verb == "sample" else verb
+def choices(group: str, config_dir: Path | None = None) -> dict[str, Path]:
+    """Each choice's file. Ours come before the user's, as in Hydra's search path."""
+    folders = filter(None, (config_dir, CONFIGS))
+    return dict(sorted({x.stem: x for at in folders for x in (at / group).glob("*.yaml")}.items()))
 
 
-def choices(group: str, config_dir: Path | None = None) -> list[str]:
-    folders = [CONFIGS, config_dir] if config_dir else [CONFIGS]
-    return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})
+def read_file(file: Path) -> Tree:
+    try:
+        content = yaml.safe_load(file.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{file} cannot be read: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{file} must hold keys and values.")
+    return content
 
 
-def default_data() -> str:
-    return "cifar10" if cuda_device_count() else "digits"
+def import_own_models(config_dir: Path | None) -> None:
+    """So that a stored classifier finds its class. Its weights file may not import it."""
+    for file in choices("model", config_dir).values() if config_dir else ():
+        if target := read_file(file).get("_target_"):
+            import_target(target)
+
+
+def data_note(name: str, given: Overrides) -> str:
+    notes = {} if given.keys() & {"data", "experiment"} else DEFAULT_DATA_NOTES
+    return notes.get(name, f"Data: {name}.")
+
+
+def data_choice(given: Overrides) -> str:
+    usual = "files" if given.get("data.path") else "cifar10" if cuda_device_count() else "digits"
+    return given.get("data", usual)
 
 
 @contextmanager
@@ -59,90 +90,107 @@ def _own_hydra() -> Iterator[None]:
 
 
 @cache
-def _composed(name: str, *overrides: str) -> DictConfig:
+def _composed(*overrides: str) -> Any:
     with _own_hydra():
-        return hydra.compose(name, list(overrides))
+        return OmegaConf.to_container(hydra.compose("train", list(overrides)))
 
 
-def _presets(verb: str, groups: Mapping[str, Any], config_dir: Path | None) -> DictConfig:
-    if config_dir and not config_dir.is_dir():
-        raise InputError(f"--config-dir {config_dir} is not a folder.")
-    for group, choice in groups.items():
-        if choice not in (known := choices(group, config_dir)):
-            raise unknown_choice(group, choice, known)
-    overrides = [f"{group}={choice}" for group, choice in groups.items()]
-    if config_dir:
-        folder = str(config_dir.resolve()).replace("'", "\\'")
-        overrides.append(f"hydra.searchpath=['file://{folder}']")
-        return _composed.__wrapped__(config_name(verb), *overrides)  # Those files may change.
-    return copy.deepcopy(_composed(config_name(verb), *overrides))
+def _file_of(group: str, choice: Any, config_dir: Path | None) -> Path:
+    if not (file := (known := choices(group, config_dir)).get(str(choice))):
+        raise unknown_choice(group, choice, known)
+    return file
 
 
-def check_known(key: str, known: list[str]) -> None:
-    if key in known or key.startswith("trainer."):
-        return
-    if inside := [name for name in known if name.startswith(f"{key}.")]:
-        raise InputError(f"'{key}' is a section. Set its keys, such as {inside[0]}.")
-    same_ending = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
-    same_section = [name for name in known if name.startswith(key.partition(".")[0] + ".")]
-    candidates = same_section or same_ending or [*known, *GROUPS]
-    raise InputError(f"unknown key '{key}'. Did you mean '{nearest(key, candidates)}'?")
+def _from_hydra(groups: Overrides, config_dir: Path | None) -> Tree:
+    overrides = [f"{x}={_file_of(x, groups[x], config_dir).stem}" for x in sorted(groups)]
+    if not config_dir:
+        return copy.deepcopy(_composed(*overrides))
+    folder = str(config_dir.resolve()).replace("'", "\\'")
+    # Not cached, as the user's files may change.
+    return _composed.__wrapped__(*overrides, f"hydra.searchpath=['file://{folder}']")
 
 
-def own_keys(verb: str, names: tuple[str, ...]) -> tuple[Config, dict[str, Any]]:
-    """From a verb's file: the sections of these names, and its defaults for train's keys."""
-    content = yaml.safe_load((CONFIGS / f"{verb}.yaml").read_text(encoding="utf-8"))
-    return {name: content.pop(name) for name in names}, dict(flatten(content))
+def _section(tree: Tree, name: str) -> tuple[Tree, str]:
+    """The mapping that holds a dotted key, and the key's last part."""
+    *path, last = name.split(".")
+    holder = reduce(lambda inner, part: inner.setdefault(part, {}), path, tree)
+    if not isinstance(holder, dict):
+        raise InputError(f"'{'.'.join(path)}' is a section, and cannot be {holder!r}.")
+    return holder, last
 
 
-def take_keys(own: Config, keys: dict[str, Any]) -> None:
-    """Move the keys that belong to these sections into them."""
-    known = [name for name, _ in flatten(own)]
-    for key in [key for key in keys if key.partition(".")[0] in own]:
-        check_known(key, known)
-        *path, name = key.split(".")
-        reduce(dict.__getitem__, path, own)[name] = keys.pop(key)
+class Draft:
+    """The files of the components that `given` chooses, over the defaults of `kind`'s fields."""
+
+    def __init__(self, kind: type[Settings], given: Overrides, config_dir: Path | None) -> None:
+        if config_dir and not config_dir.is_dir():
+            raise InputError(f"--config-dir {config_dir} is not a folder.")
+        groups = {x: given[x] for x in ("generator", "model") if x in given}
+        try:
+            self.tree = tree = _from_hydra({**groups, "data": data_choice(given)}, config_dir)
+            # A plain value and no Hydra group, because data presets set it as one.
+            augment = groups["augment"] = given.get("augment", tree["augment"])
+            file = OmegaConf.load(_file_of("augment", augment, config_dir))
+            tree["augment"] = OmegaConf.to_container(file)
+            for group, choice in (groups | {"data": data_choice(given)}).items():
+                tree.setdefault(group, {}).setdefault("name", choice)
+            self.chosen: dict[str, Any] = {x: GROUPS[x].chosen_by(tree[x]) for x in GROUPS}
+            if not self.chosen["model"].takes_the_presets_width:
+                tree["model"].pop("width", None)
+                if "width" in keys_of(self.chosen["model"]):
+                    tree["model"] |= _from_hydra({"model": groups["model"]}, config_dir)["model"]
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise InputError(f"the settings cannot be composed: {error}") from None
+        self.keys = keys_of(kind, self.chosen)
+        for name, key in self.keys.items():
+            if key.settable and key.default not in (FROM_FILE, MISSING):
+                holder, last = _section(tree, name)
+                holder.setdefault(last, plain(key.default))
+        fixed = {name for name, key in self.keys.items() if not key.settable}
+        self.settable = (dict(flatten(tree)) | self.keys).keys() - fixed
+
+    def set(self, name: str, value: Any) -> None:
+        if name not in self.settable and not name.startswith("trainer."):
+            if (group := name.removesuffix(".name")) in GROUPS:
+                raise InputError(f"{name} cannot be set. Use {group}={value}.")
+            raise unknown_key(name, sorted([*self.settable, *GROUPS]))
+        holder, last = _section(self.tree, name)
+        holder[last] = value
+
+    def scale(self, scaled: Overrides) -> None:
+        for name in scaled.keys() & self.settable:
+            if name != "model.width" or self.chosen["model"].takes_the_presets_width:
+                self.set(name, scaled[name])
+
+    def resolve(self, verbatim: Overrides) -> Tree:
+        """Fill in each ${...}, except in the `verbatim` values."""
+        rules.one_of(*PRESETS)("generator.preset", self.tree["generator"]["preset"])
+        try:
+            tree = OmegaConf.create(self.tree)
+            self.tree = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)  # type: ignore[assignment]
+        except OmegaConfBaseException as error:
+            raise InputError(f"the settings cannot be composed: {error}") from None
+        for name, value in verbatim.items():
+            self.set(name, value)
+        return self.tree
 
 
 def compose(
-    verb: str,
-    given: Mapping[str, Any],
-    config_dir: Path | None = None,
-    scaled: Mapping[str, Any] | None = None,
-) -> Config:
-    """The presets, then whichever `scaled` keys apply, then `given`. It is not yet checked."""
-    given, groups = dict(given), {}
-    if config_name(verb) == "train":
-        groups = {group: given.pop(group) for group in GROUPS if group in given}
-        if "data" not in groups:
-            groups["data"] = "files" if given.get("data.path") else default_data()
-        for group in GROUPS:
-            if (name := f"{group}.name") in given and groups.get(group) != "timm":
-                raise InputError(f"{name} cannot be set. Use {group}={given[name]}.")
-        for budget, other in (("steps", "epochs"), ("epochs", "steps")):
-            if given.get(budget) is not None:
-                given.setdefault(other, None)
-        one_of(*PRESETS)("generator.preset", given.get("generator.preset", PRESETS[0]))
-    try:
-        tree = _presets(verb, groups, config_dir)
-        if "library" in tree.get("model", {}):  # A data preset's width is for our ResNets.
-            with open_dict(tree):
-                tree.model.pop("width", None)
-        known = [key for key, _ in flatten(cast(Config, OmegaConf.to_container(tree)))]
-        given = {key: value for key, value in (scaled or {}).items() if key in known} | given
-        for key, value in given.items():
-            check_known(key, known)
-            OmegaConf.update(tree, key, None if key in PATH_KEYS else value, force_add=True)
-        config = cast(Config, OmegaConf.to_container(tree, resolve=True, throw_on_missing=True))
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise InputError(f"the settings cannot be composed: {error}") from None
-    for key in given.keys() & PATH_KEYS:
-        section, _, name = key.rpartition(".")
-        (config[section] if section else config)[name] = given[key]
-    if scaled and "generator.steps" in known and "generator.steps" not in given:
-        generator = config["generator"]
-        if "_target_" not in generator and generator["preset"] == "small":
-            generator["steps"] = round(generator["steps"] * scaled["generator_budget"])
-    if "generator" in groups:
-        config["generator"].setdefault("name", groups["generator"])
-    return config
+    kind: type[S], given: Overrides, config_dir: Path | None = None, scaled: Overrides | None = None
+) -> S:
+    """The presets, then whichever `scaled` keys apply, then `given`."""
+    draft, verbatim = Draft(kind, given, config_dir), {}
+    draft.scale(scaled or {})
+    for budget, other in (("steps", "epochs"), ("epochs", "steps")):
+        if given.get(budget) is not None:
+            draft.set(other, None)
+    for name, value in given.items():
+        if (name in draft.keys and draft.keys[name].verbatim) or name == "generator.source":
+            verbatim[name], value = value, None
+        if name not in GROUPS:
+            draft.set(name, value)
+    generator = (tree := draft.resolve(verbatim))["generator"]
+    scalable = draft.chosen["generator"].scales_its_steps and "generator.steps" not in given
+    if scaled and scalable and generator["preset"] == "small" and "steps" in generator:
+        generator["steps"] = round(generator["steps"] * scaled["generator_budget"])
+    return kind.from_values(tree, chosen=draft.chosen)

@@ -1,170 +1,229 @@
-"""A study's settings: its own keys, and those that its cells share."""
+"""The keys of `gda study`, and the settings of its cells."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import yaml
-
-from gda_lightning.errors import InputError, unknown_choice
-from gda_lightning.settings import Config
-from gda_lightning.settings.checks import check
-from gda_lightning.settings.compose import (
-    CONFIGS,
-    check_known,
-    choices,
-    compose,
-    own_keys,
-    take_keys,
-)
-from gda_lightning.settings.overrides import flatten
-from gda_lightning.settings.scaling import scaled_keys
-from gda_lightning.settings.values import (
-    Rule,
-    apply_rules,
+from gda_lightning.errors import InputError, unknown_choice, unknown_key
+from gda_lightning.keys import Settings, key
+from gda_lightning.keys.fields import flatten
+from gda_lightning.keys.rules import (
+    anything,
     count,
     list_of,
     number,
     one_of,
     optional,
+    or_auto,
+    probability,
     switch,
     text,
 )
+from gda_lightning.settings.arms import AXES, Arm, set_of_overrides
+from gda_lightning.settings.command import Overrides
+from gda_lightning.settings.compose import CONFIGS, Draft, choices, compose, data_choice, read_file
+from gda_lightning.settings.run import RunSettings
 
-# Typed as for `gda train`, each of these means a list of one.
-AXES = {"generator": "generators", "mG": "mG", "model": "models", "augment": "augments"}
 FINISH_ON_REAL = 0.3
-RULES: dict[str, Rule] = {
-    "generators": list_of(text),
-    "mG": optional(list_of(count())),
-    "models": list_of(text),
-    "augments": list_of(one_of("standard", "none")),
-    **dict.fromkeys(["seeds", "screen_seeds", "confirm"], count(1)),
-    **dict.fromkeys(["slurm.minutes", "slurm.cpus", "slurm.memory_gb"], count(1)),
-    **dict.fromkeys(["slurm.partition", "slurm.account"], optional(text)),
-    **dict.fromkeys(["vary_subset", "verdict", "dry_run"], switch),
-    "slurm.gpus": count(),
-    "budget": one_of("steps", "epochs"),
-    "alpha": number(0, 0.5, strict=True),
-    "published": optional(one_of("table2")),
-    "search": one_of("full", "adaptive"),
-    "screen_share": number(0, 1, strict=True),
-    "workers": lambda key, value: value if value == "auto" else count(1)(key, value),
-    "launcher": one_of("local", "slurm", "submitit_local"),
-}
+ROUTED = ("generator", "model", "augment")
 
 
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(file.read_text(encoding="utf-8-sig"))
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        raise InputError(f"{file} cannot be read: {error}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{file} must hold keys and values.")
-    return content
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(list_of(text)(name, value)))
 
 
-def _experiment(name: Any, config_dir: Path | None) -> dict[str, Any]:
-    if name is None:
-        return {}
-    for folder in filter(None, (config_dir, CONFIGS)):
-        if (file := folder / "experiment" / f"{name}.yaml").is_file():
-            return dict(flatten(_read(file)))
-    raise unknown_choice("experiment", name, choices("experiment", config_dir))
+class Slurm(Settings):
+    affects_results = False
+    partition: str | None = key(None, optional(text), "For each cell's job, as are the next five.")
+    account: str | None = key(None, optional(text), "To charge.")
+    minutes: int = key(1440, count(1), "The time limit.")
+    gpus: int = key(1, count(), "For several, set trainer.devices too.")
+    cpus: int = key(4, count(1), "Cores.")
+    memory_gb: int = key(16, count(1), "Memory.")
 
 
-def _with_axes(keys: Mapping[str, Any]) -> dict[str, Any]:
-    for key, axis in AXES.items():
-        if key in keys and f"study.{axis}" in keys:
-            raise InputError(f"give either {key} or study.{axis}, and not both.")
-    return {f"study.{AXES[key]}" if key in AXES else key: value for key, value in keys.items()}
+class Study(Settings):
+    affects_results = False  # They choose cells, each of which is named by its own settings.
+    generators: tuple[str, ...] = key(("gaussian", "edm"), _names, "May include pool and your own.")
+    mG: tuple[int, ...] | None = key(
+        None,
+        optional(list_of(count())),
+        "null is 3 and 30 times mS, within the budget and the pool.",
+    )
+    models: tuple[str, ...] = key(("resnet18",), _names, "Each has its own baseline.")
+    augments: tuple[str, ...] = key(("standard",), _names, "So has each of these.")
+    arms: tuple[Overrides, ...] = key(
+        ({},), list_of(set_of_overrides), "Sets of any keys, each crossed with the lists above."
+    )
+    seeds: int = key(5, count(1), "From seed on. With 2 or 3, only large effects show.")
+    vary_subset: bool = key(False, switch, "Give each seed its own mS images.")
+    budget: str = key(
+        "steps", one_of("steps", "epochs"), "Equal steps, or the paper's equal epochs."
+    )
+    alpha: float = key(
+        0.05, number(0, 0.5, True), "The chance of recommending an arm when none helps."
+    )
+    verdict: bool = key(True, switch, "false only tabulates.")
+    published: str | None = key(
+        None, optional(one_of("table2")), "table2 shows the paper's figures."
+    )
+    search: str = key(
+        "full", one_of("full", "adaptive"), "adaptive screens, then confirms the best."
+    )
+    screen_seeds: int = key(2, count(1), "The screen's seeds.")
+    screen_share: float = key(0.33, probability, "Its share of the budget.")
+    confirm: int = key(1, count(1), "The arms that then run in full.")
+    dry_run: bool = key(False, switch, "List the cells, estimate disk and time, and train nothing.")
+    workers: int | str = key(
+        "auto",
+        or_auto(count(1)),
+        "Cells at a time. auto is the GPUs, up to 8 cores, or 32 on SLURM.",
+    )
+    launcher: str = key(
+        "local",
+        one_of("local", "slurm", "submitit_local"),
+        "Or slurm, or submitit_local to try that.",
+    )
+    slurm: Slurm
+
+    def resolved(self) -> Self:
+        found = replace(self, generators=tuple(x for x in self.generators if x != "none"))
+        if not any(arm.m_G for arm in found.all_arms()):
+            raise InputError("a study needs a generator, and a size above 0 in study.mG.")
+        return found
+
+    def all_arms(self, usual_sizes: Callable[[Arm], Sequence[int]] = lambda _: [1]) -> list[Arm]:
+        """Without their baselines. `usual_sizes` gives an arm's m_G where no key does."""
+        found, swept = [], product(self.arms, self.models, self.augments, self.generators)
+        for given, model, augment, generator in swept:
+            keys = {"model": model, "augment": augment, "generator": generator, "mG": 1, **given}
+            if "mG" in given or not (arm := Arm.of(keys)).m_G:
+                found.append(Arm.of(keys))
+            else:
+                sizes = sorted(set(self.mG) - {0}) if self.mG else usual_sizes(arm)
+                found += [arm._replace(m_G=size) for size in sizes]
+        return list(dict.fromkeys(found))
 
 
-def _route(
-    group: str, names: list[str], given: Mapping[str, Any], cell: Config, config_dir: Path | None
-) -> dict[str, dict[str, Any]]:
-    """For each choice in the group, the given keys that are meant for it."""
-    known = {
-        name: [key for key, _ in flatten(compose("train", {**cell, group: name}, config_dir))]
-        for name in names
-    }
-    routed: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for key in sorted((key for key in given if key.startswith(f"{group}.")), key=len):
-        _, scope, *rest = key.split(".")
-        if rest and scope in names:
-            routed[scope][".".join([group, *rest])] = given[key]
-            continue
-        takers = [name for name in names if key in known[name]]
-        if not takers:
-            check_known(key, [option for options in known.values() for option in options])
-        only = {"generator.source": "pool", "model.name": "timm"}.get(key)
-        for name in [only] if only in takers else takers:
-            routed[name][key] = given[key]
-    return routed
+def _derived(default: Any, affects_results: bool = False) -> Any:
+    return key(default, anything, "", settable=False, affects_results=affects_results)
 
 
-def cell_keys(config: Config, generator: str, m_G: int, model: str, augment: str) -> dict[str, Any]:
-    """What `gda train` is given for one arm, before its seed and budget."""
-    keys = {**config["shared"], "model": model, **config["models"][model], "augment": augment}
-    finish = keys.pop("finish_on_real")
-    if finish == "auto":
-        # Finishing on real images could hide that a pool's labels are wrong.
-        finish = 0 if generator == "pool" else FINISH_ON_REAL
-    if m_G:
-        keys |= {"generator": generator, **config["generators"][generator]}
-        keys["finish_on_real"] = finish
-    return keys | {"mG": m_G}
+class StudySettings(RunSettings):
+    """Any key of `gda train` applies to every cell.
+
+    generator.KEY and model.KEY go to the choices that have that key, and generator.edm.steps to
+    one generator alone. finish_on_real is auto: 0.3, and 0 for a pool.
+    """
+
+    verb, widens_in_place = "study", True
+    study: Study
+    # The fields above are a real-only run's. The cells are composed from the keys below.
+    shared: Overrides = _derived({})
+    scaled: Overrides = _derived({})
+    generators: Mapping[str, Overrides] = _derived({}, affects_results=True)
+    models: Mapping[str, Overrides] = _derived({}, affects_results=True)
+    augments: Mapping[str, Overrides] = _derived({}, affects_results=True)
+    config_dir: Path | None = _derived(None)
+
+    @classmethod
+    def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
+        keys = _layered_keys(given, config_dir)
+        whole = {name: x for name, x in keys.items() if name.partition(".")[0] not in ROUTED}
+        shared = {
+            name: x for name, x in whole.items() if name.partition(".")[0] not in ("study", "out")
+        }
+        shared = {"data": data_choice(keys), **shared}
+        real_only = {**whole, "generator": "none", "finish_on_real": 0}
+        found = compose(cls, real_only, config_dir)
+        if found.trainer.num_nodes > 1:
+            raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
+        derived: dict[str, Any] = {
+            "shared": shared,
+            "config_dir": config_dir and config_dir.absolute(),
+        }
+        arms = found.study.all_arms()
+        # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
+        first = {"data": shared["data"], "generator": arms[0].generator, "model": arms[0].model}
+        for group in ROUTED:
+            names = [getattr(arm, group) for arm in arms]
+            drafts = {
+                x: Draft(RunSettings, {**first, group: x}, config_dir) for x in dict.fromkeys(names)
+            }
+            derived[AXES[group]] = _route(group, drafts, keys)
+        found = replace(found, **derived)._with_cells_checked()  # Before the images are read.
+        if scaled := found.scaled_preset(real_only, found.mS):
+            found = replace(compose(cls, real_only, config_dir, scaled), **derived, scaled=scaled)
+            return found._with_cells_checked()
+        return found
+
+    def _with_cells_checked(self) -> Self:
+        for arm in dict.fromkeys(arm.of_one_image for arm in self.study.all_arms()):
+            self.cell_settings(self.cell_keys(arm))
+        return self
+
+    def folder_words(self) -> list[str]:
+        return [self.verb, self.data.name, f"seed{self.seed}"]
+
+    def given_keys(self) -> dict[str, Any]:
+        """Those that repeat this study, together with its `study.*` keys."""
+        keys = dict(self.shared)
+        for routed in (self.generators, self.models, self.augments):
+            for choice, given in routed.items():
+                keys |= {name.replace(".", f".{choice}.", 1): x for name, x in given.items()}
+        return keys
+
+    def cell_keys(self, arm: Arm) -> dict[str, Any]:
+        """What `gda train` is given for one arm, before its seed and budget."""
+        keys = {**self.shared, "model": arm.model, **self.models[arm.model]}
+        keys |= {"augment": arm.augment, **self.augments[arm.augment]}
+        if arm.overrides.keys() & {"steps", "epochs"}:
+            keys = {name: x for name, x in keys.items() if name not in ("steps", "epochs")}
+        finish = keys.pop("finish_on_real")
+        if arm.m_G:
+            keys |= {"generator": arm.generator, **self.generators[arm.generator]}
+            if finish == "auto":  # Finishing on real images could hide a pool's wrong labels.
+                kind = Draft(RunSettings, keys, self.config_dir).chosen["generator"]
+                finish = 0 if kind.is_brought_by_the_user else FINISH_ON_REAL
+            keys["finish_on_real"] = finish
+        return keys | {"mG": arm.m_G} | arm.overrides
+
+    def cell_settings(self, keys: Overrides) -> RunSettings:
+        return compose(RunSettings, keys, self.config_dir, self.scaled)
 
 
-def cell_config(config: Config, keys: Mapping[str, Any]) -> Config:
-    config_dir = config["config_dir"] and Path(config["config_dir"])
-    return check("train", compose("train", keys, config_dir, config["scaled"]))
-
-
-def _check_cells(config: Config) -> None:
-    for generator in config["study"]["generators"]:
-        for model in config["study"]["models"]:
-            cell_config(config, cell_keys(config, generator, 1, model, "none"))
-
-
-def study_settings(given: Mapping[str, Any], config_dir: Path | None) -> Config:
-    """A real-only run's config, with `study` and the keys for the cells added."""
-    given, (own, defaults) = dict(given), own_keys("study", ("study",))
-    keys = _with_axes(_experiment(given.pop("experiment", None), config_dir))
+def _layered_keys(given: Overrides, config_dir: Path | None) -> dict[str, Any]:
+    """A study's defaults, then its experiment's keys, then the user's."""
+    given, experiment = dict(given), {}
+    if (name := given.pop("experiment", None)) is not None:
+        if name not in (known := choices("experiment", config_dir)):
+            raise unknown_choice("experiment", name, known)
+        own = config_dir and config_dir / "experiment" / known[name].name
+        experiment = dict(flatten(read_file(own if own and own.is_file() else known[name])))
     if given.keys() & {"steps", "epochs"}:
-        keys = {key: value for key, value in keys.items() if key not in ("steps", "epochs")}
-    take_keys(own, keys := defaults | keys | _with_axes(given))
-    apply_rules(RULES, study := own["study"], "study.")
-    for axis in ("generators", "models", "augments"):
-        study[axis] = list(dict.fromkeys(study[axis]))
-    study["generators"] = [name for name in study["generators"] if name != "none"]
-    if not study["generators"] or not any(study["mG"] or [1]):
-        raise InputError("a study needs a generator, and a size above 0 in study.mG.")
+        experiment = {name: x for name, x in experiment.items() if name not in ("steps", "epochs")}
+    keys = dict(flatten(read_file(CONFIGS / "study.yaml")))
+    for layer in (experiment, given):
+        for name, value in layer.items():  # As typed for `gda train`, an axis is a list of one.
+            if name in AXES and f"study.{AXES[name]}" in layer:
+                raise InputError(f"give either {name} or study.{AXES[name]}, and not both.")
+            keys[f"study.{AXES[name]}" if name in AXES else name] = value
+    return keys
 
-    shared = {key: x for key, x in keys.items() if not key.startswith(("generator.", "model."))}
-    real_only = {**shared, "generator": "none", "finish_on_real": 0}
-    config = check("train", compose("train", real_only, config_dir))
-    if config["trainer"]["num_nodes"] > 1:
-        raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
-    data = config["data"]["name"]
-    shared = {"data": shared.get("data", data), **shared}
-    shared.pop("out", None)
-    # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
-    cell = {
-        "data": shared["data"],
-        "generator": study["generators"][0],
-        "model": study["models"][0],
-    }
-    added = {
-        "study": study,
-        "shared": shared,
-        "scaled": {},
-        "generators": _route("generator", study["generators"], keys, cell, config_dir),
-        "models": _route("model", study["models"], keys, cell, config_dir),
-        "config_dir": config_dir and str(config_dir.absolute()),
-    }
-    _check_cells(added)  # Before scaling, which reads the images.
-    if scaled := scaled_keys(config, real_only):
-        config = check("train", compose("train", real_only, config_dir, scaled))
-        _check_cells(added := added | {"scaled": scaled})
-    return config | added
+
+def _route(group: str, drafts: Mapping[str, Draft], given: Overrides) -> dict[str, dict[str, Any]]:
+    """For each choice in the group, the given keys that are meant for it."""
+    routed: dict[str, dict[str, Any]] = {name: {} for name in drafts}
+    for name in sorted((name for name in given if name.startswith(f"{group}.")), key=len):
+        _, scope, *rest = name.split(".")
+        if rest and scope in drafts:
+            routed[scope][".".join([group, *rest])] = given[name]
+            continue
+        if not (takers := [choice for choice, draft in drafts.items() if name in draft.settable]):
+            raise unknown_key(name, sorted(x for draft in drafts.values() for x in draft.settable))
+        needy = [x for x in takers if drafts[x].chosen["generator"].is_brought_by_the_user]
+        for choice in needy if needy and name == "generator.source" else takers:
+            routed[choice][name] = given[name]
+    return routed

@@ -1,1 +1,1 @@
-"""The parts of `gda study`: its cells, running them, and the verdict on them."""
+"""`gda study`: plans cells, runs each as an ordinary `train`, and judges their answers."""

@@ -4,6 +4,7 @@ import logging
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -11,20 +12,38 @@ from typing import Any
 import torch
 
 from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.files.results import INLINE
 from gda_lightning.generators import Generator
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import quiet_lightning
-from gda_lightning.settings import Config
-from gda_lightning.studies.findings import cell_name
+from gda_lightning.settings.run import RunSettings
 from gda_lightning.studies.plan import Cell, Plan
+from gda_lightning.studies.results import CellName
 from gda_lightning.studies.runners import worker_count
+from gda_lightning.system.devices import TrainerSettings
 from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix, predict
-from gda_lightning.workflows.sources import open_source
 
 FEW, MORE = 2, 10  # steps
 BYTES_PER_PARAMETER = 12  # The weights, and a checkpoint with them and their momentum.
 SECONDS_PER_CELL = 2  # for its quality figures and pictures
+
+
+@dataclass(frozen=True)
+class PlannedCell:
+    cell: CellName = field(metadata=INLINE)
+    steps: int
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Forecast:
+    cells: list[PlannedCell]
+    adaptive: bool
+    workers: int
+    estimated_seconds: float
+    estimated_bytes: int
+    dry_run: bool = True
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -34,35 +53,39 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _per_step(train: Callable[[int], object]) -> float:
-    """The difference of two lengths leaves out the set-up, after a run that warms up."""
+    """Warm up, then time a short and a longer run. Their difference leaves out the set-up."""
     _, few, more = (_seconds(lambda steps=steps: train(steps)) for steps in (FEW, FEW, MORE))  # type: ignore[misc]
     return max(more - few, more / MORE) / (MORE - FEW)
 
 
-def _classifier_costs(config: Config, data: Dataset, session: Session) -> tuple[float, float, int]:
+def _classifier_costs(
+    settings: RunSettings, data: Dataset, session: Session
+) -> tuple[float, float, int]:
     """Seconds for a step and for all evaluations, and bytes."""
 
     def train(steps: int) -> None:
-        short = {**config, "steps": steps, "epochs": None}
+        short = settings.for_steps(steps)
         fit_classifier(short, data, mix(short, data), session, "Timing")
 
-    classifier, probe = build_classifier(config, data), data.test.subset(slice(256))
+    classifier, probe = build_classifier(settings, data), data.test.subset(slice(256))
     per_image = _seconds(lambda: predict(classifier, probe, session.ranks.device)) / len(probe)
-    monitored = config["monitor"]["evaluations"] * 3 * config["monitor"]["samples"]
+    monitored = settings.monitor.evaluations * 3 * settings.monitor.samples
     images = len(data.validation) + len(data.test) + len(data.heldout) + monitored
     size = BYTES_PER_PARAMETER * sum(x.numel() for x in classifier.parameters())
     return _per_step(train), per_image * images, size
 
 
-def _generator_costs(config: Config, data: Dataset, session: Session) -> tuple[float, float, int]:
+def _generator_costs(
+    settings: RunSettings, data: Dataset, session: Session
+) -> tuple[float, float, int]:
     """Seconds for the fit and for one image, and bytes. A user's own fit is not timed."""
-    source = open_source(config, data)
+    source = settings.open_source(data)
     if source is None or not isinstance(generator := source.origin, Generator):
         return 0.0, 0.0, 0
 
     def train(steps: int) -> None:
-        settings = {**generator.settings, "steps": steps}
-        generator.create(generator.task, settings, {}).fit(data.train, session)
+        arguments = {**generator.settings, "steps": steps}
+        generator.create(generator.task, arguments, {}).fit(data.train, session)
 
     stepped = source.unfitted and generator.kind and "steps" in generator.settings
     fit = _per_step(train) * generator.settings["steps"] if stepped else 0.0
@@ -74,21 +97,22 @@ def _generator_costs(config: Config, data: Dataset, session: Session) -> tuple[f
 def _totals(
     plan: Plan, cells: Sequence[Cell], data: Dataset, session: Session
 ) -> tuple[float, int]:
-    classifiers: dict[str, tuple[float, float, int]] = {}
-    generators: dict[str, tuple[float, float, int]] = {}
-    pools: dict[tuple[str, int], int] = {}
+    classifiers: dict[object, tuple[float, float, int]] = {}
+    generators: dict[object, tuple[float, float, int]] = {}
+    pools: dict[tuple[Any, int], int] = {}
     seconds, size = 0.0, 0
     for cell in cells:
-        name, m_G, model, _ = cell.arm
+        arm, m_G = cell.arm, cell.arm.m_G
+        name, model = (arm.generator, arm.others), (arm.model, arm.baseline.others)
         if model not in classifiers:
-            classifiers[model] = _classifier_costs(cell.config, data, session)
+            classifiers[model] = _classifier_costs(cell.settings, data, session)
         if name not in generators:
-            generators[name] = _generator_costs(cell.config, data, session)
+            generators[name] = _generator_costs(cell.settings, data, session)
         step, evaluation, weights = classifiers[model]
         seconds += plan.steps_of(cell) * step + evaluation + SECONDS_PER_CELL
         size += weights
-        wanted = m_G + min(m_G, cell.config["monitor"]["samples"])
-        pools[name, cell.seed] = max(wanted, pools.get((name, cell.seed), 0))
+        wanted = m_G + min(m_G, cell.settings.monitor.samples)
+        pools[name, cell.settings.seed] = max(wanted, pools.get((name, cell.settings.seed), 0))
     for (name, _), count in pools.items():
         fit, per_image, weights = generators[name]
         seconds += fit + count * per_image
@@ -96,32 +120,23 @@ def _totals(
     return seconds, size
 
 
-def forecast(plan: Plan, data: Dataset) -> dict[str, Any]:
+def forecast(plan: Plan, data: Dataset) -> Forecast:
     """An estimate. It takes no generator to be cached, and every worker to be as fast as this."""
     screening = plan.screening()
-    confirmed = plan.arms[-plan.study["confirm"] :] if screening else plan.arms
+    confirmed = plan.arms[-plan.study.confirm :] if screening else plan.arms
     cells = [*screening, *plan.cells(confirmed)]
     pending = [cell for cell in cells if not cell.finished]
-    workers = max(1, min(worker_count(plan.config), len(pending)))
+    workers = max(1, min(worker_count(plan.settings), len(pending)))
     threads, messages = torch.get_num_threads(), logging.getLogger("gda_lightning")
     level = messages.level
     with tempfile.TemporaryDirectory(prefix="gda-") as folder, quiet_lightning():
-        on_cpu = {"accelerator": "cpu"} if plan.config["trainer"]["accelerator"] == "cpu" else {}
+        one_device = TrainerSettings(accelerator=plan.settings.trainer.accelerator)
         torch.set_num_threads(max(1, threads // workers))
         messages.setLevel(logging.ERROR)
         try:
-            seconds, size = _totals(plan, pending, data, Session(Ranks(on_cpu), Path(folder)))
+            seconds, size = _totals(plan, pending, data, Session(Ranks(one_device), Path(folder)))
         finally:
             torch.set_num_threads(threads)
             messages.setLevel(level)
-    return {
-        "dry_run": True,
-        "cells": [
-            {**cell_name(cell), "steps": plan.steps_of(cell), "finished": cell.finished}
-            for cell in cells
-        ],
-        "adaptive": bool(screening),
-        "workers": workers,
-        "estimated_seconds": seconds / workers,
-        "estimated_bytes": size,
-    }
+    planned = [PlannedCell(CellName.of(cell), plan.steps_of(cell), cell.finished) for cell in cells]
+    return Forecast(planned, bool(screening), workers, seconds / workers, size)

@@ -10,6 +10,22 @@ SMALLEST_GAIN_WORTH_SETTLING = 0.005
 
 
 @dataclass(frozen=True)
+class Interval:
+    """All None for an arm that is compared with nothing."""
+
+    gain: float | None = None
+    gain_low: float | None = None
+    gain_high: float | None = None
+
+
+@dataclass(frozen=True)
+class ToSettle:
+    gain: float
+    validation_images: int
+    seeds: int
+
+
+@dataclass(frozen=True)
 class PairedGain:
     """A mean of (seeds, images) differences, as seed effect + image effect + residual.
 
@@ -60,13 +76,13 @@ class PairedGain:
             stdtrit(self.images - 1, tail) * math.sqrt(by_images),
         )
 
-    def interval(self, tail: float) -> dict[str, float]:
+    def interval(self, tail: float) -> Interval:
         """Accuracies lie in 0..1, so no gain lies outside -1..1."""
         margin = self.margin(tail)
         low, high = max(-1.0, self.gain - margin), min(1.0, self.gain + margin)
-        return {"gain": self.gain, "gain_low": low, "gain_high": high}
+        return Interval(self.gain, low, high)
 
-    def to_settle(self, tail: float) -> dict[str, float] | None:
+    def to_settle(self, tail: float) -> ToSettle | None:
         """The images and seeds at which a gain of this size would just clear its margin."""
         if math.isinf(self.residual):
             return None
@@ -77,4 +93,4 @@ class PairedGain:
         per_image = stdtrit(seeds - 1, tail) ** 2 * self.residual / seeds
         per_image += stdtrit(self.images - 1, tail) ** 2 * self.by_image
         images = max(self.images, math.ceil(per_image / (size**2 - taken)))
-        return {"gain": size, "validation_images": images, "seeds": seeds}
+        return ToSettle(size, images, seeds)

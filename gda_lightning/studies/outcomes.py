@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gda_lightning.errors import InputError
+from gda_lightning.files.results import ANSWERS, RESULTS
 from gda_lightning.files.storage import read_json
 from gda_lightning.studies.plan import Arm, Cell
 from gda_lightning.system.seeding import lasting_permutation
-from gda_lightning.workflows.run_folder import ANSWERS, RESULTS
 
 SPLITS = ("validation", "test")
 
@@ -61,5 +61,5 @@ def correctness(outcomes: Sequence[Outcome], split: str) -> dict[Arm, dict[int, 
     """By arm and seed."""
     found: dict[Arm, dict[int, np.ndarray]] = {}
     for outcome in outcomes:
-        found.setdefault(outcome.cell.arm, {})[outcome.cell.seed] = outcome.right[split]
+        found.setdefault(outcome.cell.arm, {})[outcome.cell.settings.seed] = outcome.right[split]
     return found

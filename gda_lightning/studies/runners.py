@@ -1,164 +1,134 @@
-"""Runs a study's cells: in this process, in local workers, or as submitit jobs."""
+"""Runs a study's cells: in this process, in child processes, or as submitit jobs."""
 
-import json
 import logging
 import os
-import queue
-import subprocess
+import pickle
+import pkgutil
 import sys
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError, import_extra
-from gda_lightning.settings import Config
+from gda_lightning.settings.study import StudySettings
+from gda_lightning.studies.cell import run_cell
 from gda_lightning.studies.plan import Cell
-from gda_lightning.studies.worker import LOG, run_cell
+from gda_lightning.system.children import Child, Worker, python_path, supervised
 from gda_lightning.system.console import progress_bar
-from gda_lightning.system.hardware import cuda_device_count, resolve_devices, usable_cores
-from gda_lightning.system.launch import POLL_SECONDS, let_save, python_path, stop
-from gda_lightning.system.signals import Deferred, leave_as_signalled
+from gda_lightning.system.devices import TrainerSettings
+from gda_lightning.system.hardware import cuda_device_count, usable_cores
 
 log = logging.getLogger(__name__)
 MOST_CPU_WORKERS = 8  # Each holds about 1 GB.
 SLURM_JOBS = 32
-ASK_SLURM_EVERY = 1  # seconds
 
 
-def worker_count(config: Config) -> int:
-    study = config["study"]
-    if study["workers"] != "auto":
-        return study["workers"]
-    if study["launcher"] == "slurm":
+def worker_count(settings: StudySettings) -> int:
+    study, trainer = settings.study, settings.trainer
+    if isinstance(study.workers, int):
+        return study.workers
+    if study.launcher == "slurm":
         return SLURM_JOBS
-    accelerator, devices = resolve_devices(config["trainer"])
-    if accelerator == "cpu":
-        return max(1, min(usable_cores(), MOST_CPU_WORKERS) // devices)
-    return 1 if isinstance(config["trainer"]["devices"], list) else cuda_device_count() // devices
+    if not trainer.on_gpu:
+        return max(1, min(usable_cores(), MOST_CPU_WORKERS) // trainer.processes_per_node)
+    return (
+        1
+        if isinstance(trainer.devices, tuple)
+        else cuda_device_count() // trainer.processes_per_node
+    )
 
 
-def slot_environment(trainer: Config, slot: int, slots: int) -> dict[str, str]:
+def worker_environment(trainer: TrainerSettings, index: int, workers: int) -> dict[str, str]:
     """One worker's share of the cores and the GPUs."""
-    accelerator, devices = resolve_devices(trainer)
-    threads = os.environ.get("OMP_NUM_THREADS", str(max(1, usable_cores() // (slots * devices))))
+    devices = trainer.processes_per_node
+    threads = os.environ.get("OMP_NUM_THREADS", str(max(1, usable_cores() // (workers * devices))))
     environment = {"OMP_NUM_THREADS": threads, "PYTHONPATH": python_path()}
-    if accelerator == "cuda" and not isinstance(trainer["devices"], list):
+    if trainer.on_gpu and not isinstance(trainer.devices, tuple):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         names = visible.split(",") if visible else list(map(str, range(cuda_device_count())))
-        mine = (names[(slot * devices + offset) % len(names)] for offset in range(devices))
+        mine = (names[(index * devices + offset) % len(names)] for offset in range(devices))
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(mine)
     return environment
 
 
-class _LocalSlot:
-    def __init__(self, environment: dict[str, str]) -> None:
-        self.environment = {**os.environ, **environment}
-        self.process: subprocess.Popen[bytes] | None = None
-
-    def run(self, cell: Cell) -> str | None:
-        if self.process is None or self.process.poll() is not None:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "gda_lightning.studies.worker"],
-                env=self.environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-            )
-        assert self.process.stdin
-        assert self.process.stdout
-        with suppress(BrokenPipeError):
-            self.process.stdin.write(json.dumps(cell.config).encode() + b"\n")
-            self.process.stdin.flush()
-        if answer := self.process.stdout.readline():
-            return json.loads(answer)
-        return f"its process ended with status {self.process.wait()}. See {LOG} in its folder."
-
-    def close(self) -> None:
-        let_save(processes := [self.process] if self.process else [])
-        stop(processes)
+def _call(environment: dict[str, str], function: str, arguments: bytes) -> Any:
+    os.environ.update(environment)
+    sys.path += [os.getcwd()]  # The arguments may hold a user's own classes.
+    return pkgutil.resolve_name(function)(*pickle.loads(arguments))
 
 
-class _SubmititSlot:
-    def __init__(self, config: Config, environment: dict[str, str]) -> None:
-        study = config["study"]
-        submitit, slurm = import_extra("submitit", "study.launcher"), study["slurm"]
-        cluster = "slurm" if study["launcher"] == "slurm" else "local"
+class _SubmititWorker:
+    """Each call is a job of one task, which starts the cell's ranks itself."""
+
+    def __init__(self, settings: StudySettings, environment: dict[str, str]) -> None:
+        submitit, slurm = import_extra("submitit", "study.launcher"), settings.study.slurm
+        cluster = "slurm" if settings.study.launcher == "slurm" else "local"
         try:
-            self.executor = submitit.AutoExecutor(Path(config["out"], "jobs"), cluster)
+            self.executor = submitit.AutoExecutor(settings.folder / "jobs", cluster)
         except RuntimeError as error:
             raise InputError(f"study.launcher=slurm cannot be used here: {error}") from error
-        # One task, which starts the cell's ranks itself.
-        asked = {"timeout_min": slurm["minutes"], "cpus_per_task": slurm["cpus"], "name": "gda"}
+        asked = {"timeout_min": slurm.minutes, "cpus_per_task": slurm.cpus, "name": "gda"}
         if cluster == "slurm":
-            asked |= {"mem_gb": slurm["memory_gb"], "gpus_per_node": slurm["gpus"] or None}
-            asked |= {f"slurm_{key}": slurm[key] for key in ("partition", "account")}
+            asked |= {"mem_gb": slurm.memory_gb, "gpus_per_node": slurm.gpus or None}
+            asked |= {"slurm_partition": slurm.partition, "slurm_account": slurm.account}
         self.executor.update_parameters(**{key: x for key, x in asked.items() if x is not None})
-        self.environment, self.closed = environment, threading.Event()
+        self.environment = environment
+        self.job: Any = None
 
-    def run(self, cell: Cell) -> str | None:
-        try:
-            job: Any = self.executor.submit(_run_job, cell.config, self.environment)
-            while not job.done():
-                if self.closed.wait(ASK_SLURM_EVERY):
-                    job.cancel()
-                    return "cancelled"
-            return job.result()
-        except RuntimeError as error:  # The base of submitit's errors.
-            return f"its job failed: {error}"
+    def start(self, function: str, *arguments: Any) -> None:
+        self.job = self.executor.submit(_call, self.environment, function, pickle.dumps(arguments))
+
+    def done(self) -> bool:
+        return self.job is None or self.job.done()
+
+    def result(self) -> Any:
+        return self.job.result()
 
     def close(self) -> None:
-        self.closed.set()
+        if not self.done():
+            self.job.cancel()
+        self.job = None
+
+    interrupt = close
 
 
-def _run_job(config: Config, environment: dict[str, str]) -> str | None:
-    os.environ.update(environment)
-    return run_cell(config)
+def _worker(settings: StudySettings, index: int, count: int) -> Worker:
+    launcher = settings.study.launcher
+    environment = {} if launcher == "slurm" else worker_environment(settings.trainer, index, count)
+    return Child(environment) if launcher == "local" else _SubmititWorker(settings, environment)
 
 
-def _slot(config: Config, index: int, count: int) -> _LocalSlot | _SubmititSlot:
-    launcher = config["study"]["launcher"]
-    environment = {} if launcher == "slurm" else slot_environment(config["trainer"], index, count)
-    return _LocalSlot(environment) if launcher == "local" else _SubmititSlot(config, environment)
+def _run_on(workers: list[Worker], pending: list[Cell], stage: str) -> dict[Path, str | None]:
+    failures, running = {}, dict[Worker, Cell]()
+    with supervised(workers) as pause, progress_bar(stage, len(pending), "cells") as bar:
+        while pending or running:
+            for worker in (x for x in workers if x.done() or x not in running):
+                try:
+                    if cell := running.pop(worker, None):
+                        bar.update()
+                        failures[cell.folder] = worker.result()
+                    elif pending:
+                        cell = pending.pop(0)
+                        worker.start(
+                            "gda_lightning.studies.cell:run_cell_into_its_log", cell.settings
+                        )
+                        running[worker] = cell
+                except RuntimeError as error:  # The base of submitit's errors, and of ours.
+                    assert cell
+                    failures[cell.folder] = f"{error} See log.txt in its folder."
+            pause()
+    return failures
 
 
-def run_cells(cells: Sequence[Cell], config: Config, stage: str) -> dict[Path, str]:
+def run_cells(cells: Sequence[Cell], settings: StudySettings, stage: str) -> dict[Path, str | None]:
     """Run those that are not finished. Returns why each that failed did, by its folder."""
-    pending = [cell for cell in cells if not cell.finished]
-    count, failures = min(worker_count(config), len(pending)), {}
+    # Two arms share a folder if one's keys only repeat the other's defaults.
+    pending = list({cell.folder: cell for cell in cells if not cell.finished}.values())
+    count, failures = min(worker_count(settings), len(pending)), {}
     log.info("%s: %d of %d cells to run.", stage, len(pending), len(cells))
-    if count <= 1 and config["study"]["launcher"] == "local":
-        for number, cell in enumerate(pending, 1):
-            log.info("Cell %d of %d: %s", number, len(pending), cell.folder.name)
-            failures[cell.folder] = run_cell(cell.config)
-    elif pending:
-        slots = [_slot(config, index, count) for index in range(count)]
-        free: queue.SimpleQueue[_LocalSlot | _SubmititSlot] = queue.SimpleQueue()
-        for slot in slots:
-            free.put(slot)
-
-        def run(cell: Cell) -> None:
-            slot = free.get()
-            try:
-                failures[cell.folder] = slot.run(cell)
-            finally:
-                free.put(slot)
-
-        threads, deferred = ThreadPoolExecutor(count), Deferred()
-        try:
-            deferred.start()
-            running = {threads.submit(run, cell) for cell in pending}
-            with progress_bar(stage, len(pending), "cells") as bar:
-                while running:
-                    done, running = wait(running, POLL_SECONDS)
-                    if deferred.number:
-                        leave_as_signalled(deferred.number)
-                    bar.update(len([future.result() for future in done]))
-        finally:
-            deferred.end()
-            threads.shutdown(wait=False, cancel_futures=True)
-            for slot in slots:
-                slot.close()
-            threads.shutdown()
-    return {folder: reason for folder, reason in failures.items() if reason}
+    if count > 1 or (count and settings.study.launcher != "local"):
+        return _run_on([_worker(settings, index, count) for index in range(count)], pending, stage)
+    for number, cell in enumerate(pending, 1):
+        log.info("Cell %d of %d: %s", number, len(pending), cell.folder.name)
+        failures[cell.folder] = run_cell(cell.settings)
+    return failures

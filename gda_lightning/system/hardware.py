@@ -2,24 +2,22 @@
 
 import ctypes
 import os
-import runpy
 import sys
-from collections.abc import Mapping
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from gda_lightning.errors import InputError
 
-PIXELS_PER_CPU_BATCH = 2**16  # Larger activations leave the cache, and are slower for each image.
+PIXELS_PER_CPU_BATCH = 2**16  # Larger batches overflow the CPU's cache, and run slower.
 
 
-def installed_file(package: str, name: str) -> Path | None:
-    """One of a package's files, without importing the package."""
-    spec = find_spec(package)
-    file = Path(spec.origin).parent / name if spec and spec.origin else None
-    return file if file and file.is_file() else None
+def _torch_wheel_uses_cuda() -> bool:
+    """Whether its metadata says so. Other builds do not say, and must be imported to be asked."""
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    needs = (Requirement(x) for x in metadata.requires("torch") or () if x.startswith("nvidia-"))
+    return any(not need.marker or need.marker.evaluate() for need in needs)
 
 
 @cache
@@ -28,40 +26,16 @@ def cuda_device_count() -> int:
         driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return 0
-    if "torch" in sys.modules or not (build := installed_file("torch", "version.py")):
+    if "torch" in sys.modules or not _torch_wheel_uses_cuda():
         import torch
 
         return torch.cuda.device_count()
     count = ctypes.c_int()
-    if not runpy.run_path(str(build)).get("cuda") or driver.cuInit(0):
-        return 0
-    return 0 if driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def resolve_devices(trainer: Mapping[str, Any]) -> tuple[str, int]:
-    """The accelerator, and the number of processes on each node."""
-    accelerator, devices = trainer["accelerator"], trainer["devices"]
-    if accelerator == "auto":
-        accelerator = "cuda" if cuda_device_count() else "cpu"
-    if accelerator == "cpu":
-        if isinstance(devices, list):
-            raise InputError(f"a list names GPUs; on the CPU use trainer.devices={len(devices)}.")
-        return "cpu", 1 if devices in ("auto", -1) else devices
-    present = cuda_device_count()
-    if not present:
-        raise InputError("no CUDA GPU was found. Use trainer.accelerator=cpu.")
-    if devices in ("auto", -1):
-        return "cuda", present
-    if (max(devices) + 1 if isinstance(devices, list) else devices) > present:
-        raise InputError(
-            f"trainer.devices={devices} needs more than the {present} GPU(s) here. "
-            f"Use trainer.devices={present}."
-        )
-    return "cuda", len(devices) if isinstance(devices, list) else devices
 
 
 def cpu_batch_size(shape: tuple[int, ...]) -> int:

@@ -5,7 +5,7 @@ import threading
 from typing import Any, NoReturn
 
 
-class Deferred:
+class DeferredSignals:
     """Between `start` and `end`, a signal only sets `number`."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Deferred:
                 signal.signal(number, handler)
 
 
-def leave_as_signalled(number: int) -> NoReturn:
+def exit_for_signal(number: int) -> NoReturn:
     if number == signal.SIGINT:
         raise KeyboardInterrupt from None
     raise SystemExit(128 + number) from None

@@ -1,1 +1,1 @@
-"""One plain function per command, and the steps that join the parts."""
+"""One function for each command but `study`, and the steps that join the parts."""

@@ -1,6 +1,8 @@
 """`gda certify route=split`: a prior from one part of the data, certified on the other."""
 
 import json
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,30 +12,49 @@ from torch import Tensor, nn
 from gda_lightning import theory
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.posterior import DRAWS_TO_CHOOSE, Certified, Scorer, certify_tail
-from gda_lightning.classifier.trained import WEIGHTS
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.images import to_float
-from gda_lightning.files.storage import FORMAT, atomic, write_json
-from gda_lightning.networks.resnet import ResNet
+from gda_lightning.errors import InputError
+from gda_lightning.files.results import INLINE
+from gda_lightning.files.storage import FORMAT, atomic
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.system.hardware import evaluation_batch_size
 from gda_lightning.system.seeding import derive_seed
-from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier, total_steps
-from gda_lightning.workflows.run import Run
-from gda_lightning.workflows.sources import Source
-from gda_lightning.workflows.synthesis import synthesise
+from gda_lightning.workflows.certified_images import check_never_seen, two_parts
+from gda_lightning.workflows.recipe import check_training, fit_classifier, mix
+from gda_lightning.workflows.run import Run, RunFacts
+from gda_lightning.workflows.stored_classifier import WEIGHTS, save_classifier
+from gda_lightning.workflows.synthesis import checked_source, synthesise
 
 FEWEST_EPOCHS = 5  # of the prior's part, unless a budget is given
-CERTIFICATE = "certificate.json"
+REAL_ONLY = "real_only"  # The folder of the network that is certified for comparison.
 
 
-def tail_of(network: nn.Module, blocks: int) -> nn.Sequential:
-    """The last `blocks` residual blocks and the head, sharing the network's weights."""
-    if not isinstance(network, ResNet):
-        return nn.Sequential(network.get_submodule("model").get_classifier())  # type: ignore[operator]
-    if not blocks:
-        return nn.Sequential(network.head)
-    pooling = nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    return nn.Sequential(*list(network.blocks)[-blocks:], *pooling, network.head)
+@dataclass(frozen=True)
+class NetworkCertificate:
+    """`certificate` holds the arguments from which `theory.split_certificate` gives `bound`."""
+
+    n: int
+    kl: float
+    confidence: float
+    risk_bound: float
+    bound: dict[str, Any]
+    test_set_bound: float
+    test_error: float
+    prior_width: float
+    certificate: dict[str, float]
+    format: int = FORMAT
+
+
+@dataclass(frozen=True)
+class SplitResults:
+    facts: RunFacts = field(metadata=INLINE)
+    steps: int
+    certified: NetworkCertificate = field(metadata=INLINE)
+    real_only: NetworkCertificate | None
+    declaration: str | None
+    route: str = "split"
 
 
 @torch.no_grad()
@@ -43,7 +64,11 @@ def _scorer(
     entering: list[Tensor] = []
     with tail[0].register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
         for pixels in images.chunks(evaluation_batch_size(images.shape, device.type)):
-            classifier(to_float(pixels.to(device)))
+            logits = classifier(to_float(pixels.to(device)))
+    if not torch.allclose(tail(entering[-1]), logits, atol=1e-3):
+        raise InputError(
+            "the model's `last_layers` do not give its logits, so none can be certified."
+        )
     return Scorer(tail, torch.cat(entering), torch.from_numpy(images.labels).to(device))
 
 
@@ -59,71 +84,72 @@ def _stored(certified: Certified, network: nn.Module, tail: nn.Module) -> dict[s
 
 
 def _certify_network(
-    run: Run, classifier: Classifier, certifying: ImageSet, name: str, networks: int
-) -> dict[str, Any]:
-    settings, device, folder = run.config["certify"], run.ranks.device, run.out / name
-    seed = derive_seed(run.config["seed"], "certificate", name)
-    tail = tail_of(classifier.eval().to(device).network, settings["stochastic_blocks"])
+    run: Run, settings: CertifySettings, classifier: Classifier, certifying: ImageSet, name: str
+) -> NetworkCertificate:
+    given, device, networks = settings.certify, run.ranks.device, 2 if run.source else 1
+    seed = derive_seed(settings.seed, "certificate", name)
+    tail = settings.model.last_layers(classifier.eval().to(device).network, given.stochastic_blocks)
     scorer, tester = (_scorer(classifier, tail, x, device) for x in (certifying, run.data.test))
-    recipe = (settings[key] for key in ("prior_widths", "steps", "draws", "delta"))
-    certified = certify_tail(scorer, *recipe, networks=networks, seed=seed)  # type: ignore[misc]
+    recipe = given.prior_widths, given.steps, given.draws, given.delta
+    certified = certify_tail(scorer, *recipe, networks=networks, seed=seed)
     tensors = _stored(certified, classifier.network, tail)
     tensors["certifying_fingerprints"] = torch.from_numpy(certifying.fingerprints())
     tensors["errors_of_draws"] = torch.from_numpy(certified.errors)
-    save_classifier(classifier, run.config, run.data, folder / WEIGHTS)
-    with atomic(folder / "posterior.safetensors") as temporary:
+    save_classifier(classifier.network, settings.model, run.data, run.out / name / WEIGHTS)
+    with atomic(run.out / name / "posterior.safetensors") as temporary:
         header = {"format": FORMAT, **certified.arguments}
         save_file(tensors, temporary, {"gda_posterior": json.dumps(header)})
 
     test_errors = tester.errors_of_draws(certified.posterior, DRAWS_TO_CHOOSE, seed)
-    plain = theory.held_out_bound(scorer.errors({}), len(certifying), settings["delta"], networks)
-    return {
-        "format": FORMAT,
-        "n": len(certifying),
-        "kl": certified.arguments["kl"],
-        "confidence": certified.certificate.confidence,
-        "risk_bound": certified.certificate.total,
-        "bound": certified.certificate.as_dict(),
-        "test_set_bound": plain.total,
-        "test_error": float(test_errors.mean() / len(run.data.test)),
-        "prior_width": certified.scale,
-        "certificate": certified.arguments,
-    }
+    plain = theory.held_out_bound(scorer.errors({}), len(certifying), given.delta, networks)
+    return NetworkCertificate(
+        n=len(certifying),
+        kl=certified.arguments["kl"],
+        confidence=certified.certificate.confidence,
+        risk_bound=certified.certificate.total,
+        bound=certified.certificate.as_dict(),
+        test_set_bound=plain.total,
+        test_error=float(test_errors.mean() / len(run.data.test)),
+        prior_width=certified.scale,
+        certificate=certified.arguments,
+    )
 
 
-def certify(run: Run, source: Source | None, certifying: ImageSet, results: dict[str, Any]) -> None:
-    """Write the run's files, and fill in `results`."""
-    config, data = dict(run.config), run.data
-    if config["certify"]["lengthen"]:
-        by_epochs = total_steps(
-            {**config, "steps": None, "epochs": FEWEST_EPOCHS}, len(data.train), 0
-        )
-        config["steps"] = max(by_epochs, total_steps(config, len(data.train), 0))
-    config |= {"steps": total_steps(config, len(data.train), config["mG"]), "epochs": None}
-    # The real-only network takes equal steps, in a folder of its own.
-    sources = {"": source, "real_only": None} if source else {"": None}
-    found = {}
-    for name, origin in sources.items():
-        file = run.out / name / CERTIFICATE
-        if not run.ranks.share(file.exists()):
-            mixed = mix(config, data, synthesise(run, origin).images if origin else None)
-            session = run.session(file.parent, logged=not name)
-            with run.timed("train"):
-                classifier, _ = fit_classifier(config, data, mixed, session, "Training the prior")
-            if run.ranks.leads:
-                with run.timed("certify"):
-                    write_json(
-                        file, _certify_network(run, classifier, certifying, name, len(sources))
-                    )
-        found[name] = run.ranks.read_json(file)
-    results |= {
-        "route": "split",
-        "m_S": len(data.train) + len(certifying),
-        "steps": config["steps"],
-        **found[""],
-        "real_only": found.get("real_only"),
-        "declaration": config["certify"]["declare"],
-        "seconds": run.seconds,
-    }
+def _certify(run: Run, settings: CertifySettings, certifying: ImageSet) -> SplitResults:
+    data, m_S = run.data, len(run.data.train)
+    steps = settings.total_steps(m_S, 0 if settings.certify.lengthen else settings.mG)
+    if settings.certify.lengthen:
+        steps = max(steps, replace(settings, steps=None, epochs=FEWEST_EPOCHS).total_steps(m_S, 0))
+    equal_steps = settings.for_steps(steps)
+
+    def train_and_certify(name: str) -> NetworkCertificate | None:
+        synthetic = synthesise(run, run.source).images if run.source and not name else None
+        mixed, session = mix(equal_steps, data, synthetic), run.session(run.out / name, not name)
+        with run.timed("train"):
+            classifier, _ = fit_classifier(equal_steps, data, mixed, session, "Training the prior")
+        with run.timed("certify"):
+            return (
+                _certify_network(run, settings, classifier, certifying, name)
+                if run.ranks.leads
+                else None
+            )
+
+    def certificate(name: str) -> NetworkCertificate:
+        file = run.out / name / "certificate.json"
+        return NetworkCertificate(**run.ranks.written_once(file, partial(train_and_certify, name)))
+
+    certified, real_only = certificate(""), certificate(REAL_ONLY) if run.source else None
     logged = ("risk_bound", "test_set_bound", "test_error", "kl")
-    run.log_metrics({f"certificate/{key}": results[key] for key in logged}, config["steps"])
+    run.log_metrics({f"certificate/{name}": getattr(certified, name) for name in logged}, steps)
+    facts = replace(run.facts(), m_S=m_S + len(certifying))
+    return SplitResults(facts, steps, certified, real_only, settings.certify.declare)
+
+
+def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
+    with ranks.leader_first():
+        data, certifying = two_parts(settings)
+        run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
+        check_never_seen(settings, certifying, run.source)
+        check_training(settings, data)
+    inputs = {"certifying images": certifying.digest()}
+    return run.unless_finished(lambda: _certify(run, settings, certifying), inputs)

@@ -13,36 +13,32 @@ from gda_lightning.errors import RunError
 from gda_lightning.files.storage import FORMAT, digest
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
+from gda_lightning.settings.identity import identity_of_part
 from gda_lightning.workflows.recipe import (
-    RECIPE_KEYS,
     build_classifier,
     fit_classifier,
     mix,
     predict,
-    save_classifier,
 )
 from gda_lightning.workflows.run import Run
+from gda_lightning.workflows.stored_classifier import WEIGHTS, save_classifier
 
+RECIPE = ("model", "optim", "augment", "batch_size", "steps", "seed")
 GROWTH = 1.25  # of the candidates, each time they fall short
 
 
 def _labeller(run: Run) -> Classifier:
-    config, data = (
-        {**run.config, "steps": run.config["labelling"]["steps"], "epochs": None},
-        run.data,
-    )
-    recipe = [config[key] for key in (*RECIPE_KEYS, "steps", "seed")]
-    name = digest(FORMAT, recipe, config["data"]["flip"], data.train.digest(), data.classes)
-    file = Path(config["cache"]) / "labellers" / name / "model.safetensors"
+    settings, data = run.settings.for_steps(run.settings.labelling.steps), run.data
+    recipe = [identity_of_part(settings, name) for name in RECIPE]
+    name = digest(FORMAT, recipe, settings.data.flip, data.train.digest(), data.classes)
+    file = settings.cache / "labellers" / name / WEIGHTS
     with run.ranks.making(file) as missing:
         if missing:
-            session = run.session(file.parent, logged=False)
-            fitted, _ = fit_classifier(
-                config, data, mix(config, data), session, "Fitting the labeller"
-            )
+            session, mixed = run.session(file.parent, logged=False), mix(settings, data)
+            fitted, _ = fit_classifier(settings, data, mixed, session, "Fitting the labeller")
             if run.ranks.leads:
-                save_classifier(fitted, config, data, file)
-    labeller = build_classifier(config, data)
+                save_classifier(fitted.network, settings.model, data, file)
+    labeller = build_classifier(settings, data)
     labeller.network.load_state_dict(load_file(file))
     return labeller
 
@@ -58,15 +54,15 @@ def choose_rows(wanted: np.ndarray, accepted: np.ndarray) -> np.ndarray:
 
 def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> Pool:
     """`count` confidently labelled images, in the real images' class frequencies."""
-    settings, classes, seed = run.config["labelling"], run.data.classes, run.config["seed"]
+    settings, classes, seed = run.settings.labelling, run.data.classes, run.settings.seed
     labeller, wanted = _labeller(run), generator.task.labels(0, count)
-    most = settings["candidates"] * max(count, len(classes))
+    most = settings.candidates * max(count, len(classes))
     accepted, candidates = np.empty(0, np.int64), count
     while True:
         pool = cached_pool(generator, candidates, seed, folder, classes, run.ranks)
         new = pool.samples.subset(slice(len(accepted), candidates))
         labels, confidence = run.ranks.share(predict(labeller, new, run.ranks.device))
-        accepted = np.append(accepted, np.where(confidence >= settings["confidence"], labels, -1))
+        accepted = np.append(accepted, np.where(confidence >= settings.confidence, labels, -1))
         rows = choose_rows(wanted, accepted)
         if (rows >= 0).all():
             break

@@ -2,32 +2,33 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.classifier.trained import (
-    BATCH_SIZE,
-    TrainedClassifier,
-    load_classifier,
-    weights_file,
-)
+from gda_lightning.classifier.trained import BATCH_SIZE, TrainedClassifier
 from gda_lightning.datamodules.folders import image_files
 from gda_lightning.datamodules.npz import map_member, member_names
 from gda_lightning.errors import InputError
+from gda_lightning.files.results import RESULTS, Finished
 from gda_lightning.files.storage import (
-    FORMAT,
     content_digest,
     default_cache,
     digest,
     file_stamp,
-    read_json,
     write_csv,
-    write_json,
 )
-from gda_lightning.settings import Config
+from gda_lightning.settings.predict import PredictSettings
 from gda_lightning.system.console import progress_bar
 from gda_lightning.system.hardware import cuda_device_count
-from gda_lightning.workflows.run_folder import RESULTS, claimed
+from gda_lightning.workflows.run_folder import unless_finished
+from gda_lightning.workflows.stored_classifier import load_classifier, weights_file
+
+
+@dataclass(frozen=True)
+class PredictResults:
+    images: int
+    labels: dict[str, int]
 
 
 def _images(path: Path) -> tuple[list[str], Any]:
@@ -54,24 +55,24 @@ def _label(classifier: TrainedClassifier, images: Any, count: int) -> list[tuple
     return answers
 
 
-def predict(config: Config) -> dict[str, Any]:
-    weights, path = weights_file(Path(config["run"])), Path(config["input"])
+def predict(settings: PredictSettings) -> Finished:
+    weights, path = weights_file(settings.run), settings.input
     classifier = load_classifier(weights, "cuda" if cuda_device_count() else "cpu")
     names, images = _images(path)
     if not names:
         raise InputError(f"input={path} holds no images.")
     inputs = {"classifier": content_digest(weights), "input": _stamp(path, names)}
-    config["out"] = config["out"] or str(Path("runs", f"predict-{digest(inputs)[:6]}").absolute())
-    out = Path(config["out"])
+    # The default folder is named by the content of the two, which the settings do not show.
+    out = settings.out or Path("runs", f"predict-{digest(inputs)[:6]}").absolute()
     # Before the folder is claimed, so that an unreadable file leaves it free.
     answers = [] if (out / RESULTS).exists() else _label(classifier, images, len(names))
-    with claimed("predict", config, inputs) as finished:
-        if not finished:
-            rows = [
-                {"path": name, "label": label, "confidence": round(confidence, 6)}
-                for name, (label, confidence) in zip(names, answers, strict=True)
-            ]
-            write_csv(out / "predictions.csv", rows)
-            counts = dict(Counter(label for label, _ in answers).most_common())
-            write_json(out / RESULTS, {"format": FORMAT, "images": len(rows), "labels": counts})
-        return read_json(out / RESULTS)
+
+    def write() -> PredictResults:
+        rows = [
+            {"path": name, "label": label, "confidence": round(confidence, 6)}
+            for name, (label, confidence) in zip(names, answers, strict=True)
+        ]
+        write_csv(out / "predictions.csv", rows)
+        return PredictResults(len(rows), dict(Counter(label for label, _ in answers).most_common()))
+
+    return unless_finished(settings, out, inputs, write)

@@ -2,46 +2,99 @@
 
 import logging
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from PIL import Image
 from pytorch_lightning.loggers import Logger
 
-from gda_lightning import __version__
 from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.files.results import RESULTS
 from gda_lightning.files.storage import atomic
-from gda_lightning.quality.features import Features
+from gda_lightning.generators.sources import Source
 from gda_lightning.runtime.fitting import Session
+from gda_lightning.runtime.loggers import wandb_logger
 from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.settings import Config
+from gda_lightning.settings.run import RunSettings
+from gda_lightning.system import VERSION
+from gda_lightning.workflows.run_folder import Inputs, claimed
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class RunFacts:
+    """What the results of every run start with."""
+
+    data: str
+    classes: list[str]
+    generator: str
+    m_S: int
+    m_G: int
+    seed: int
+    world_size: int
+    heldout_split: str
+    seconds: dict[str, float]
+    warnings: list[str]
+    versions: dict[str, str]
+
+
 @dataclass
 class Run:
-    config: Config
+    settings: RunSettings
     data: Dataset
     ranks: Ranks
-    features: Features | None
+    source: Source | None
+    out: Path
     loggers: list[Logger] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
-    @property
-    def out(self) -> Path:
-        return Path(self.config["out"])
+    def unless_finished(
+        self, work: Callable[[], Any], inputs: Inputs | None = None
+    ) -> dict[str, Any]:
+        """Claim the folder, call `work` on every rank, and return what results.json then holds.
+
+        Call it after all checks of the input, so that a mistake leaves no folder behind.
+        """
+        settings, ranks, inputs = (
+            self.settings,
+            self.ranks,
+            {"data": self.data.digest(), **(inputs or {})},
+        )
+        if self.source:
+            inputs["generator"] = self.source.identity
+        with ExitStack() as stack:
+            if ranks.share(
+                ranks.leads and stack.enter_context(claimed(settings, self.out, inputs))
+            ):
+                log.info("This run is already finished.")
+                return ranks.written_once(self.out / RESULTS, work)
+            if not settings.data.is_public:
+                log.info("%s", self.data.describe())
+                for warning in self.data.overlaps():
+                    self.warn(warning)
+            if ranks.leads and settings.logger == "wandb":
+                logged = settings.as_plain() | {"out": str(self.out)}
+                self.loggers.append(
+                    stack.enter_context(wandb_logger(self.out, logged["wandb"], logged))
+                )
+            return ranks.written_once(self.out / RESULTS, work)
+
+    def facts(self) -> RunFacts:
+        data, settings = self.data, self.settings
+        sizes, world_size = (len(data.train), settings.mG), self.ranks.world_size
+        what = data.name, data.classes, settings.generator.name, *sizes, settings.seed, world_size
+        return RunFacts(*what, data.heldout_split, self.seconds, self.warnings, versions())
 
     def session(self, folder: Path, logged: bool = True) -> Session:
-        loggers = self.loggers if logged else ()
-        return Session(
-            self.ranks, folder, self.config["seed"], self.config["checkpoint_every"], loggers
-        )
+        every, loggers = self.settings.checkpoint_every, self.loggers if logged else ()
+        return Session(self.ranks, folder, self.settings.seed, every, loggers)
 
     def warn(self, message: str) -> None:
         """Tell the user now, and keep it for the results."""
@@ -68,10 +121,10 @@ class Run:
         yield
         self.seconds[stage] = round(self.seconds.get(stage, 0) + perf_counter() - start, 2)
 
-    @staticmethod
-    def versions() -> dict[str, str]:
-        return {
-            "gda_lightning": __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("torch", "pytorch-lightning", "numpy")},
-        }
+
+def versions() -> dict[str, str]:
+    return {
+        "gda_lightning": VERSION,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "pytorch-lightning", "numpy")},
+    }

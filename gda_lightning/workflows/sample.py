@@ -1,28 +1,45 @@
 """`gda sample`: a pool, pictures of it, and its quality."""
 
 import shutil
+from dataclasses import dataclass, field
 from typing import Any
 
 from gda_lightning.datamodules.pool import write_pool
+from gda_lightning.files.results import INLINE
 from gda_lightning.files.storage import atomic
+from gda_lightning.quality.features import Features
 from gda_lightning.quality.pictures import class_grid
-from gda_lightning.workflows.run import Run
-from gda_lightning.workflows.sources import Source
-from gda_lightning.workflows.synthesis import review, synthesise
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.settings.run import RunSettings
+from gda_lightning.workflows.review import Review, review
+from gda_lightning.workflows.run import Run, RunFacts
+from gda_lightning.workflows.synthesis import checked_source, synthesise
 
 
-def sample(run: Run, source: Source | None, results: dict[str, Any]) -> None:
-    """Write the run's files, and fill in `results`."""
-    assert source is not None
-    data, synthetic = run.data, synthesise(run, source)
-    results |= {**review(run, synthetic), "seconds": run.seconds}
-    if not run.ranks.leads:
-        return
-    images = synthetic.images
-    pixels = (chunk.numpy() for chunk in images.chunks())
-    pool = run.out / "samples.npz"
-    write_pool(pool, pixels, images.labels, images.shape, synthetic.provenance, data.classes)
-    if synthetic.file:
-        with atomic(run.out / "generator.safetensors") as temporary:
-            shutil.copyfile(synthetic.file, temporary)
-    run.save_picture("samples", class_grid({"real": data.train, "synthetic": images}, data.classes))
+@dataclass(frozen=True)
+class SampleResults:
+    facts: RunFacts = field(metadata=INLINE)
+    review: Review = field(metadata=INLINE)
+
+
+def _sample(run: Run, features: Features) -> SampleResults:
+    assert run.source is not None
+    data, synthetic = run.data, synthesise(run, run.source)
+    reviewed, images = review(run, synthetic, features), synthetic.images
+    if run.ranks.leads:
+        pool, pixels = run.out / "samples.npz", (chunk.numpy() for chunk in images.chunks())
+        write_pool(pool, pixels, images.labels, images.shape, synthetic.provenance, data.classes)
+        if synthetic.file:
+            with atomic(run.out / "generator.safetensors") as temporary:
+                shutil.copyfile(synthetic.file, temporary)
+        sets = {"real": data.train, "synthetic": images}
+        run.save_picture("samples", class_grid(sets, data.classes))
+    return SampleResults(run.facts(), reviewed)
+
+
+def sample(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
+    with ranks.leader_first():
+        data = settings.load_data()
+        run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
+        features = Features(settings.quality.features, ranks.device)
+    return run.unless_finished(lambda: _sample(run, features))

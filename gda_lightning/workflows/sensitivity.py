@@ -1,16 +1,18 @@
 """`gda certify route=sensitivity`: all the data certifies a posterior over a finite class."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gda_lightning import theory
 from gda_lightning.errors import InputError, unknown_choice
-from gda_lightning.files.storage import FORMAT, atomic, read_json, write_json
-from gda_lightning.settings import Config
+from gda_lightning.files.results import IF_ANY, INLINE, Finished
+from gda_lightning.files.storage import FORMAT, atomic
+from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.theory import finite
-from gda_lightning.workflows.run_folder import RESULTS, claimed
+from gda_lightning.workflows.run_folder import Inputs, unless_finished
 
 if TYPE_CHECKING:
     from gda_lightning.datamodules import ImageSet
@@ -18,7 +20,32 @@ if TYPE_CHECKING:
 GRID = 4
 LEVELS = np.arange(4, 256, 8)  # of brightness
 CHOSEN_IN_ADVANCE = "theorem_5"
-Task = tuple[theory.FiniteProblem, dict[str, Any], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class TaskFacts:
+    data: str
+    test_error: float
+    test_set_bound: float | None = None
+    classes: Sequence[str] = field(default=(), metadata=IF_ANY)
+
+
+@dataclass(frozen=True)
+class SensitivityResults:
+    task: TaskFacts = field(metadata=INLINE)
+    n: int
+    hypotheses: int
+    epsilon: float
+    kl: float
+    confidence: float
+    risk_bound: float
+    bound: theory.Bound
+    bounds: Mapping[str, theory.Bound]
+    tightest: dict[str, Any]
+    route: str = "sensitivity"
+
+
+Task = tuple[theory.FiniteProblem, TaskFacts, Inputs]
 
 
 def stump_errors(images: "ImageSet", positive: int) -> np.ndarray:
@@ -31,20 +58,17 @@ def stump_errors(images: "ImageSet", positive: int) -> np.ndarray:
     return np.concatenate([np.ravel(counts), len(images) - np.ravel(counts)])
 
 
-def _toy(config: Config) -> Task:
-    problem = theory.toy_problem(
-        config["mS"] or 50_000, config["certify"]["epsilon"], config["seed"]
-    )
+def _toy(settings: CertifySettings) -> Task:
+    problem = theory.toy_problem(settings.mS or 50_000, settings.certify.epsilon, settings.seed)
     risks = theory.toy_risk(finite.THRESHOLDS, finite.TOY_SHIFT, finite.TOY_SIGMA)
-    found = {"data": "toy", "test_error": float(problem.posterior @ risks), "test_set_bound": None}
-    return problem, found, {}
+    return problem, TaskFacts("toy", float(problem.posterior @ risks)), {}
 
 
-def _two_classes(config: Config) -> Task:
-    from gda_lightning.workflows.soundness import real_sample
+def _two_classes(settings: CertifySettings) -> Task:
+    from gda_lightning.workflows.certified_images import real_sample
 
-    data, settings = real_sample(config), config["certify"]
-    names = settings["classes"] or data.classes[:2]
+    data, given = real_sample(settings), settings.certify
+    names = list(given.classes or data.classes[:2])
     for name in names:
         if name not in data.classes:
             raise unknown_choice("class", name, data.classes)
@@ -55,41 +79,39 @@ def _two_classes(config: Config) -> Task:
     if not len(train) or not len(test) or min(train.shape[:2]) < GRID:
         raise InputError(f"{names} need training and test images of {GRID} pixels a side or more.")
     errors, on_test = stump_errors(train, labels[1]), stump_errors(test, labels[1])
-    problem = theory.gibbs_problem(errors, len(train), settings["epsilon"], config["seed"])
-    likeliest = int(on_test[problem.posterior.argmax()])
-    found = {
-        "data": data.name,
-        "classes": names,
-        "test_error": float(problem.posterior @ on_test) / len(test),
-        "test_set_bound": theory.held_out_bound(likeliest, len(test), settings["delta"]).total,
-    }
-    return problem, found, {"data": data.digest()}
+    problem = theory.gibbs_problem(errors, len(train), given.epsilon, settings.seed)
+    test_error = float(problem.posterior @ on_test) / len(test)
+    likeliest = theory.held_out_bound(
+        int(on_test[problem.posterior.argmax()]), len(test), given.delta
+    )
+    return (
+        problem,
+        TaskFacts(data.name, test_error, likeliest.total, names),
+        {"data": data.digest()},
+    )
 
 
-def certify_by_sensitivity(config: Config) -> dict[str, Any]:
-    out, delta = Path(config["out"]), config["certify"]["delta"]
-    problem, found, inputs = (_toy if config["certify"]["task"] == "toy" else _two_classes)(config)
-    with claimed("certify", config, inputs) as finished:
-        if finished:
-            return read_json(out / RESULTS)
+def certify_by_sensitivity(settings: CertifySettings) -> Finished:
+    out, delta = settings.folder, settings.certify.delta
+    problem, task, inputs = (_toy if settings.certify.task == "toy" else _two_classes)(settings)
+
+    def certify() -> SensitivityResults:
         bounds = problem.bounds(delta)
         together = problem.bounds(delta / len(bounds))  # The price of picking one afterwards.
         tightest = min(together, key=lambda name: together[name].total)
         with atomic(out / "posterior.npz") as temporary:
             np.savez(temporary, format=FORMAT, **vars(problem))
-        results = {
-            "format": FORMAT,
-            "route": "sensitivity",
-            **found,
-            "n": problem.m,
-            "hypotheses": len(problem.errors),
-            "epsilon": problem.epsilon,
-            "kl": problem.kl_from(problem.prior),
-            "confidence": 1 - delta,
-            "risk_bound": bounds[CHOSEN_IN_ADVANCE].total,
-            "bound": bounds[CHOSEN_IN_ADVANCE].as_dict(),
-            "bounds": {name: bound.as_dict() for name, bound in bounds.items()},
-            "tightest": {"name": tightest, **together[tightest].as_dict()},
-        }
-        write_json(out / RESULTS, results)
-    return results
+        return SensitivityResults(
+            task,
+            n=problem.m,
+            hypotheses=len(problem.errors),
+            epsilon=problem.epsilon,
+            kl=problem.kl_from(problem.prior),
+            confidence=1 - delta,
+            risk_bound=bounds[CHOSEN_IN_ADVANCE].total,
+            bound=bounds[CHOSEN_IN_ADVANCE],
+            bounds=bounds,
+            tightest={"name": tightest, **together[tightest].as_dict()},
+        )
+
+    return unless_finished(settings, out, inputs, certify)

@@ -1,7 +1,7 @@
 """Estimates Theorem 3.1's beta and tau by replacing real training images."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,25 @@ import numpy as np
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
-from gda_lightning.files.storage import FORMAT, write_json
-from gda_lightning.generators.gaussian import Gaussian
+from gda_lightning.files.storage import FORMAT
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.system.seeding import stream
 from gda_lightning.theory import total_variation_from_kl
 from gda_lightning.workflows.recipe import fit_classifier, mix, predict
 from gda_lightning.workflows.run import Run
-from gda_lightning.workflows.sources import Source
+
+
+@dataclass(frozen=True)
+class Stability:
+    swaps: int
+    probes: int
+    beta: float
+    disagreement: float
+    disagreements: list[float]
+    seed_disagreement: float
+    tau: float | None
+    label: str = "estimate"
+    format: int = FORMAT
 
 
 def plan_swaps(data: Dataset, count: int, seed: int) -> list[tuple[int, int]]:
@@ -44,52 +55,44 @@ def _swapped(data: Dataset, row: int, substitute: int) -> Dataset:
 def _mistakes(
     run: Run, data: Dataset, synthetic: ImageSet | None, seed: int, name: str
 ) -> np.ndarray:
-    config = {**run.config, "seed": seed}
+    settings = replace(run.settings, seed=seed)
     with tempfile.TemporaryDirectory(prefix="gda-") as folder:
-        session = Session(run.ranks, Path(folder), seed)
-        classifier, _ = fit_classifier(config, data, mix(config, data, synthetic), session, name)
+        session, mixed = Session(run.ranks, Path(folder), seed), mix(settings, data, synthetic)
+        classifier, _ = fit_classifier(settings, data, mixed, session, name)
     return predict(classifier, data.heldout, run.ranks.device)[0] != data.heldout.labels
 
 
-def _generator_stability(fitted: Gaussian, swapped: ImageSet, m_G: int) -> float:
-    refitted = Gaussian.create(fitted.task, fitted.settings, {})
+def _generator_stability(fitted: Any, swapped: ImageSet, m_G: int) -> float:
+    refitted = fitted.create(fitted.task, fitted.settings, {})
     refitted.fit(swapped)
     return total_variation_from_kl(fitted.divergence_from(refitted), m_G).total
 
 
-def _measure(run: Run, source: Source | None, synthetic: ImageSet | None) -> dict[str, Any]:
-    data, seed = run.data, run.config["seed"]
-    swaps = plan_swaps(data, run.config["stability"]["swaps"], seed)
-    before = _mistakes(run, data, synthetic, seed, "Stability: no swap")
+def _measure(run: Run, synthetic: ImageSet | None) -> Stability:
+    data, settings, source = run.data, run.settings, run.source
+    swaps = plan_swaps(data, settings.stability.swaps, settings.seed)
+    before = _mistakes(run, data, synthetic, settings.seed, "Stability: no swap")
     changes, taus = [], []
     for number, swap in enumerate(swaps, 1):
         swapped = _swapped(data, *swap)
-        after = _mistakes(run, swapped, synthetic, seed, f"Stability: swap {number}")
+        after = _mistakes(run, swapped, synthetic, settings.seed, f"Stability: swap {number}")
         changes.append(float((after != before).mean()))
-        if source and source.unfitted and type(source.origin) is Gaussian:
-            taus.append(_generator_stability(source.origin, swapped.train, run.config["mG"]))
-    reseeded = _mistakes(run, data, synthetic, seed + 1, "Stability: another seed")
-    return {
-        "format": FORMAT,
-        "label": "estimate",
-        "swaps": len(swaps),
-        "probes": len(before),
-        "beta": float(max(changes) > 0),  # The largest change of a 0-1 loss is 0 or 1.
-        "disagreement": float(np.mean(changes)),
-        "disagreements": changes,
-        "seed_disagreement": float((reseeded != before).mean()),
-        "tau": max(taus, default=None),
-    }
+        if source and source.unfitted and settings.generator.has_exact_divergence:
+            taus.append(_generator_stability(source.origin, swapped.train, settings.mG))
+    reseeded = _mistakes(run, data, synthetic, settings.seed + 1, "Stability: another seed")
+    return Stability(
+        swaps=len(swaps),
+        probes=len(before),
+        beta=float(max(changes) > 0),  # The largest change of a 0-1 loss is 0 or 1.
+        disagreement=float(np.mean(changes)),
+        disagreements=changes,
+        seed_disagreement=float((reseeded != before).mean()),
+        tau=max(taus, default=None),
+    )
 
 
-def measure_stability(
-    run: Run, source: Source | None, synthetic: ImageSet | None
-) -> dict[str, Any]:
+def measure_stability(run: Run, synthetic: ImageSet | None) -> Stability:
     """Retrain once per swap, on the same seed and synthetic images. A resumed run does not."""
-    file = run.out / "stability.json"
-    if not run.ranks.share(file.exists()):
-        with run.timed("stability"):
-            measured = _measure(run, source, synthetic)
-        if run.ranks.leads:
-            write_json(file, measured)
-    return run.ranks.read_json(file)
+    with run.timed("stability"):
+        file = run.out / "stability.json"
+        return Stability(**run.ranks.written_once(file, lambda: _measure(run, synthetic)))

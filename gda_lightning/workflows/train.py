@@ -1,6 +1,6 @@
 """`gda train`: a classifier on real plus synthetic images, measured against theory."""
 
-import logging
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,24 +8,49 @@ import numpy as np
 from gda_lightning.callbacks import GapMonitor, SampleGrid
 from gda_lightning.callbacks.answers import Answers
 from gda_lightning.classifier import Classifier
-from gda_lightning.classifier.trained import WEIGHTS
 from gda_lightning.datamodules import GDADataModule
+from gda_lightning.files.results import ANSWERS, INLINE, as_json
 from gda_lightning.files.storage import FORMAT, atomic
+from gda_lightning.quality.features import Features
 from gda_lightning.report.gap_figure import draw_gap
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.settings.run import RunSettings
 from gda_lightning.theory import Input
-from gda_lightning.workflows.recipe import fit_classifier, mix, save_classifier, total_steps
-from gda_lightning.workflows.run import Run
-from gda_lightning.workflows.run_folder import ANSWERS
-from gda_lightning.workflows.sources import Source
-from gda_lightning.workflows.stability import measure_stability
-from gda_lightning.workflows.synthesis import review, synthesise
+from gda_lightning.workflows.recipe import check_training, fit_classifier, mix
+from gda_lightning.workflows.review import Review, review
+from gda_lightning.workflows.run import Run, RunFacts
+from gda_lightning.workflows.stability import Stability, measure_stability, plan_swaps
+from gda_lightning.workflows.stored_classifier import WEIGHTS, save_classifier
+from gda_lightning.workflows.synthesis import checked_source, synthesise
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class Accuracy:
+    n: int
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class TrainResults:
+    """`last_evaluation` and `history` come from `GapMonitor`, whose records are public as dicts."""
+
+    facts: RunFacts = field(metadata=INLINE)
+    review: Review = field(metadata=INLINE)
+    stability: Stability | None
+    model: str
+    steps: int
+    real_seen: int
+    synthetic_seen: int
+    resumed_from_step: int
+    validation: Accuracy
+    test: Accuracy
+    last_evaluation: dict[str, Any] = field(metadata=INLINE)
+    history: list[dict[str, float]]
 
 
 def _warn_of_unseen(run: Run, mixed: GDADataModule, steps: int) -> None:
     real, synthetic = mixed.shown(steps)
-    fraction = run.config["real_fraction"]
+    fraction = run.settings.real_fraction
     if 2 * synthetic < mixed.m_G and fraction != 1:
         run.warn(
             f"{steps:,} steps show only {synthetic:,} of the {mixed.m_G:,} synthetic images; most "
@@ -38,27 +63,27 @@ def _warn_of_unseen(run: Run, mixed: GDADataModule, steps: int) -> None:
         )
 
 
-def _monitor(run: Run, results: dict[str, Any]) -> GapMonitor:
+def _monitor(run: Run, reviewed: Review, stability: Stability | None) -> GapMonitor:
     """A monitor that takes each of Theorem 3.1's inputs from what the run knows."""
     inputs: dict[str, Any] = {}
-    seen = results["provenance"]["seen"] if results["provenance"] else None
-    if results["quality"] and (tv := results["quality"]["tv_lower"]) is not None:
+    seen, given = reviewed.provenance and reviewed.provenance.seen, run.settings.monitor
+    if reviewed.quality and (tv := reviewed.quality.tv_lower) is not None:
         inputs["tv"] = Input(tv, "estimate", "a two-sample test's lower limit")
-    if stability := results["stability"]:
-        swaps = f"the largest of {stability['swaps']} swap(s), which misses the worst case"
-        inputs["beta"] = Input(stability["beta"], "estimate", swaps)
-        if stability["tau"] is not None:
-            inputs["tau"] = Input(stability["tau"], "estimate", swaps)
+    if stability:
+        swaps = f"the largest of {stability.swaps} swap(s), which misses the worst case"
+        inputs["beta"] = Input(stability.beta, "estimate", swaps)
+        if stability.tau is not None:
+            inputs["tau"] = Input(stability.tau, "estimate", swaps)
     if seen and seen["train"] == 0:
         inputs["tau"] = Input(0.0, "guarantee", "the generator never saw the training images")
-    untouched = not seen or seen[run.data.heldout_split] == 0
-    return GapMonitor(**run.config["monitor"], **inputs, untouched_heldout=untouched)
+    inputs["untouched_heldout"] = not seen or seen[run.data.heldout_split] == 0
+    return GapMonitor(given.evaluations, given.samples, delta=given.delta, **inputs)
 
 
-def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, Any]:
+def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, Accuracy]:
     """It also stores each image's answer."""
     trainer = run.ranks.trainer(limit_val_batches=1.0, callbacks=[answers := Answers()])
-    found: dict[str, Any] = {}
+    found = {}
     stored: dict[str, Any] = {"format": np.array(FORMAT)}
     for name, images, loop in (
         ("validation", mixed.validation, trainer.validate),
@@ -69,7 +94,7 @@ def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[
             loop(classifier, datamodule=mixed, verbose=False)
             given = answers.collect(mixed.evaluation_batches(images))
             accuracy = float((given == images.labels).mean())
-        found[name] = {"n": len(images), "accuracy": accuracy}
+        found[name] = Accuracy(len(images), accuracy)
         stored |= {f"{name}_labels": images.labels, f"{name}_answers": given}
     if run.ranks.leads:
         with atomic(run.out / ANSWERS) as temporary:
@@ -77,42 +102,43 @@ def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[
     return found
 
 
-def train(run: Run, source: Source | None, results: dict[str, Any]) -> None:
-    """Write the run's files, and fill in `results`."""
-    config, data = run.config, run.data
-    results |= {"quality": None, "provenance": None, "stability": None}
-    images = spare = None
-    if source:
-        synthetic = synthesise(run, source, spare=min(config["mG"], config["monitor"]["samples"]))
-        images, spare = synthetic.images, synthetic.spare
-        results |= review(run, synthetic)
-    mixed = mix(config, data, images, spare)
-    steps = total_steps(config, mixed.m_S, mixed.m_G)
-    _warn_of_unseen(run, mixed, steps)
-    if config["stability"]["swaps"]:
-        results["stability"] = measure_stability(run, source, images)
+def _train(run: Run, features: Features | None) -> TrainResults:
+    settings, data, reviewed, images, spare = run.settings, run.data, Review(), None, None
+    if run.source and features:
+        synthetic = synthesise(run, run.source, spare=min(settings.mG, settings.monitor.samples))
+        images, spare, reviewed = (
+            synthetic.images,
+            synthetic.spare,
+            review(run, synthetic, features),
+        )
+    mixed = mix(settings, data, images, spare)
+    _warn_of_unseen(run, mixed, steps := settings.total_steps(mixed.m_S, mixed.m_G))
+    stability = measure_stability(run, images) if settings.stability.swaps else None
 
-    monitor = _monitor(run, results)
+    monitor, session = _monitor(run, reviewed, stability), run.session(run.out)
     callbacks = [monitor, SampleGrid(data.classes, run.out / "samples.png")]
-    session = run.session(run.out)
     with run.timed("train"):
-        classifier, resumed = fit_classifier(config, data, mixed, session, "Training", callbacks)
+        classifier, resumed = fit_classifier(settings, data, mixed, session, "Training", callbacks)
         accuracies = _accuracies(run, classifier, mixed)
-    real_seen, synthetic_seen = mixed.shown(steps)
-    results |= {
-        "model": config["model"]["name"],
-        "steps": steps,
-        "real_seen": real_seen,
-        "synthetic_seen": synthetic_seen,
-        "resumed_from_step": resumed,
-        **accuracies,
-        **{key: value for key, value in monitor.history[-1].items() if key != "step"},
-        "history": [{"step": x["step"], **x["gap"]} for x in monitor.history],
-        "seconds": run.seconds,
-    }
+    last = {name: value for name, value in monitor.history[-1].items() if name != "step"}
+    history = [{"step": record["step"], **record["gap"]} for record in monitor.history]
+    training = settings.model.name, steps, *mixed.shown(steps), resumed
+    measured = accuracies["validation"], accuracies["test"], last, history
+    results = TrainResults(run.facts(), reviewed, stability, *training, *measured)
     if run.ranks.leads:
-        save_classifier(classifier, config, data, run.out / WEIGHTS)
-        draw_gap(results, run.out / "gap.png")
-        final = {f"{name}/accuracy": part["accuracy"] for name, part in accuracies.items()}
-        session.append_metrics({key: x for key, x in final.items() if x is not None}, steps)
+        save_classifier(classifier.network, settings.model, data, run.out / WEIGHTS)
+        draw_gap(as_json(results), run.out / "gap.png")
+        final = {f"{name}/accuracy": part.accuracy for name, part in accuracies.items()}
+        session.append_metrics({name: x for name, x in final.items() if x is not None}, steps)
         run.log_picture("gap")
+    return results
+
+
+def train(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
+    with ranks.leader_first():
+        data = settings.load_data()
+        run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
+        features = Features(settings.quality.features, ranks.device) if run.source else None
+        check_training(settings, data)
+        plan_swaps(data, settings.stability.swaps, settings.seed)
+    return run.unless_finished(lambda: _train(run, features))

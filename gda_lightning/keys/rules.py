@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from gda_lightning.errors import InputError, unknown_choice
-from gda_lightning.settings import Config
 
 Rule = Callable[[str, Any], Any]
 
@@ -50,10 +50,10 @@ def number(low: float = 0, high: float = math.inf, strict: bool = False) -> Rule
     return check
 
 
-def one_of(*choices: str) -> Rule:
-    def check(key: str, value: Any) -> str:
+def one_of(*choices: Any) -> Rule:
+    def check(key: str, value: Any) -> Any:
         if value not in choices:
-            raise unknown_choice(key, value, choices)
+            raise unknown_choice(key, value, map(str, choices))
         return value
 
     return check
@@ -65,49 +65,77 @@ def switch(key: str, value: Any) -> bool:
     return value
 
 
+def switch_or_auto(key: str, value: Any) -> bool | str:
+    if value != "auto" and not isinstance(value, bool):
+        raise InputError(f"{key}={value} must be auto, true or false.")
+    return value
+
+
 def text(key: str, value: Any) -> str:
     if value is None or isinstance(value, list | dict) or value == "":
         raise InputError(f"{key} needs one name or path; got {value!r}.")
     return str(value)
 
 
+def anything(key: str, value: Any) -> Any:
+    return value
+
+
 def optional(rule: Rule) -> Rule:
     return lambda key, value: None if value is None else rule(key, value)
 
 
-def list_of(rule: Rule, may_be_empty: bool = False) -> Rule:
-    def check(key: str, value: Any) -> list[Any]:
-        items = value if isinstance(value, list | tuple) else [value]
-        if not items and not may_be_empty:
-            raise InputError(f"{key} needs at least one value.")
-        return [rule(key, item) for item in items]
+def or_auto(rule: Rule) -> Rule:
+    def check(key: str, value: Any) -> Any:
+        try:
+            return value if value == "auto" else rule(key, value)
+        except InputError as error:
+            raise InputError(f"{error} It can also be auto.") from None
 
     return check
 
 
-def any_path(key: str, value: Any) -> str:
-    return str(Path(text(key, value)).expanduser().absolute())
+def list_of(rule: Rule, may_be_empty: bool = False) -> Rule:
+    def check(key: str, value: Any) -> tuple[Any, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        if not items and not may_be_empty:
+            raise InputError(f"{key} needs at least one value.")
+        return tuple(rule(key, item) for item in items)
+
+    return check
 
 
-def existing_path(key: str, value: Any) -> str:
-    if not Path(path := any_path(key, value)).exists():
+def any_path(key: str, value: Any) -> Path:
+    return Path(text(key, value)).expanduser().absolute()
+
+
+def existing_path(key: str, value: Any) -> Path:
+    if not (path := any_path(key, value)).exists():
         raise InputError(f"{key}={value} does not exist.")
     return path
 
 
-def folder(key: str, value: Any) -> str:
-    path = Path(any_path(key, value))
+def folder(key: str, value: Any) -> Path:
+    path = any_path(key, value)
     if not (found := next(part for part in (path, *path.parents) if part.exists())).is_dir():
         raise InputError(f"{key}={value} must be a folder, but {found} is a file.")
-    return str(path)
+    return path
 
 
-def apply_rules(rules: Mapping[str, Rule], tree: Config, prefix: str = "") -> None:
-    for key, rule in rules.items():
-        section, _, name = key.rpartition(".")
-        holder = tree.get(section, {}) if section else tree
-        if name in holder:
-            holder[name] = rule(prefix + key, holder[name])
+share, positive, probability = number(0, 1), number(strict=True), number(0, 1, strict=True)
+BY_TYPE: dict[Any, Rule] = {bool: switch, str: text, Path: any_path}
+BY_TYPE |= {int: count(-LARGEST_COUNT), float: number(-math.inf)}
 
 
-share, positive = number(0, 1), number(strict=True)
+def rule_for(annotation: Any, by_type: dict[Any, Rule] = BY_TYPE) -> Rule:
+    """The rule that a type stands for. `Annotated[float, positive]` brings its own."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return next(filter(callable, parts[1:]), None) or rule_for(parts[0], by_type)
+    if origin is Literal:
+        return one_of(*parts)
+    if origin in (Union, UnionType) and parts[1:] == (type(None),):
+        return optional(rule_for(parts[0], by_type))
+    if origin is tuple and parts[1:] == (...,):
+        return list_of(rule_for(parts[0], by_type), may_be_empty=True)
+    return by_type.get(annotation, anything)

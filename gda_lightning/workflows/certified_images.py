@@ -1,7 +1,6 @@
-"""The two parts of a split certificate, and the requests that would make it false."""
+"""Which images a certificate rests on, and the checks that its prior never saw them."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -10,36 +9,35 @@ from gda_lightning.datamodules.npz import member_names
 from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
-from gda_lightning.settings import Config
+from gda_lightning.generators.sources import Source
+from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.system.seeding import lasting_permutation
-from gda_lightning.workflows.recipe import read_data
-from gda_lightning.workflows.sources import Source
 
 FEWEST_IN_A_PART = 4
 
 
-def real_sample(config: Config) -> Dataset:
+def real_sample(settings: CertifySettings) -> Dataset:
     """The training images in a random order. Stratifying would make them depend on each other."""
-    path = config["data"]["path"] and Path(config["data"]["path"])
+    path = settings.data.path
     if path and path.suffix == ".npz" and "gda_header" in member_names(path):
         raise InputError(
             f"{path} is a pool of synthetic images, which cannot count as certifying data: the "
             "certificate would be about the generator's images. Give the real ones as data.path."
         )
-    data, m_S = read_data({**config, "mS": None}), config["mS"]
+    data, m_S = settings.data.load(settings.cache), settings.mS
     if m_S is not None and m_S > len(data.train):
         raise InputError(
             f"mS={m_S} is more than data={data.name} has. "
             f"The nearest valid choice is mS={len(data.train)}."
         )
-    order = lasting_permutation(len(data.train), config["seed"], "certificate")[:m_S]
+    order = lasting_permutation(len(data.train), settings.seed, "certificate")[:m_S]
     return replace(data, train=data.train.subset(order))
 
 
-def two_parts(config: Config) -> tuple[Dataset, ImageSet]:
+def two_parts(settings: CertifySettings) -> tuple[Dataset, ImageSet]:
     """The data with the prior's part as its training set, and the certifying part."""
-    data = real_sample(config)
-    cut = round(config["certify"]["prior_share"] * len(data.train))
+    data = real_sample(settings)
+    cut = round(settings.certify.prior_share * len(data.train))
     first, second = data.train.subset(slice(cut)), data.train.subset(slice(cut, None))
     if min(len(first), len(second)) < FEWEST_IN_A_PART:
         raise InputError(
@@ -54,30 +52,30 @@ def two_parts(config: Config) -> tuple[Dataset, ImageSet]:
     return replace(data, train=first), second
 
 
-def _seen_by(source: Source, data: Dataset, certifying: ImageSet) -> int | None:
+def _seen_by(source: Source, public_set: str | None, certifying: ImageSet) -> int | None:
     origin = source.origin
     if isinstance(origin, Pool):
         held = np.isin(certifying.fingerprints(), origin.samples.fingerprints()).sum()
-        return int(held) or origin.provenance.count_seen(certifying, data.name, True)
+        return int(held) or origin.provenance.count_seen(certifying, public_set, True)
     if source.unfitted:
         return 0 if origin.self_contained else None
-    return origin.provenance.count_seen(certifying, data.name, True)
+    return origin.provenance.count_seen(certifying, public_set, True)
 
 
-def check_origins(
-    config: Config, data: Dataset, certifying: ImageSet, source: Source | None
+def check_never_seen(
+    settings: CertifySettings, certifying: ImageSet, source: Source | None
 ) -> None:
-    unknown, name = [], f"generator={config['generator']['name']}"
-    if seen := (_seen_by(source, data, certifying) if source else 0):
+    unknown, name = [], f"generator={settings.generator.name}"
+    if seen := (_seen_by(source, settings.data.public_name, certifying) if source else 0):
         raise InputError(
             f"{name} saw {seen:,} of the {len(certifying):,} certifying images, so a prior built "
             "on it could memorise them. Fit a generator here, with generator.source=train."
         )
     if seen is None:
         unknown.append(name)
-    if config["model"].get("pretrained"):
-        unknown.append(f"the pretrained {config['model']['name']}")
-    if unknown and not config["certify"]["declare"]:
+    if settings.model.saw_outside_data:
+        unknown.append(f"the pretrained {settings.model.name}")
+    if unknown and not settings.certify.declare:
         raise InputError(
             f"it is unknown which images {' and '.join(unknown)} saw, and the certificate is false "
             "if certifying images were among them. If you know that none was, say why, and it is "

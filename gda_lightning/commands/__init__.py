@@ -1,0 +1,1 @@
+"""The commands: their one table, and the Python functions that call it."""

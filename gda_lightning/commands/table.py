@@ -1,0 +1,81 @@
+"""The table of commands, which the CLI and the Python API both read."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gda_lightning.errors import RunError
+
+if TYPE_CHECKING:
+    from gda_lightning.settings.command import CommandSettings
+
+Folder = str | os.PathLike[str] | None
+
+
+class Command(NamedTuple):
+    """Its parts are named and not imported, so that help loads nothing that it does not need."""
+
+    purpose: str
+    settings_class: str
+    function: str
+    summary: str
+
+    @property
+    def kind(self) -> "type[CommandSettings]":
+        return resolve_name(f"gda_lightning.settings.{self.settings_class}")
+
+    def read(self, given: Mapping[str, Any], config_dir: Folder = None) -> "CommandSettings":
+        return self.kind.read(given, Path(config_dir) if config_dir else None)
+
+    def run(self, given: Mapping[str, Any], settings: "CommandSettings") -> dict[str, Any]:
+        """Do the work unless it is done. Returns results.json, and the folder as `out`."""
+        from gda_lightning.report.summary import show
+        from gda_lightning.system.console import log
+
+        if line := settings.opening_line(given):
+            log.info("%s", line)
+        finished = resolve_name(f"gda_lightning.{self.function}")(settings)
+        show(resolve_name(f"gda_lightning.report.{self.summary}"), finished)
+        if failed := finished.results.get("failed"):
+            raise RunError(f"{len(failed)} cell(s) failed. The same command tries them again.")
+        return {**finished.results, "out": str(finished.folder)}
+
+    def __call__(
+        self, overrides: Sequence[str], config_dir: Folder, keywords: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        from gda_lightning.settings.overrides import parse
+        from gda_lightning.system.console import show_messages
+
+        show_messages()
+        given = parse(overrides, self.kind.all_keys(), keywords)
+        return self.run(given, self.read(given, config_dir))
+
+
+COMMANDS = {
+    "train": Command(
+        "fit or fetch a generator, sample mG images, and train a classifier on both",
+        *("run:RunSettings", "workflows.launch:train", "summary:of_train"),
+    ),
+    "sample": Command(
+        "write mG labelled images to out/samples.npz, with pictures and quality figures",
+        *("run:SampleSettings", "workflows.launch:sample", "summary:of_sample"),
+    ),
+    "study": Command(
+        "compare generators and sizes with real-only training, and recommend one",
+        *("study:StudySettings", "studies.command:study", "study_text:study_lines"),
+    ),
+    "certify": Command(
+        "give a PAC-Bayes guarantee on a randomised classifier's error",
+        *("certify:CertifySettings", "workflows.launch:certify", "summary:of_certify"),
+    ),
+    "predict": Command(
+        "label images with a finished run's classifier, into out/predictions.csv",
+        *("predict:PredictSettings", "workflows.predict:predict", "summary:of_predict"),
+    ),
+    "simulate": Command(
+        "run the binary Gaussian mixture study, by default the paper's Figure 1",
+        *("simulate:SimulateSettings", "workflows.simulate:simulate", "summary:of_simulate"),
+    ),
+}

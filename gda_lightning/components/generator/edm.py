@@ -1,0 +1,68 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from gda_lightning.components.data import DataSettings
+from gda_lightning.components.generator.fitted import Neural
+from gda_lightning.errors import InputError
+from gda_lightning.keys import FROM_FILE, Settings, key
+from gda_lightning.keys.rules import count, list_of, number, one_of, optional, positive, share, text
+
+if TYPE_CHECKING:
+    from gda_lightning.datamodules.splits import Dataset
+    from gda_lightning.generators.sources import Source
+
+
+class Sampling(Settings):
+    solver: str = key(
+        FROM_FILE,
+        one_of("auto", "heun", "multistep"),
+        "heun, or multistep (DPM-Solver++ 2M) with half the calls. auto is heun with churn.",
+    )
+    steps: int = key(FROM_FILE, count(1), "Noise levels.")
+    churn: float = key(FROM_FILE, number(), "How much fresh noise is added on the way.")
+    churn_min: float = key(FROM_FILE, number(), "The lowest level that gets it.")
+    churn_max: float | None = key(FROM_FILE, optional(positive), "The highest.")
+    churn_noise: float = key(FROM_FILE, number(), "Its scale.")
+
+    def resolved(self) -> Self:
+        churns = self.churn not in (0, FROM_FILE)
+        if churns and self.solver == "multistep":
+            raise InputError("generator.sampling.churn needs generator.sampling.solver=heun.")
+        if self.solver == "auto":
+            return replace(self, solver="heun" if churns else "multistep")
+        return self
+
+
+class EDM(Neural):
+    """Diffusion (Karras et al. 2022)."""
+
+    built_in_names = ("edm",)
+    released: ClassVar = {"released": ("cifar10", None), "released_pool": ("cifar10", "cifar100")}
+    papers_source: ClassVar = {"cifar10": "released_pool"}
+    source: str = key(
+        FROM_FILE,
+        text,
+        "train, a file, released, or released_pool, which auto is on cifar10.",
+        verbatim=True,
+    )
+    network: str = key(FROM_FILE, one_of("mlp", "unet"), "unet, or mlp for very small images.")
+    width: int = key(FROM_FILE, count(4, multiple=4), "Channels.")
+    multipliers: tuple[int, ...] = key(FROM_FILE, list_of(count(1)), "Of them, at each resolution.")
+    blocks: int = key(FROM_FILE, count(1), "At each resolution.")
+    attention: tuple[int, ...] = key(
+        FROM_FILE, list_of(count(1), may_be_empty=True), "The resolutions that have it."
+    )
+    dropout: float = key(FROM_FILE, share, "Its probability.")
+    augment: float = key(
+        FROM_FILE, share, "Each augmentation's probability. None leaks into samples."
+    )
+    warmup: float = key(FROM_FILE, share, "The share of the steps over which the rate rises.")
+    sampling: Sampling
+
+    def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
+        from gda_lightning.generators.sources import released_pool
+
+        if self.source == "released_pool":
+            return released_pool(real, cache)
+        return super().open(real, data, cache, seed)

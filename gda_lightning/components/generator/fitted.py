@@ -1,0 +1,89 @@
+"""What the built-in generators that can be fitted here share."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from gda_lightning.components.data import DataSettings
+from gda_lightning.components.generator import GeneratorSettings
+from gda_lightning.errors import InputError
+from gda_lightning.keys import FROM_FILE, Settings, key, rules
+from gda_lightning.system.hardware import check_batch_size
+
+if TYPE_CHECKING:
+    from gda_lightning.datamodules.splits import Dataset
+    from gda_lightning.generators.sources import Source
+
+Released = Mapping[str, tuple[str | None, ...]]  # The public sets that each fits. None is a user's.
+
+
+def checked_source(
+    name: str, source: str, data: DataSettings, released: Released, *words: str
+) -> str:
+    """One of `words`, a released source that fits the data, or an existing file's path."""
+    if source in released and data.public_name not in released[source]:
+        raise InputError(
+            f"generator.source={source} was made for data={released[source][0]}, not "
+            f"data={data.name}. Give {' or '.join([*words, 'a file'])} as generator.source."
+        )
+    if source in (*words, *released):
+        return source
+    if not (path := rules.any_path("generator.source", source)).exists():
+        raise InputError(
+            f"generator.source={source} does not exist. generator={name} takes a file's path, "
+            f"or {' or '.join([*words, *released])}."
+        )
+    return str(path)
+
+
+def _new_keys_left_out(settings: Settings) -> dict[str, Any]:
+    """Where they have their earlier values, so that adding a key keeps cached fits and pools."""
+    values, keys = settings.as_plain(), settings.declared()
+    for name, value in vars(settings).items():
+        if isinstance(value, Settings):
+            values[name] = _new_keys_left_out(value)
+        elif name in keys and value == keys[name].earlier:
+            values.pop(name, None)
+    return values
+
+
+class Fitted(GeneratorSettings):
+    released: ClassVar[Released] = {}
+    papers_source: ClassVar[Mapping[str | None, str]] = {}  # What `auto` means, by public set.
+    source: str = key(FROM_FILE, rules.text, "train, or a generator's file.", verbatim=True)
+
+    @classmethod
+    def check_undeclared(cls, values: Mapping[str, Any], prefix: str) -> None:
+        """They go to the generator's constructor, which is checked when it is opened."""
+
+    def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
+        source = self.source_name
+        if source == "auto":
+            source = self.papers_source.get((may_be_released and data.public_name) or None, "train")
+        return replace(self, source=checked_source(self.name, source, data, self.released, "train"))
+
+    def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
+        from gda_lightning.generators import loading, sources
+
+        arguments = _new_keys_left_out(self)
+        sampling = arguments.pop("sampling", {})
+        if self.source != "train":
+            return sources.stored_generator(self.name, self.source, sampling, real, cache)
+        for name in ("name", "preset", "source"):
+            arguments.pop(name, None)
+        kind = loading.BUILT_IN[self.name]
+        return sources.new_generator(kind, self.name, [], arguments, sampling, real, seed)
+
+
+class Neural(Fitted):
+    scales_its_steps = True
+    steps: int = key(FROM_FILE, rules.count(1), "Of the fit.")
+    batch_size: int = key(FROM_FILE, rules.count(2), "Of the fit, over all processes.")
+    lr: float = key(FROM_FILE, rules.positive, "Adam's rate.")
+
+    def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
+        found = super().resolved_for(data, world_size, may_be_released)
+        if found.source == "train" and self.batch_size is not FROM_FILE:
+            check_batch_size(self.batch_size, world_size, "generator.batch_size")
+        return found

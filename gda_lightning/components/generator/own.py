@@ -1,0 +1,44 @@
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+from gda_lightning.components.base import import_target
+from gda_lightning.components.data import DataSettings
+from gda_lightning.components.generator import GeneratorSettings
+from gda_lightning.keys import rules
+
+if TYPE_CHECKING:
+    from gda_lightning.datamodules.splits import Dataset
+    from gda_lightning.generators.sources import Source
+
+# As lenient as Python's own callers are: a float for an int, or 0 for False.
+NUMBERS = dict.fromkeys([int, float], rules.number(-float("inf")))
+BY_TYPE: dict[Any, rules.Rule] = NUMBERS | {bool: rules.one_of(False, True)}
+
+
+class Own(GeneratorSettings):
+    """A subclass of `Generator`, whose constructor declares the keys and their types."""
+
+    built_in_names = ("_target_",)
+
+    @classmethod
+    def check_undeclared(cls, values: Mapping[str, Any], prefix: str) -> None:
+        types = {}
+        with suppress(NameError):  # It names a type that only a type checker imports.
+            types = get_type_hints(import_target(values["_target_"]).__init__, include_extras=True)
+        for name, value in values.items():
+            rules.optional(rules.rule_for(types.get(name), BY_TYPE))(prefix + name, value)
+
+    def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
+        from gda_lightning.generators.sources import new_generator
+
+        arguments = dict(self.undeclared)
+        target, sampling = arguments.pop("_target_"), arguments.pop("sampling", {})
+        kind = import_target(target)
+        try:
+            code = inspect.getsource(inspect.getmodule(kind) or kind)
+        except (OSError, TypeError):  # Defined in a notebook or at a prompt.
+            code = kind.__qualname__
+        return new_generator(kind, self.name, [target, code], arguments, sampling, real, seed)

@@ -1,0 +1,31 @@
+from typing import TYPE_CHECKING
+
+from gda_lightning.components.model import ModelSettings
+from gda_lightning.keys import key, rules
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class ResNet(ModelSettings):
+    """The paper's CIFAR-style ResNets, trained from scratch."""
+
+    built_in_names = ("resnet18", "resnet34", "resnet50")
+    takes_the_presets_width = has_residual_blocks = True
+    width: int = key(64, rules.count(1), "Channels of the first stage. The data's preset sets it.")
+
+    def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
+        from gda_lightning.networks import resnet
+
+        return resnet.ResNet(self.name, classes, shape[2], self.width)
+
+    def last_layers(self, network: "nn.Module", blocks: int) -> "nn.Sequential":
+        from torch import nn
+
+        last = list(network.get_submodule("blocks").children())[-blocks:]
+        before = [*last, nn.AdaptiveAvgPool2d(1), nn.Flatten()] if blocks else []
+        return nn.Sequential(*before, network.get_submodule("head"))
+
+    @property
+    def saw_outside_data(self) -> bool:
+        return False

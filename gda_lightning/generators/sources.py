@@ -1,0 +1,114 @@
+"""Opens a pool or a generator that fits the data. Nothing is trained here."""
+
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gda_lightning.datamodules.download import download_released_pool
+from gda_lightning.datamodules.images import describe_shape
+from gda_lightning.datamodules.pool import Pool, check_same_classes, open_pool
+from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
+from gda_lightning.errors import InputError
+from gda_lightning.files.integrity import intact, seal
+from gda_lightning.files.storage import FORMAT, content_digest, digest, locked
+from gda_lightning.generators.base import Generator, Task
+from gda_lightning.generators.loading import is_pickle, load_generator
+from gda_lightning.generators.nvidia import fetch_released
+from gda_lightning.generators.pipeline import Diffusers
+from gda_lightning.runtime.fitting import seeded
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where synthetic images come from.
+
+    Attributes:
+        identity: Changes whenever the generator or the pool would. It names the cache entry.
+        unfitted: Whether the generator has yet to learn from the m_S images.
+    """
+
+    identity: str
+    origin: Pool | Generator
+    unfitted: bool = False
+
+
+def _task(real: Dataset) -> Task:
+    counts = np.bincount(real.train.labels, minlength=len(real.classes))
+    return Task(real.train.shape, tuple(counts.tolist()), tuple(real.classes))
+
+
+def released_pool(real: Dataset, cache: Path) -> Source:
+    path = download_released_pool(real.name, cache)
+    pool = Pool(open_pool(path, cache).samples, Provenance.released(real.name))
+    pool.check_fits(real.train.shape, real.classes, str(path))
+    return Source(content_digest(path), pool)
+
+
+def users_pool(path: Path, real: Dataset, cache: Path, resize: bool, skip: bool) -> Source:
+    pool = read_user_pool(path, real.train.shape, real.classes, cache, resize, skip)
+    pool.check_fits(real.train.shape, real.classes, str(path))
+    return Source(pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool)
+
+
+def stored_generator(
+    kind: str, source: str, sampling: dict[str, Any], real: Dataset, cache: Path
+) -> Source:
+    """From a file, or NVIDIA's if `source` is "released"."""
+    task, released = _task(real), source == "released"
+    path = fetch_released(kind, cache) if released else Path(source)
+    if path.suffix == ".npz" or path.is_dir():
+        raise InputError(f"{path} is not a generator file. For a pool, use generator=pool.")
+    identity = content_digest(path)
+    if is_pickle(path):
+        converted = cache / "imported" / f"{identity}.safetensors"
+        with locked(converted):
+            if not intact(converted):
+                load_generator(path).save(converted)
+                seal(converted)
+        generator = load_generator(converted)
+    else:
+        generator = load_generator(path)
+    if generator.kind != kind:
+        raise InputError(f"{path} is not of kind {kind}. Use generator={generator.kind}.")
+    made = generator.task
+    if (made.shape, made.classes) != (task.shape, task.classes):
+        raise InputError(
+            f"{path} makes {describe_shape(made.shape)} images in {made.classes} classes, but "
+            f"the data has {describe_shape(task.shape)} images in {task.classes} classes."
+        )
+    check_same_classes(made.class_names, real.classes, str(path))
+    generator.task, generator.sampling = task, sampling
+    if released:
+        generator.provenance = Provenance.released("cifar10")
+    return Source(digest(identity, released), generator)
+
+
+def pipeline(source: str, sampling: dict[str, Any], real: Dataset) -> Source:
+    files = sorted(Path(source).rglob("*")) if Path(source).is_dir() else []
+    identity = digest(source, [content_digest(file) for file in files if file.is_file()])
+    return Source(identity, Diffusers.create(_task(real), {"source": source}, sampling))
+
+
+def new_generator(
+    kind: type[Generator],
+    name: str,
+    code: list[str],
+    arguments: dict[str, Any],
+    sampling: dict[str, Any],
+    real: Dataset,
+    seed: int,
+) -> Source:
+    """`code` is a user's own, so that editing it fits the generator again."""
+    try:
+        inspect.signature(kind).bind(task := _task(real), **arguments)
+    except TypeError as error:
+        raise InputError(f"{kind.__name__} does not take its file's keys: {error}.") from error
+    with seeded(seed, "generator"):
+        generator = kind.create(task, arguments, sampling)
+    images = real.train.digest(), real.classes
+    return Source(digest(FORMAT, name, code, arguments, images, seed), generator, True)

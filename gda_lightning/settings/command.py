@@ -1,0 +1,53 @@
+"""What every command's settings share: how they are read, and the folder that they name."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from gda_lightning.errors import unknown_key
+from gda_lightning.files.storage import digest
+from gda_lightning.keys import Settings, key, rules
+from gda_lightning.keys.fields import Key, keys_of
+from gda_lightning.settings.identity import identity
+
+Overrides = Mapping[str, Any]  # Dotted keys and their values, as the user gave them.
+
+
+def folder_name(*words: object) -> str:
+    return re.sub(r"[^\w.-]", "_", "-".join(map(str, words)))
+
+
+class CommandSettings(Settings):
+    verb: ClassVar[str]
+    widens_in_place: ClassVar[bool] = False
+    out: Path | None = key(
+        None,
+        rules.optional(rules.folder),
+        "The folder for the results. null names one under runs/.",
+        affects_results=False,
+        verbatim=True,
+    )
+
+    @classmethod
+    def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
+        for name in given.keys() - (known := keys_of(cls)):
+            raise unknown_key(name, known)
+        return cls.from_values(given)
+
+    @classmethod
+    def all_keys(cls) -> dict[str, Key]:
+        """With those of every built-in component."""
+        return keys_of(cls)
+
+    def opening_line(self, given: Overrides) -> str | None:
+        return None
+
+    def folder_words(self) -> list[str]:
+        return [self.verb]
+
+    @cached_property
+    def folder(self) -> Path:
+        name = folder_name(*self.folder_words(), digest(self.verb, identity(self))[:6])
+        return self.out or Path("runs", name).absolute()

@@ -1,0 +1,141 @@
+"""`gda study`: will synthetic data help, from which generator, and how much?"""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from gda_lightning.datamodules.pool import Pool
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.errors import InputError
+from gda_lightning.files.results import RESULTS, Finished, as_json, stored_form, write_results
+from gda_lightning.files.storage import read_json, write_csv
+from gda_lightning.generators.sources import Source
+from gda_lightning.keys.fields import flatten
+from gda_lightning.report.study_page import write_report
+from gda_lightning.settings.run import RunSettings
+from gda_lightning.settings.study import StudySettings
+from gda_lightning.studies.findings import cell_row, findings
+from gda_lightning.studies.forecast import forecast
+from gda_lightning.studies.outcomes import correctness, read_outcomes, validation_is_unusable
+from gda_lightning.studies.plan import Arm, Cell, Plan, Supply
+from gda_lightning.studies.results import CellName, Cost, Failure, StudyResults
+from gda_lightning.studies.runners import run_cells
+from gda_lightning.studies.verdict import best_first
+from gda_lightning.system.launch import launched_world_size
+from gda_lightning.workflows.recipe import build_classifier
+from gda_lightning.workflows.run import versions
+from gda_lightning.workflows.run_folder import claimed
+from gda_lightning.workflows.synthesis import check_can_supply
+
+log = logging.getLogger(__name__)
+OUTPUTS = ("report.html", "results.csv", RESULTS)
+HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
+
+
+def _arms_data(own: RunSettings, arm: Arm, data: Dataset) -> Dataset:
+    if not any(name.partition(".")[0] in ("data", "mS") for name in arm.overrides):
+        return data
+    found = own.load_data()
+    pairs = (data.validation, found.validation), (data.test, found.test)
+    if not all(np.array_equal(theirs.labels, mine.labels) for theirs, mine in pairs):
+        raise InputError(
+            f"the arm with {arm.overrides} has other validation or test images than the study, so "
+            "it cannot be compared. Fix data.validation for all arms, or run it as its own study."
+        )
+    return found
+
+
+def _checked_plan(settings: StudySettings, data: Dataset) -> Plan:
+    """Open every generator and model now, so that a mistake stops the study before it starts."""
+
+    @cache
+    def opened(arm: Arm) -> tuple[RunSettings, Source | None]:
+        own = settings.cell_settings(settings.cell_keys(arm))
+        real = _arms_data(own, arm, data)
+        if not arm.m_G:
+            build_classifier(own, real)
+        return own, own.open_source(real)
+
+    def supply(arm: Arm) -> Supply:
+        if (source := opened(arm.of_one_image)[1]) is None:
+            return Supply()
+        return Supply(
+            source.identity, len(source.origin.samples) if isinstance(source.origin, Pool) else None
+        )
+
+    plan = Plan(settings, len(data.train), supply)
+    for arm in (*plan.arms, *plan.real_only_arms):
+        opened(arm.baseline)
+        own, source = opened(arm.of_one_image)
+        if source:
+            check_can_supply(own, source, arm.m_G)
+    return plan
+
+
+def _needs_test_halves(cells: Sequence[Cell]) -> bool:
+    finished = (read_json(cell.folder / RESULTS) for cell in cells if cell.finished)
+    return any(map(validation_is_unusable, finished))
+
+
+def _measure(plan: Plan, data: Dataset) -> StudyResults:
+    settings, arms, screening = plan.settings, plan.arms, plan.screening()
+    failures = run_cells(screening, settings, "Screening") if screening else {}
+    if screening:
+        screened = read_outcomes(screening, _needs_test_halves(screening))
+        arms = best_first(correctness(screened, "validation"))[: plan.study.confirm]
+    failures |= run_cells(cells := plan.cells(arms), settings, "Study")
+
+    halved = _needs_test_halves(everything := [*screening, *cells])
+    found = findings(plan, outcomes := read_outcomes(cells, halved))
+    screening_rows = [cell_row(outcome) for outcome in read_outcomes(screening, halved)]
+    rows, full_grid = screening_rows + found.cells, sum(map(plan.steps_of, plan.cells(plan.arms)))
+    keys = {name: x for name, x in plan.study.as_plain().items() if name not in HOW_IT_RUNS}
+    if keys["arms"] == [{}]:  # So that a study stored without this key has the same results.
+        del keys["arms"]
+    return StudyResults(
+        data=data.name,
+        classes=data.classes,
+        m_S=plan.m_S,
+        study=keys,
+        arms_tried=len(plan.arms),
+        test_halved=halved,
+        images={split: len(x) for split, x in outcomes[0].right.items()} if outcomes else None,
+        findings=found,
+        screening=screening_rows,
+        failed=[Failure(CellName.of(x), failures[x.folder]) for x in everything if not x.finished],
+        cost=Cost(sum(x.steps for x in rows), full_grid, round(sum(x.seconds for x in rows), 2)),
+        command=plan.command("study", settings.given_keys() | dict(flatten(keys, "study."))),
+        versions=versions(),
+    )
+
+
+def _keep_earlier(out: Path) -> None:
+    folder = next(x for number in count(1) if not (x := out / "earlier" / str(number)).exists())
+    folder.mkdir(parents=True)
+    for name in OUTPUTS:
+        if (out / name).exists():
+            shutil.move(out / name, folder / name)
+
+
+def study(settings: StudySettings) -> Finished:
+    if launched_world_size() is not None:
+        raise InputError("a study starts its own processes. Run it without torchrun or srun.")
+    data, out = settings.load_data(), settings.folder
+    log.info("%s", data.describe())
+    plan = _checked_plan(settings, data)
+    if settings.study.dry_run:
+        return Finished(out, as_json(forecast(plan, data)))
+    with claimed(settings, out, {"data": data.digest()}) as finished:
+        stored = stored_form(results := _measure(plan, data))
+        if not finished or read_json(out / RESULTS) != stored:
+            if finished:
+                _keep_earlier(out)
+            write_csv(out / "results.csv", stored["cells"])
+            write_report(stored, out)
+            write_results(out / RESULTS, results)
+    return Finished(out, stored)

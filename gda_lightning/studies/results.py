@@ -1,0 +1,122 @@
+"""What a study's results.json holds."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gda_lightning.files.results import IF_ANY, INLINE
+from gda_lightning.studies.intervals import Interval, ToSettle
+from gda_lightning.studies.plan import Arm, Cell
+
+
+@dataclass(frozen=True)
+class ArmName:
+    generator: str
+    m_G: int
+    model: str
+    augment: str
+    overrides: dict[str, Any] = field(metadata=IF_ANY)
+
+    @classmethod
+    def of(cls, arm: Arm) -> "ArmName":
+        return cls(arm.generator, arm.m_G, arm.model, arm.augment, arm.overrides)
+
+
+@dataclass(frozen=True)
+class CellName:
+    arm: ArmName = field(metadata=INLINE)
+    seed: int
+    run: str  # Its folder, within the study's.
+
+    @classmethod
+    def of(cls, cell: Cell) -> "CellName":
+        return cls(
+            ArmName.of(cell.arm), cell.settings.seed, Path(*cell.folder.parts[-2:]).as_posix()
+        )
+
+
+@dataclass(frozen=True)
+class CellRow:
+    cell: CellName = field(metadata=INLINE)
+    steps: int
+    validation_accuracy: float
+    test_accuracy: float
+    gap: float
+    divergence: float | None
+    mixed: float | None
+    bound_total: float
+    bound_label: str
+    bound_vacuous: bool
+    copy_rate: float | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ArmRow:
+    """`over_seeds` has the mean of each figure of its cells, and each accuracy's `_sd`."""
+
+    arm: ArmName = field(metadata=INLINE)
+    seeds: int
+    steps: int
+    run: str
+    over_seeds: dict[str, float | None] = field(metadata=INLINE)
+    bound_label: str
+    bound_vacuous: bool
+    gain: Interval = field(metadata=INLINE)
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    arm: ArmName = field(metadata=INLINE)
+    gain: Interval = field(metadata=INLINE)
+    test_accuracy: float
+    baseline_test_accuracy: float
+    run: str
+    command: str
+
+
+@dataclass(frozen=True)
+class PerClass:
+    arm: ArmName = field(metadata=INLINE)
+    rows: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    arms: list[ArmRow]
+    cells: list[CellRow]
+    warnings: list[str]
+    verdict: str | None = None
+    recommendation: Recommendation | None = None
+    to_settle: ToSettle | None = None
+    per_class: PerClass | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    cell: CellName = field(metadata=INLINE)
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Cost:
+    steps: int
+    full_grid_steps: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    data: str
+    classes: list[str]
+    m_S: int
+    study: dict[str, Any]  # Its keys.
+    arms_tried: int
+    test_halved: bool
+    images: dict[str, int] | None
+    findings: Findings = field(metadata=INLINE)
+    screening: list[CellRow]
+    failed: list[Failure]
+    cost: Cost
+    command: str
+    versions: dict[str, str]

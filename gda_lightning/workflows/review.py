@@ -1,0 +1,77 @@
+"""Measures the samples, and finds which real images their generator saw."""
+
+from dataclasses import dataclass
+
+from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.quality.assess import Quality, assess
+from gda_lightning.quality.features import Features
+from gda_lightning.quality.pictures import neighbour_grid
+from gda_lightning.workflows.run import Run
+from gda_lightning.workflows.synthesis import Synthetic
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`seen` counts each split's images that the generator saw, or has None if that is unknown."""
+
+    source: str
+    generator_file: str | None
+    model_labelled: bool
+    training_set_of: str | None
+    seen: dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class Review:
+    """Both are None in a real-only run."""
+
+    quality: Quality | None = None
+    provenance: Origin | None = None
+
+
+def _real_images_seen(run: Run, provenance: Provenance) -> dict[str, int | None]:
+    data, public_set = run.data, run.settings.data.public_name
+    seen = {
+        name: provenance.count_seen(images, public_set, from_training_set=name != "test")
+        for name, images in (
+            ("train", data.train),
+            ("validation", data.validation),
+            ("test", data.test),
+        )
+    }
+    for name in ("validation", "test"):
+        if seen[name]:
+            run.warn(
+                f"the generator saw {seen[name]:,} of the {name} images, which leak into "
+                f"training: the {name} figures are too optimistic."
+            )
+    if public_set and provenance.training_set_of == public_set and len(data.validation):
+        run.warn(
+            f"the generator saw all of {data.name}'s training images and not only these "
+            f"{len(data.train):,}, so a gain does not show what mS={len(data.train)} can give."
+        )
+    if None in (seen["validation"], seen["test"]):
+        run.warn(
+            "it is unknown which real images the generator saw. If validation or test images "
+            "were among them, their figures are too optimistic."
+        )
+    return seen
+
+
+def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
+    """It warns of each fault found."""
+    data, settings, images, quality = run.data, run.settings, synthetic.images, None
+    if run.ranks.leads:
+        with run.timed("quality"):
+            limits = settings.quality.samples, settings.monitor.delta
+            quality = assess(images, data.train, data.heldout, data.classes, features, *limits)
+        run.save_picture("neighbours", neighbour_grid(images, data.train, data.classes))
+    quality = run.ranks.share(quality)
+    assert quality is not None
+    for warning in quality.warnings():
+        run.warn(warning)
+    logged = ("kid", "precision", "recall", "tv_lower", "copy_rate")
+    run.log_metrics({f"quality/{name}": getattr(quality, name) for name in logged}, step=0)
+    known, file = synthetic.provenance, str(synthetic.file) if synthetic.file else None
+    facts = known.model_labelled, known.training_set_of, _real_images_seen(run, known)
+    return Review(quality, Origin(settings.generator.source_name, file, *facts))
