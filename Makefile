@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-quick lint reference
 
 demo: .venv/installed
 	$(BIN)/gda study data=digits augment=none steps=300 "study.mG=[0,3000]"
@@ -9,10 +9,17 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
+test-quick: .venv/installed-dev
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+reference: .venv/installed-dev
+	$(BIN)/python docs/make_reference.py
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

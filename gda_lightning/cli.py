@@ -45,7 +45,7 @@ def _help(verb: str, config_dir: str | None) -> str:
         COMMANDS[verb].kind, Path(config_dir) if config_dir else None
     ):
         lines += ["", textwrap.fill(f"{heading}: {doc}".strip(), 120)]
-        lines += [f"  {name + '=' + default:<36} {meaning}" for name, default, meaning in rows]
+        lines += [f"  {name + '=' + default:<36}  {meaning}" for name, default, meaning in rows]
     return "\n".join(lines)
 
 

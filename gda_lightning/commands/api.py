@@ -13,7 +13,10 @@ def train(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, 
     """Fit or fetch a generator, sample, and train a classifier on real plus synthetic images.
 
     Settings are `key=value` strings, as on the command line, or keywords:
-    `train("trainer.devices=2", data="digits", mG=3000, optim={"lr": 0.05})`.
+
+    >>> results = train("data=digits", "generator=gaussian", steps=5, optim={"lr": 0.05})
+    >>> results["m_G"], results["test"]["n"]
+    (3000, 597)
 
     Returns:
         The contents of the run's results.json, and its folder as `out`.
@@ -31,7 +34,11 @@ def sample(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str,
 
 
 def simulate(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
-    """Run the binary Gaussian mixture study, by default Figure 1. Called like `train`."""
+    """Run the binary Gaussian mixture study, by default Figure 1. Called like `train`.
+
+    >>> [row["m_G"] for row in simulate(d=1, mS=40, gamma=[0, 10], trials=100)["rows"]]
+    [0, 400]
+    """
     return COMMANDS["simulate"](overrides, config_dir, keys)
 
 

@@ -28,7 +28,11 @@ LARGE_NETWORK = 10**7  # parameters
 
 @dataclass(frozen=True)
 class Task:
-    """What a generator makes: images of `shape` (H, W, C), in classes of these frequencies."""
+    """What a generator makes: images of `shape` (H, W, C), in classes of these frequencies.
+
+    >>> Task((8, 8, 1), class_counts=(4, 2)).labels(0, 6).tolist()
+    [0, 1, 0, 0, 1, 0]
+    """
 
     shape: Shape
     class_counts: tuple[int, ...]

@@ -24,15 +24,15 @@ from gda_lightning.settings.run import RunSettings
 
 class Certify(Settings):
     delta: float = key(0.05, probability, "The certificate's probability of failure.")
-    prior_share: float = key(0.5, probability, "Of the images, for the prior. The rest certify.")
+    prior_share: float = key(0.5, probability, "The prior's share of the images. The rest certify.")
     prior_widths: tuple[float, ...] = key(
-        (0.01, 0.03, 0.1, 0.3), list_of(positive), "To choose from, relative to the weights."
+        (0.01, 0.03, 0.1, 0.3), list_of(positive), "Deviations to try, relative to the weights."
     )
     stochastic_blocks: int = key(
         0, count(), "Residual blocks that are drawn beside the last layer."
     )
-    steps: int = key(300, count(), "Of the posterior's training.")
-    draws: int = key(10_000, count(1), "Of the posterior, to measure its error.")
+    steps: int = key(300, count(), "Steps of the posterior's training.")
+    draws: int = key(10_000, count(1), "Draws that measure the posterior's error.")
     declare: str | None = key(
         None,
         optional(text),
@@ -59,7 +59,7 @@ class CertifySettings(RunSettings):
     """Any key of `gda train` shapes the prior's network."""
 
     verb = "certify"
-    route: str = key("split", one_of("split", "sensitivity"), "Or sensitivity.")
+    route: str = key("split", one_of("split", "sensitivity"), "split, or sensitivity.")
     certify: Certify
 
     @classmethod

@@ -25,7 +25,7 @@ def _section(
     for name, key in keys.items():
         default = in_file.get(name.partition(".")[2]) if key.default is FROM_FILE else key.default
         if isinstance(default, str) and default.startswith("${by_preset:"):
-            shown = f"by preset: {default.removeprefix('${by_preset:')[:-1]}"
+            shown = f"by_preset({default.removeprefix('${by_preset:')[:-1]})"
         else:
             shown = "required" if default is MISSING else as_argument("", default, {})[1:]
         rows += [(name, shown, key.doc)] if key.doc else []
@@ -35,7 +35,8 @@ def _section(
 def sections(kind: type[Settings], config_dir: Path | None = None) -> Iterator[Section]:
     """A command that builds on `train` lists only what it adds."""
     keys = keys_of(kind)
-    if issubclass(kind, RunSettings) and (added := keys.keys() - keys_of(RunSettings)):
+    if issubclass(kind, RunSettings) and kind is not RunSettings:
+        added = keys.keys() - keys_of(RunSettings)
         yield _section("Keys", kind, {name: key for name, key in keys.items() if name in added})
         return
     yield _section("Keys", kind, keys)

@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 
 class Optim(Settings):
     lr: float = key(0.1, rules.positive, "SGD's peak rate, on the curve of torch's OneCycleLR.")
-    momentum: float = key(0.9, number(0, 0.999), "The middle of its cycle, from 0.95 to 0.85.")
-    weight_decay: float = key(5e-4, number(), "On every weight.")
+    momentum: float = key(0.9, number(0, 0.999), "SGD's momentum, which cycles from 0.95 to 0.85.")
+    weight_decay: float = key(5e-4, number(), "The L2 penalty on every weight.")
     warmup: float = key(0.025, share, "The share of each cycle before the peak.")
-    cycles: int = key(1, count(1), "Of the rate, over the run.")
+    cycles: int = key(1, count(1), "How often the rate rises and falls.")
     per_epoch: bool = key(False, switch, "Change the rate once an epoch, as the paper's code does.")
 
 
@@ -46,25 +46,23 @@ class Stability(Settings):
 
 
 class Quality(Settings):
-    features: str = key("random_conv", text, "Or a timm model, such as resnet18.a1_in1k.")
+    features: str = key("random_conv", text, "The network that compares samples, or a timm model.")
     samples: int = key(2000, count(1), "Synthetic images that are measured.")
 
 
 class Labelling(Settings):
-    steps: int = key(
-        500, count(1), "Of the classifier that labels an unconditional generator's images."
-    )
+    steps: int = key(500, count(1), "Steps of the classifier that labels unconditional samples.")
     confidence: float = key(0.5, share, "Less confident images are dropped.")
     candidates: int = key(20, count(1), "Give up after this many images for each one wanted.")
 
 
 class Wandb(Settings):
     affects_results = False
-    project: str = key("gda_lightning", text, "For wandb.init, as are the next four.")
+    project: str = key("gda_lightning", text, "The W&B project.")
     entity: str | None = key(None, optional(text), "A user or a team.")
-    group: str | None = key(None, optional(text), "null is a study's folder, for its cells.")
-    name: str | None = key(None, optional(text), "null takes the folder's name.")
-    tags: tuple[str, ...] = key((), rules.list_of(text, may_be_empty=True), "A list.")
+    group: str | None = key(None, optional(text), "The W&B group. A study's is its folder.")
+    name: str | None = key(None, optional(text), "The run's name. null takes its folder's.")
+    tags: tuple[str, ...] = key((), rules.list_of(text, may_be_empty=True), "The run's tags.")
 
 
 class RunSettings(CommandSettings):
@@ -76,13 +74,15 @@ class RunSettings(CommandSettings):
     )
     mG: int = key(100_000, count(), "Synthetic training images. 0 is real-only.")
     steps: int | None = key(None, optional(count(1)), "The budget, in optimiser steps.")
-    epochs: int | None = key(None, optional(count(1)), "Or in passes over real plus synthetic.")
-    batch_size: int = key(64, count(2), "Global, over all processes.")
+    epochs: int | None = key(
+        None, optional(count(1)), "The budget, in passes over real plus synthetic."
+    )
+    batch_size: int = key(64, count(2), "Images in a step, over all processes.")
     real_fraction: float | None = key(
         None, optional(share), "A fixed real share of each batch. null keeps the ratio mS:mG."
     )
     finish_on_real: float = key(0.0, share, "The last share of the steps shows real images alone.")
-    seed: int = key(0, count(), "Of everything but the splits.")
+    seed: int = key(0, count(), "Seeds everything but the splits.")
     cache: Path = key(
         None,
         lambda name, value: rules.folder(name, value or default_cache()),
@@ -94,7 +94,7 @@ class RunSettings(CommandSettings):
         1000, optional(count(1)), "Steps between checkpoints, or null.", affects_results=False
     )
     logger: str = key(
-        "csv", rules.one_of("csv", "wandb"), "Or wandb as well.", affects_results=False
+        "csv", rules.one_of("csv", "wandb"), "csv, or wandb for both.", affects_results=False
     )
     compile: bool | str = key(
         "auto",
@@ -178,6 +178,8 @@ class RunSettings(CommandSettings):
 
 
 class SampleSettings(RunSettings):
+    """It takes the keys of `gda train`."""
+
     verb = "sample"
 
     def resolved(self) -> Self:

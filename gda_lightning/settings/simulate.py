@@ -20,12 +20,12 @@ class SimulateSettings(CommandSettings):
     gamma: tuple[float, ...] | None = key(
         None, optional(list_of(number(0, 10**12))), "mG / mS. In a grid, 0 to 100."
     )
-    trials: int = key(1000, count(2), "For each point.")
+    trials: int = key(1000, count(2), "Trials for each point.")
     sigma: float = key(0.6, positive, "The spread of each class.")
-    labels: str = key("balanced", one_of("balanced", "uniform"), "Or uniform: drawn at random.")
-    loss: str = key("nll", one_of("nll", "zero_one"), "Or zero_one, which draws every point.")
-    method: str = key("auto", one_of("auto", "exact", "brute_force"), "Or exact, or brute_force.")
-    seed: int = key(0, count(), "Of the trials.")
+    labels: str = key("balanced", one_of("balanced", "uniform"), "balanced, or uniform.")
+    loss: str = key("nll", one_of("nll", "zero_one"), "nll, or zero_one, which draws every point.")
+    method: str = key("auto", one_of("auto", "exact", "brute_force"), "auto, exact or brute_force.")
+    seed: int = key(0, count(), "Seeds the trials.")
 
     def resolved(self) -> Self:
         if (self.loss, self.method) == ("zero_one", "exact"):

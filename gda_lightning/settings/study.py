@@ -36,12 +36,12 @@ def _names(name: str, value: Any) -> tuple[str, ...]:
 
 class Slurm(Settings):
     affects_results = False
-    partition: str | None = key(None, optional(text), "For each cell's job, as are the next five.")
-    account: str | None = key(None, optional(text), "To charge.")
-    minutes: int = key(1440, count(1), "The time limit.")
-    gpus: int = key(1, count(), "For several, set trainer.devices too.")
-    cpus: int = key(4, count(1), "Cores.")
-    memory_gb: int = key(16, count(1), "Memory.")
+    partition: str | None = key(None, optional(text), "The partition of each cell's job.")
+    account: str | None = key(None, optional(text), "The account to charge.")
+    minutes: int = key(1440, count(1), "A job's time limit.")
+    gpus: int = key(1, count(), "A job's GPUs. Set trainer.devices to match.")
+    cpus: int = key(4, count(1), "A job's cores.")
+    memory_gb: int = key(16, count(1), "A job's memory.")
 
 
 class Study(Settings):
@@ -52,8 +52,10 @@ class Study(Settings):
         optional(list_of(count())),
         "null is 3 and 30 times mS, within the budget and the pool.",
     )
-    models: tuple[str, ...] = key(("resnet18",), _names, "Each has its own baseline.")
-    augments: tuple[str, ...] = key(("standard",), _names, "So has each of these.")
+    models: tuple[str, ...] = key(("resnet18",), _names, "Each model has its own baseline.")
+    augments: tuple[str, ...] = key(
+        ("standard",), _names, "Each augmentation has its own baseline."
+    )
     arms: tuple[Overrides, ...] = key(
         ({},), list_of(set_of_overrides), "Sets of any keys, each crossed with the lists above."
     )
@@ -73,7 +75,7 @@ class Study(Settings):
         "full", one_of("full", "adaptive"), "adaptive screens, then confirms the best."
     )
     screen_seeds: int = key(2, count(1), "The screen's seeds.")
-    screen_share: float = key(0.33, probability, "Its share of the budget.")
+    screen_share: float = key(0.33, probability, "The screen's share of the budget.")
     confirm: int = key(1, count(1), "The arms that then run in full.")
     dry_run: bool = key(False, switch, "List the cells, estimate disk and time, and train nothing.")
     workers: int | str = key(
@@ -84,7 +86,7 @@ class Study(Settings):
     launcher: str = key(
         "local",
         one_of("local", "slurm", "submitit_local"),
-        "Or slurm, or submitit_local to try that.",
+        "local, slurm, or submitit_local to try it.",
     )
     slurm: Slurm
 

@@ -39,7 +39,7 @@ def _devices(name: str, value: Any) -> Any:
 
 
 class TrainerSettings(Settings):
-    accelerator: str = key("auto", rules.one_of("auto", "cpu", "gpu", "cuda"), "Or cpu or cuda.")
+    accelerator: str = key("auto", rules.one_of("auto", "cpu", "gpu", "cuda"), "auto, cpu or cuda.")
     devices: int | str | tuple[int, ...] = key(
         1, rules.or_auto(_devices), "Processes on each node, a list of GPUs, or auto for all GPUs."
     )

@@ -23,7 +23,9 @@ class DataSettings(Component):
     scales_the_preset: ClassVar[bool] = False
     """Whether the budgets follow from the images."""
 
-    path: Path | None = key(None, optional(existing_path), "The files.", verbatim=True)
+    path: Path | None = key(
+        None, optional(existing_path), "The folder or file that holds the images.", verbatim=True
+    )
     skip_unreadable: bool = key(False, switch, "Leave out image files that cannot be read.")
     size: int | None = key(None, optional(count(4)), "Scale the images to this many pixels a side.")
     validation: int | None = key(

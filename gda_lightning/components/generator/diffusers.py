@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Sampling(Settings):
-    steps: int = key(FROM_FILE, rules.count(1), "Of DDIM.")
+    steps: int = key(FROM_FILE, rules.count(1), "DDIM steps.")
 
 
 class Diffusers(GeneratorSettings):

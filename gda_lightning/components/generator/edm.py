@@ -21,9 +21,9 @@ class Sampling(Settings):
     )
     steps: int = key(FROM_FILE, count(1), "Noise levels.")
     churn: float = key(FROM_FILE, number(), "How much fresh noise is added on the way.")
-    churn_min: float = key(FROM_FILE, number(), "The lowest level that gets it.")
-    churn_max: float | None = key(FROM_FILE, optional(positive), "The highest.")
-    churn_noise: float = key(FROM_FILE, number(), "Its scale.")
+    churn_min: float = key(FROM_FILE, number(), "The lowest noise level that gets churn.")
+    churn_max: float | None = key(FROM_FILE, optional(positive), "The highest such level.")
+    churn_noise: float = key(FROM_FILE, number(), "The scale of churn's noise.")
 
     def resolved(self) -> Self:
         churns = self.churn not in (0, FROM_FILE)
@@ -48,12 +48,12 @@ class EDM(Neural):
     )
     network: str = key(FROM_FILE, one_of("mlp", "unet"), "unet, or mlp for very small images.")
     width: int = key(FROM_FILE, count(4, multiple=4), "Channels.")
-    multipliers: tuple[int, ...] = key(FROM_FILE, list_of(count(1)), "Of them, at each resolution.")
-    blocks: int = key(FROM_FILE, count(1), "At each resolution.")
+    multipliers: tuple[int, ...] = key(FROM_FILE, list_of(count(1)), "Of the width, by resolution.")
+    blocks: int = key(FROM_FILE, count(1), "Residual blocks at each resolution.")
     attention: tuple[int, ...] = key(
-        FROM_FILE, list_of(count(1), may_be_empty=True), "The resolutions that have it."
+        FROM_FILE, list_of(count(1), may_be_empty=True), "The resolutions that have attention."
     )
-    dropout: float = key(FROM_FILE, share, "Its probability.")
+    dropout: float = key(FROM_FILE, share, "The dropout probability.")
     augment: float = key(
         FROM_FILE, share, "Each augmentation's probability. None leaks into samples."
     )

@@ -78,8 +78,8 @@ class Fitted(GeneratorSettings):
 
 class Neural(Fitted):
     scales_its_steps = True
-    steps: int = key(FROM_FILE, rules.count(1), "Of the fit.")
-    batch_size: int = key(FROM_FILE, rules.count(2), "Of the fit, over all processes.")
+    steps: int = key(FROM_FILE, rules.count(1), "Optimiser steps of the fit.")
+    batch_size: int = key(FROM_FILE, rules.count(2), "The fit's batch, over all processes.")
     lr: float = key(FROM_FILE, rules.positive, "Adam's rate.")
 
     def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:

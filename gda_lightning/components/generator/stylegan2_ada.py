@@ -20,13 +20,13 @@ class StyleGAN2ADA(Neural):
     )
     latent: int = key(FROM_FILE, count(1), "The length of z.")
     style: int = key(FROM_FILE, count(1), "The length of w.")
-    mapping_layers: int = key(FROM_FILE, count(1), "From z to w.")
-    discriminator_mapping_layers: int = key(FROM_FILE, count(), "For the label's projection.")
+    mapping_layers: int = key(FROM_FILE, count(1), "Layers from z to w.")
+    discriminator_mapping_layers: int = key(FROM_FILE, count(), "Layers that embed the label.")
     spread_within_class: bool = key(
         FROM_FILE, switch, "Measure the batch's deviation within classes, against collapse."
     )
     channel_base: int = key(FROM_FILE, count(1), "A layer has this many channels over its side.")
-    channel_max: int = key(FROM_FILE, count(1), "And at most this many.")
+    channel_max: int = key(FROM_FILE, count(1), "The most channels in a layer.")
     clamp: float | None = key(FROM_FILE, optional(positive), "The limit on activations.")
     r1: float = key(FROM_FILE, number(), "The weight of the gradient penalty.")
     ada_target: float = key(FROM_FILE, share, "The discriminator's overfitting to aim for.")

@@ -22,7 +22,7 @@ class Timm(ModelSettings):
         rules.optional(rules.count(8)),
         "The side that images are scaled to. null doubles theirs, within 64 to 224.",
     )
-    lr_scale: float = key(FROM_FILE, rules.positive, "Its share of optim.lr.")
+    lr_scale: float = key(FROM_FILE, rules.positive, "The share of optim.lr that it takes.")
 
     def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
         from gda_lightning.networks.pretrained import TimmNetwork
