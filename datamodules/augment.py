@@ -1,7 +1,7 @@
 """The standard augmentation, applied to a whole batch of uint8 images."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -9,6 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+class Normalisation(NamedTuple):
+    """Images are (pixels / 255 - mean) / std. Each has one value, or one for each channel."""
+
+    mean: Tensor
+    std: Tensor
+
+
+@runtime_checkable
 class Augment(Protocol):
     """Drawing apart from applying gives an image the same moves on any number of ranks."""
 
@@ -17,6 +25,14 @@ class Augment(Protocol):
 
     def apply(self, pixels: Tensor, draws: Tensor) -> Tensor:
         """Augment (N, H, W, C) uint8 images by their rows of `draws`, on their own device."""
+
+
+def inside_boxes(boxes: Tensor, height: int, width: int) -> Tensor:
+    """(N, 1, H, W) of 0 and 1, for (N, 4) tops, lefts, bottoms and rights as shares of a side."""
+    top, left, bottom, right = boxes[:, :, None, None, None].unbind(1)
+    y = (torch.arange(height, device=boxes.device)[:, None] + 0.5) / height
+    x = (torch.arange(width, device=boxes.device) + 0.5) / width
+    return ((top <= y) & (y < bottom)).float() * ((left <= x) & (x < right)).float()
 
 
 @dataclass(frozen=True)

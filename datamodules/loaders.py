@@ -8,13 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gda_lightning.datamodules.augment import Augment
+from gda_lightning.datamodules.augment import Augment, Normalisation
+from gda_lightning.datamodules.blending import Blend
 from gda_lightning.datamodules.images import ImageSet, to_float
 from gda_lightning.datamodules.mixing import MixPlan, batch_count, batch_start
 from gda_lightning.datamodules.transfer import Pixels, prefetched, staged
 from gda_lightning.system.seeding import stream
 
-Batch = tuple[Tensor, Tensor]  # (N, C, H, W) float32 in -1..1, and (N,) int64
+# (N, C, H, W) float32 in -1..1, and (N,) int64 or, when blended, (N, classes) probabilities.
+Batch = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,13 @@ class Placement:
     device: torch.device
     memory_format: torch.memory_format
     batches_ahead: int = 0
+    normalisation: Normalisation | None = None  # In place of -1..1. On `device`.
 
     def finish(self, pixels: Tensor, labels: Tensor) -> Batch:
         images = to_float(pixels.to(self.device, non_blocking=True))
+        if self.normalisation:
+            mean, std = (x.view(-1, 1, 1) for x in self.normalisation)
+            images.sub_(2 * mean - 1).div_(2 * std)
         targets = labels.to(self.device, non_blocking=True)
         return images.contiguous(memory_format=self.memory_format), targets
 
@@ -40,6 +46,7 @@ class _Order(NamedTuple):
     synthetic: Tensor
     labels: Tensor
     draws: Tensor | None
+    pairs_and_patches: tuple[Tensor, ...]
 
 
 class TrainBatches:
@@ -54,11 +61,13 @@ class TrainBatches:
         augment: Augment | None,
         seed: int,
         placement: Placement,
+        blend: Blend | None = None,
+        augment_on_host: bool = False,
     ) -> None:
         self.plan, self.length, self.augment, self.seed = plan, length, augment, seed
-        self.placement = placement
-        self.real = Pixels(real, placement.device)
-        self.synthetic = Pixels(synthetic, placement.device)
+        self.placement, self.blend = placement, blend
+        device = torch.device("cpu") if augment_on_host else placement.device
+        self.real, self.synthetic = Pixels(real, device), Pixels(synthetic, device)
         self.epoch = self.position = 0
         self._resume_at: dict[int, int] = {}
 
@@ -74,24 +83,36 @@ class TrainBatches:
         self.set_epoch(self.epoch + 1)
 
     def _order(self, step: int) -> _Order:
-        rank, world_size = self.placement.rank, self.placement.world_size
+        device = self.placement.device
         real_rows, synthetic_rows = self.plan.rows(step)
-        global_size = len(real_rows) + len(synthetic_rows)
-        synthetic_rows = synthetic_rows[(rank - len(real_rows)) % world_size :: world_size]
-        real_rows = real_rows[rank::world_size]
+        real_count, global_size = len(real_rows), len(real_rows) + len(synthetic_rows)
+        places = np.arange(self.placement.rank, global_size, self.placement.world_size)
+        pairs_and_patches: tuple[Tensor, ...] = ()
+        if self.blend:
+            # A rank also prepares its images' partners, even those in another rank's share.
+            partners, patches = self.blend.draw(global_size, stream(self.seed, "blend", step))
+            pairs, patches = np.column_stack([places, partners[places]]), patches[places]
+            places = np.unique(pairs)
+            pairs_and_patches = staged(places.searchsorted(pairs), device), staged(patches, device)
+        real_rows = real_rows[places[places < real_count]]
+        synthetic_rows = synthetic_rows[places[places >= real_count] - real_count]
         labels = [self.real.source.labels[real_rows], self.synthetic.source.labels[synthetic_rows]]
-        device, draws = self.placement.device, None
+        draws = None
         if self.augment:
             everyones = self.augment.draw(global_size, stream(self.seed, "augment", step))
-            draws = staged(everyones[rank::world_size], device)
+            draws = staged(everyones[places], device)
         requests = self.real.request(real_rows), self.synthetic.request(synthetic_rows)
-        return _Order(*requests, staged(np.concatenate(labels), device), draws)
+        return _Order(*requests, staged(np.concatenate(labels), device), draws, pairs_and_patches)
 
     def _batch(self, order: _Order) -> Batch:
         pixels = torch.cat([self.real.deliver(order.real), self.synthetic.deliver(order.synthetic)])
         if self.augment and order.draws is not None:
             pixels = self.augment.apply(pixels, order.draws)
-        return self.placement.finish(pixels, order.labels)
+        images, labels = self.placement.finish(pixels, order.labels)
+        if self.blend:
+            arrived = (x.to(images.device, non_blocking=True) for x in order.pairs_and_patches)
+            images, labels = self.blend.apply(images, labels, *arrived)
+        return images.contiguous(memory_format=self.placement.memory_format), labels
 
     @property
     def sampler(self) -> "TrainBatches":

@@ -1,39 +1,38 @@
 """The Lightning data module that mixes real and synthetic images."""
 
 import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningDataModule
 
-from gda_lightning.datamodules.augment import Augment
+from gda_lightning.datamodules.augment import Augment, Normalisation
+from gda_lightning.datamodules.blending import Blend
+from gda_lightning.datamodules.given import Images, existing_path, read_other, read_real
 from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
 from gda_lightning.datamodules.mixing import MixPlan
-from gda_lightning.datamodules.pool import draw_rows, open_pool
+from gda_lightning.datamodules.pool import draw_rows
+from gda_lightning.datamodules.splits import split
+from gda_lightning.datamodules.strong import StrongAugment
+from gda_lightning.datamodules.user_files import read_user_files
 from gda_lightning.errors import InputError
 from gda_lightning.files.storage import default_cache
 from gda_lightning.system.hardware import evaluation_batch_size
 
-Images = ImageSet | tuple[Any, Any] | str | os.PathLike[str]
 BATCHES_AHEAD_OF_A_GPU = 4
-
-
-def _as_image_set(images: Images) -> ImageSet:
-    if isinstance(images, ImageSet):
-        return images
-    if isinstance(images, str | os.PathLike):
-        return open_pool(Path(images), default_cache()).samples
-    return ImageSet(*images)
 
 
 class GDADataModule(LightningDataModule):
     """Batches of (images, labels) that hold real and synthetic images in the ratio m_S:m_G.
 
     Images come out as (N, C, H, W) float32 in -1..1 on the trainer's device, labels as (N,)
-    int64. Each set goes in as an `ImageSet`, a pair of uint8 images and labels, or an npz path.
+    int64. Each set goes in as an `ImageSet`, a pair of uint8 images and labels, or the path of
+    an npz file, a folder of class folders or a table. `from_path` also makes missing splits.
 
     Args:
         real: The m_S real training images.
@@ -44,9 +43,15 @@ class GDADataModule(LightningDataModule):
         batch_size: Global, over all processes.
         real_fraction: A fixed real share of each batch. An epoch keeps its length.
         real_only_from: The step from which batches hold real images alone.
+        augment: `CropFlip`, `StrongAugment`, or a torchvision transform or function of one
+            image. If it holds a `Normalize`, all batches get that in place of -1..1.
         steps: Make one pass of the loader this many full batches, however many epochs they
             span. By default a pass is one epoch, which shows each image once.
         channels_last: Give images in channels-last memory format.
+        classes: The names that the labels count. A folder or table of real images has its own.
+        mixup: The alpha of mixup, or 0 for none. Training labels become (N, classes)
+            probabilities, which `F.cross_entropy` takes.
+        cutmix: The same for CutMix.
     """
 
     def __init__(
@@ -61,17 +66,23 @@ class GDADataModule(LightningDataModule):
         batch_size: int = 64,
         real_fraction: float | None = None,
         real_only_from: int | None = None,
-        augment: Augment | None = None,
+        augment: Augment | Callable[[Any], Any] | None = None,
         steps: int | None = None,
         seed: int = 0,
         channels_last: bool = False,
+        classes: Sequence[str] | None = None,
+        mixup: float = 0.0,
+        cutmix: float = 0.0,
     ) -> None:
         super().__init__()
-        self.real = _as_image_set(real)
-        self.validation = self._like_real(validation, "validation")
-        self.test = self._like_real(test, "test")
-        self.synthetic = self._like_real(synthetic, "synthetic")
-        self.heldout_synthetic = self._like_real(heldout_synthetic, "held-out synthetic")
+        parts = read_real(real, None if classes is None else [str(name) for name in classes])
+        self.real, self._names = parts.train, parts.classes or None
+        self._check_labels(self.real, "real")
+        validation = parts.validation if validation is None else validation
+        self.validation = self._like_real(validation, "validation", "validation")
+        self.test = self._like_real(parts.test if test is None else test, "test", "test")
+        self.synthetic = self._like_real(synthetic, "synthetic", "train")
+        self.heldout_synthetic = self._like_real(heldout_synthetic, "held-out synthetic", "train")
         if m_G is not None:
             self.synthetic, spare = draw_rows(self.synthetic, m_G, seed)
             if heldout_synthetic is None:
@@ -81,13 +92,74 @@ class GDADataModule(LightningDataModule):
             self.m_S, self.m_G, batch_size, real_fraction, seed, steps is not None, real_only_from
         )
         self.batches_per_pass = self._plan.steps_per_epoch if steps is None else steps
-        self.batch_size, self.augment, self.seed = batch_size, augment, seed
+        self.batch_size, self.seed = batch_size, seed
+        self._set_augment(augment)
+        self._blend = Blend(mixup, cutmix, len(self.classes)) if mixup or cutmix else None
         self._memory_format = torch.channels_last if channels_last else torch.contiguous_format
         self._loader: TrainBatches | None = None
         self._resume_at: dict[str, int] = {}
 
-    def _like_real(self, images: Images | None, name: str) -> ImageSet:
-        found = self.real.subset(slice(0)) if images is None else _as_image_set(images)
+    @classmethod
+    def from_path(
+        cls,
+        path: str | os.PathLike[str],
+        synthetic: Images | None = None,
+        *,
+        size: int | tuple[int, int] | None = None,
+        m_S: int | None = None,
+        skip_unreadable: bool = False,
+        cache: str | os.PathLike[str] | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> Self:
+        """Read a folder, table or npz file, and split it as `gda train` does.
+
+        Args:
+            size: The side, or the height and width, to decode the images at.
+            m_S: Train on this many of the training images, and by default on all.
+            options: Those of the constructor, except `validation`, `test` and `classes`.
+        """
+        sides = (size, size) if isinstance(size, int) else size
+        if sides is not None and (len(sides) != 2 or min(sides) < 1):
+            raise InputError(f"size must be a side or (height, width), of 1 or more; got {size}.")
+        if taken := sorted({"validation", "test", "classes"} & set(options)):
+            raise InputError(f"from_path takes {taken[0]} from {path}. Use GDADataModule(...).")
+        folder = default_cache() if cache is None else Path(cache)
+        parts = read_user_files(existing_path(path), sides, folder, skip_unreadable)
+        data = split("files", parts, m_S, None, seed)
+        splits: dict[str, Any] = {"validation": data.validation, "test": data.test}
+        return cls(data.train, synthetic, classes=data.classes, seed=seed, **splits, **options)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The name of each label. Where none were given, its number."""
+        sets = self.real, self.synthetic, self.validation, self.test, self.heldout_synthetic
+        return self._names or [*map(str, range(1 + max(x.labels.max(initial=0) for x in sets)))]
+
+    def _set_augment(self, augment: Augment | Callable[[Any], Any] | None) -> None:
+        self._normalisation: Normalisation | None = None
+        self._augment_on_host = False
+        if isinstance(augment, StrongAugment):
+            augment.check_fits(self.real.shape)
+        elif augment and not isinstance(augment, Augment):
+            from gda_lightning.datamodules.transforms import per_image  # torchvision loads slowly.
+
+            augment = per_image(augment, self.real)
+            self._normalisation, self._augment_on_host = augment.normalisation, True
+        self.augment = augment
+
+    def _check_labels(self, images: ImageSet, name: str) -> None:
+        if self._names and (highest := images.labels.max(initial=0)) >= len(self._names):
+            raise InputError(
+                f"the {name} images have label {highest}, "
+                f"but the {len(self._names)} classes have labels 0..{len(self._names) - 1}."
+            )
+
+    def _like_real(self, images: Images | None, name: str, split_name: str) -> ImageSet:
+        if images is None:
+            return self.real.subset(slice(0))
+        found = read_other(images, split_name, self.real.shape, self._names)
+        self._check_labels(found, name)
         if found.shape != self.real.shape:
             raise InputError(
                 f"the {name} images are {describe_shape(found.shape)}, "
@@ -99,11 +171,15 @@ class GDADataModule(LightningDataModule):
         if self.trainer is not None:
             rank, world_size = self.trainer.global_rank, self.trainer.world_size
             device = self.trainer.strategy.root_device
-            ahead = BATCHES_AHEAD_OF_A_GPU if device.type == "cuda" else 0
-            return Placement(rank, world_size, device, self._memory_format, ahead)
-        grouped = dist.is_available() and dist.is_initialized()
-        rank, world_size = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
-        return Placement(rank, world_size, torch.device("cpu"), self._memory_format)
+        else:
+            grouped = dist.is_available() and dist.is_initialized()
+            rank, world_size = (dist.get_rank(), dist.get_world_size()) if grouped else (0, 1)
+            device = torch.device("cpu")
+        ahead = BATCHES_AHEAD_OF_A_GPU if device.type == "cuda" else 0
+        normalisation = None
+        if self._normalisation:
+            normalisation = Normalisation(*(x.to(device) for x in self._normalisation))
+        return Placement(rank, world_size, device, self._memory_format, ahead, normalisation)
 
     def shown(self, batches: int) -> tuple[int, int]:
         """How many real and synthetic images the first `batches` batches hold, with repeats."""
@@ -120,6 +196,8 @@ class GDADataModule(LightningDataModule):
             self.augment,
             self.seed,
             placement,
+            self._blend,
+            self._augment_on_host,
         )
         if self._resume_at:
             self._loader.load_state_dict(self._resume_at)

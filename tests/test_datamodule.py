@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as reference
 
-from gda_lightning.datamodules import CropFlip, GDADataModule, ImageSet
+from gda_lightning.datamodules import CropFlip, GDADataModule, ImageSet, StrongAugment
 from gda_lightning.datamodules.images import to_float, to_pixels
 from gda_lightning.datamodules.loaders import Placement
 from gda_lightning.errors import InputError
@@ -67,11 +69,30 @@ def test_the_order_follows_from_seed_epoch_and_position():
     assert shown(resumed) == second[4:]
 
 
+AUGMENTED = [
+    {"augment": CropFlip(2)},
+    {"augment": StrongAugment(vertical_flip=True, quarter_turns=True)},
+    {"augment": StrongAugment(), "mixup": 0.4, "cutmix": 1},
+    {"augment": v2.RandomCrop(9, padding=2), "cutmix": 1},
+]
+
+
+@pytest.mark.parametrize("options", AUGMENTED)
+def test_a_resumed_loader_gives_the_same_augmented_batches(options):
+    whole, resumed = (
+        GDADataModule(random_images(40, (9, 9, 3)), batch_size=8, **options).train_dataloader()
+        for _ in range(2)
+    )
+    resumed.load_state_dict({"epoch": 0, "position": 3})
+    torch.testing.assert_close(list(resumed), list(whole)[3:], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("options", AUGMENTED)
 @pytest.mark.parametrize("world_size", [2, 3])
-def test_the_ranks_shares_add_up_to_the_one_process_batch(world_size, monkeypatch):
-    images = ImageSet(random_images(125).images, np.arange(125))
+def test_the_ranks_shares_add_up_to_the_one_process_batch(world_size, options, monkeypatch):
+    images = ImageSet(random_images(125, (9, 9, 3)).images, np.arange(125))
     parts = images.subset(slice(20)), images.subset(slice(20, None))
-    data = GDADataModule(*parts, batch_size=12, augment=CropFlip(2))
+    data = GDADataModule(*parts, batch_size=12, **options)
     whole = list(data.train_dataloader())
     shares = [
         list(on_rank(data, rank, world_size, monkeypatch).train_dataloader())
@@ -124,9 +145,65 @@ def test_every_pixel_value_survives_the_trip_through_floats():
         ({"synthetic": random_images(5, (4, 4, 1))}, "4x4x1"),
         ({"synthetic": (np.zeros((2, 8, 8)), [0, 1])}, "uint8"),
         ({"synthetic": random_images(5), "m_G": 6}, "holds 5"),
+        ({"mixup": -1}, "mixup must be 0"),
+        ({"classes": ["a", "b"]}, "label 9, but the 2 classes"),
+        ({"test": "nowhere"}, "does not exist"),
         ({"synthetic": random_images(5), "real_fraction": 2}, "real_fraction"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(InputError, match=message):
         GDADataModule(random_images(10), **options)
+
+
+GREYS = {"ant": 40, "bee": 120, "cat": 200}
+
+
+def write_classes(folder, names=GREYS, count=10, side=12):
+    """Each image's first pixel tells its class."""
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            Image.new("L", (side, side), GREYS[name] + index).save(folder / name / f"{index}.png")
+    return folder
+
+
+def labelled_rightly(images, classes):
+    expected = np.array([GREYS[classes[label]] for label in images.labels])
+    return len(images) and (np.abs(images.images[:, 0, 0, 0] - expected) < 10).all()
+
+
+def test_from_path_splits_a_folder(tmp_path):
+    data = GDADataModule.from_path(write_classes(tmp_path / "all"), size=(8, 10), batch_size=4)
+    splits = data.real, data.validation, data.test
+    assert data.classes == list(GREYS)
+    assert [len(x) for x in splits] == [19, 5, 6]
+    assert len({x for images in splits for x in images.fingerprints()}) == 30
+    assert all(labelled_rightly(images, data.classes) for images in splits)
+    assert next(iter(data.train_dataloader()))[0].shape == (4, 1, 8, 10)
+
+
+def test_folders_and_tables_are_matched_by_class_name_and_fitted_in_size(tmp_path):
+    real = write_classes(tmp_path / "real")
+    made = write_classes(tmp_path / "made", ["bee", "cat"], side=20)
+    (tmp_path / "test.csv").write_text("path,label\nmade/cat/1.png,cat\n")
+    for classes in (None, ["cat", "ant", "bee"]):
+        data = GDADataModule(real, made, test="test.csv", classes=classes)
+        assert data.classes == (classes or list(GREYS))
+        assert data.synthetic.shape == (12, 12, 1)
+        assert all(
+            labelled_rightly(x, data.classes) for x in (data.real, data.synthetic, data.test)
+        )
+    with pytest.raises(InputError, match="class 'ant', which the data lacks"):
+        GDADataModule(made, validation=real)
+    with pytest.raises(InputError, match="Give classes="):
+        GDADataModule(random_images(10), made)
+
+
+def test_a_folder_with_splits_gives_each_argument_its_own(tmp_path):
+    write_classes(tmp_path / "set" / "train")
+    write_classes(tmp_path / "set" / "test", count=2)
+    for data in (GDADataModule("set"), GDADataModule("set/train", test="set")):
+        assert (len(data.real), len(data.test)) == (30, 6)
+    with pytest.raises(InputError, match="no validation split"):
+        GDADataModule("set", validation="set")
