@@ -39,6 +39,6 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
         return tie_break - float(targets @ np.log(chances + LEAST_PROBABILITY).mean(1))
 
     grid = np.log(TRIED_TEMPERATURES)
-    best = np.argmin([loss(x) for x in grid])
+    best = int(np.argmin([loss(x) for x in grid]))
     around = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
     return float(np.exp(minimize_scalar(loss, bounds=around, options={"xatol": 1e-3}).x))

@@ -153,7 +153,7 @@ def no_skill_warning(scores: Scores, classes: Sequence[str], metric: str) -> str
     if len(set(true)) < 2:  # No classifier could do better.
         return None
     labels = np.repeat(true, counts)
-    commonest = np.bincount(labels).argmax()
+    commonest = int(np.bincount(labels).argmax())
     always = np.broadcast_to(np.arange(len(classes)) == commonest, (scores.n, len(classes)))
     ours, constant = scores.metrics[metric], measure(metric, always.astype(np.float16), labels)
     if len(set(predicted)) == 1:
