@@ -97,3 +97,9 @@ def test_a_wrong_export_leaves_the_old_file(tmp_path):
     with pytest.raises(InputError, match="3 outputs for 2 class names"):
         export_onnx(OtherWhenExported(), CLASSES[:2], (4, 4, 3), 1, "crop", file)
     assert file.read_text() == "old"
+
+
+def test_padding_can_repeat_the_edge():
+    images = random_images(1, (4, 8, 1)).images
+    found = FitToSize(8, 8, "pad", None)(torch.from_numpy(images))
+    assert np.array_equal(found[0, 0], np.pad(images[0, ..., 0], ((2, 2), (0, 0)), "edge"))
