@@ -1,5 +1,6 @@
 """Generative data augmentation in PyTorch Lightning, measured against theory."""
 
+from gda_lightning.commands.api import export, inspect
 from gda_lightning.commands.api import (
     certify,
     load_classifier,
@@ -17,6 +18,8 @@ __all__ = [
     "InputError",
     "RunError",
     "certify",
+    "export",
+    "inspect",
     "load_classifier",
     "predict",
     "sample",

@@ -1,9 +1,14 @@
 """The two errors that are told to the user without a traceback."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 import difflib
 import importlib
 from collections.abc import Collection, Iterable
 from types import ModuleType
+
+PATH_FAULTS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST)
 
 
 class InputError(ValueError):
@@ -12,6 +17,20 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Valid work that could not be finished. The command exits with status 1."""
+
+
+@contextmanager
+def file_faults_as_input() -> Iterator[None]:
+    """A file or folder that may not be used is the user's to mend, and needs no traceback."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in PATH_FAULTS or not error.filename:
+            raise
+        raise InputError(
+            f"{error.filename} cannot be used: {error.strerror}. Check the path and its "
+            "permissions. If it lies in the cache, set cache= to a folder that you can write."
+        ) from error
 
 
 def nearest(given: str, choices: Iterable[str]) -> str:

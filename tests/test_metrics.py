@@ -10,9 +10,9 @@ from scipy.special import softmax
 from sklearn import metrics as reference
 from sklearn.utils.class_weight import compute_class_weight
 
-from gda_lightning.classifier import metrics
-from gda_lightning.classifier.calibration import calibrated, fit_temperature
-from gda_lightning.classifier.metrics import Scores, no_skill_warning, score
+from gda_lightning.scoring import metrics
+from gda_lightning.scoring.calibration import calibrated, fit_temperature
+from gda_lightning.scoring.metrics import Scores, no_skill_warning, score
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.quality import lettering
@@ -61,7 +61,7 @@ def test_scores_are_scikit_learns(count, classes):
     expected = reference.confusion_matrix(labels, predicted, labels=every)
     assert np.array_equal(matrix, expected[drawn][:, drawn])
     assert scores.confusion == [(*x, expected[*x]) for x in np.argwhere(expected)]
-    assert Scores.from_json(json.loads(json.dumps(scores.as_json(), allow_nan=False))) == scores
+    assert Scores.from_json(json.loads(json.dumps(scores.as_dict(), allow_nan=False))) == scores
 
 
 def test_one_class_has_no_auroc_and_bad_answers_are_refused():
@@ -81,7 +81,7 @@ def test_ten_thousand_classes_take_little_room(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 30e6
-    assert len(json.dumps(scores.as_json())) < 100_000
+    assert len(json.dumps(scores.as_dict())) < 100_000
     _, matrix = shown_counts(scores)
     assert matrix.sum() - matrix.trace() == (probabilities.argmax(1) != labels).sum()
 

@@ -1,5 +1,6 @@
 """Fine-tuning a pretrained network: AdamW, the head first, and lower rates below."""
 
+from numpy.typing import ArrayLike
 import math
 from collections import defaultdict
 
@@ -46,9 +47,10 @@ class FineTuner(Classifier):
         head_first: float = 0.15,
         warmup: float = 0.1,
         compile_for: int | None = None,
+        class_weights: ArrayLike | None = None,
     ) -> None:
         super().__init__(
-            network, classes, lr, weight_decay=weight_decay, warmup=warmup, compile_for=compile_for
+            network, classes, lr, weight_decay=weight_decay, warmup=warmup, compile_for=compile_for, class_weights=class_weights
         )
         if body_share is None:
             normalised = any(isinstance(x, nn.BatchNorm2d) for x in network.modules())

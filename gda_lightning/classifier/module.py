@@ -1,5 +1,8 @@
 """The classifier's LightningModule and its schedule."""
 
+from numpy.typing import ArrayLike
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.runtime.ranks import Ranks
 import math
 from typing import Any
 
@@ -50,7 +53,10 @@ class Classifier(LightningModule):
         warmup: The share of each cycle before the peak.
         hold: Steps between changes of the rate. The paper changes it once an epoch.
         compile_for: Use torch.compile for training batches of this size, on each process.
+        class_weights: For the loss, one for each class. They should average 1 over the images.
     """
+
+    class_weights: Tensor | None
 
     def __init__(
         self,
@@ -63,18 +69,25 @@ class Classifier(LightningModule):
         cycles: int = 1,
         hold: int = 1,
         compile_for: int | None = None,
+        class_weights: ArrayLike | None = None,
     ) -> None:
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)
         self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
         self.warmup, self.cycles, self.hold = warmup, cycles, hold
         self._training_forward = CompiledFor(compile_for)
+        weights = None if class_weights is None else torch.tensor(class_weights).float()
+        self.register_buffer("class_weights", weights, persistent=False)
+        self.solved: Any = None  # What `prepare` found, for the results.
         self.validation_accuracy = MulticlassAccuracy(classes, average="micro")
         self.test_accuracy = MulticlassAccuracy(classes, average="micro")
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, C, H, W) floats in -1..1 to (N, classes) logits."""
         return self.network(images.contiguous(memory_format=torch.channels_last))
+
+    def prepare(self, data: GDADataModule, ranks: Ranks) -> None:
+        """Work that comes before the first step. A run calls it on every rank."""
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         total = self.trainer.estimated_stepping_batches
@@ -97,7 +110,11 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
-        loss = F.cross_entropy(self._training_forward(self, images), labels)
+        logits, weights = self._training_forward(self, images), self.class_weights
+        if weights is None:
+            loss = F.cross_entropy(logits, labels)
+        else:  # torch's own mean divides by the batch's weights, which differ between ranks.
+            loss = F.cross_entropy(logits, labels, weights, reduction="none").mean()
         if worth_logging(self.trainer, self.global_step):
             self.log("train/loss", loss)
         return loss

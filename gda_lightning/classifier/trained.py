@@ -1,43 +1,56 @@
 """A finished run's classifier, ready for use."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import nn
 
-from gda_lightning.datamodules.decoding import conform
 from gda_lightning.datamodules.images import Shape, to_float
-
-BATCH_SIZE = 128
-AnyImage = str | os.PathLike[str] | Image.Image | np.ndarray
+from gda_lightning.datamodules.preparation import AnyImage, Preparation, as_batch, prepare
+from gda_lightning.system.hardware import evaluation_batch_size
 
 
 @dataclass(frozen=True)
 class TrainedClassifier:
-    """`network` maps (N, C, H, W) floats in -1..1, for images of `shape` (H, W, C), to logits."""
+    """`network` maps (N, C, H, W) floats in -1..1, for images of `shape` (H, W, C), to logits.
+
+    `temperature` divides them, and is None if the run had no validation images to calibrate on.
+    """
 
     network: nn.Module
     classes: list[str]
-    shape: Shape
+    preparation: Preparation
+    temperature: float | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.preparation.shape
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def batch_size(self) -> int:
+        return evaluation_batch_size(self.shape, self.device.type)
 
     @torch.no_grad()
-    def probabilities(self, images: Iterable[AnyImage]) -> np.ndarray:
-        """(N, classes), for paths, PIL images or uint8 arrays of any size, grey or colour."""
-        if isinstance(images, str | os.PathLike | Image.Image):
-            images = [images]
-        device, remaining = next(self.network.parameters()).device, iter(images)
-        found = [torch.empty(0, len(self.classes))]
-        while batch := [conform(image, self.shape) for image in islice(remaining, BATCH_SIZE)]:
-            pixels = torch.from_numpy(np.stack(batch)).to(device)
-            found.append(self.network(to_float(pixels)).softmax(1).cpu())
-        return torch.cat(found).numpy()
+    def probabilities_of_prepared(self, pixels: np.ndarray) -> np.ndarray:
+        logits = self.network(to_float(torch.from_numpy(pixels).to(self.device)))
+        return (logits / (self.temperature or 1)).softmax(1).cpu().numpy()
 
-    def predict(self, images: Iterable[AnyImage]) -> list[tuple[str, float]]:
+    def probabilities(self, images: AnyImage | Iterable[AnyImage]) -> np.ndarray:
+        """(N, classes), for one or many paths, PIL images or arrays of any size, grey or colour."""
+        prepared = (prepare(image, self.preparation) for image in as_batch(images, self.shape))
+        found = [np.empty((0, len(self.classes)), np.float32)]
+        while batch := list(islice(prepared, self.batch_size)):
+            found.append(self.probabilities_of_prepared(np.stack(batch)))
+        return np.concatenate(found)
+
+    def predict(self, images: AnyImage | Iterable[AnyImage]) -> list[tuple[str, float]]:
         """Each image's most likely class, and its probability."""
         return [
             (self.classes[row.argmax()], float(row.max())) for row in self.probabilities(images)

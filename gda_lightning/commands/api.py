@@ -63,6 +63,16 @@ def predict(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str
     return COMMANDS["predict"](overrides, config_dir, keys)
 
 
+def inspect(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Say what was read from the data, and draw `out`/classes.png. Called like `train`."""
+    return COMMANDS["inspect"](overrides, config_dir, keys)
+
+
+def export(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Write the classifier of `run` to `out`/model.onnx. It needs the `onnx` extra."""
+    return COMMANDS["export"](overrides, config_dir, keys)
+
+
 def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> "TrainedClassifier":
     """A finished run's classifier, or the one that a study recommends, ready for use.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gda_lightning.errors import RunError
+from gda_lightning.errors import RunError, file_faults_as_input
 
 if TYPE_CHECKING:
     from gda_lightning.settings.command import CommandSettings
@@ -26,9 +26,13 @@ class Command(NamedTuple):
     def kind(self) -> "type[CommandSettings]":
         return resolve_name(f"gda_lightning.settings.{self.settings_class}")
 
+    @file_faults_as_input()
     def read(self, given: Mapping[str, Any], config_dir: Folder = None) -> "CommandSettings":
-        return self.kind.read(given, Path(config_dir) if config_dir else None)
+        from gda_lightning.settings.continuing import read_or_continue
 
+        return read_or_continue(self.kind, given, Path(config_dir) if config_dir else None)
+
+    @file_faults_as_input()
     def run(self, given: Mapping[str, Any], settings: "CommandSettings") -> dict[str, Any]:
         """Do the work unless it is done. Returns results.json, and the folder as `out`."""
         from gda_lightning.report.summary import show
@@ -54,6 +58,10 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
+    "inspect": Command(
+        "say what was read from your images, and show them as the network will see them",
+        *("run:InspectSettings", "workflows.inspect_data:inspect", "summary:of_inspect"),
+    ),
     "train": Command(
         "fit or fetch a generator, sample mG images, and train a classifier on both",
         *("run:RunSettings", "workflows.launch:train", "summary:of_train"),
@@ -73,6 +81,10 @@ COMMANDS = {
     "predict": Command(
         "label images with a finished run's classifier, into out/predictions.csv",
         *("predict:PredictSettings", "workflows.predict:predict", "summary:of_predict"),
+    ),
+    "export": Command(
+        "write a finished run's classifier to out/model.onnx",
+        *("predict:ExportSettings", "workflows.export:export", "summary:of_export"),
     ),
     "simulate": Command(
         "run the binary Gaussian mixture study, by default the paper's Figure 1",

@@ -22,13 +22,13 @@ def import_target(target: str) -> Any:
 
 class Component(Settings):
     name: str = key(FROM_FILE, rules.text, "", settable=False)
-    group: ClassVar[str]
+    config_group: ClassVar[str]
     built_in_names: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def built_in(cls) -> dict[str, type[Self]]:
         """Every class in this group's package, by the names that it answers to."""
-        package = import_module(f"{__package__}.{cls.group}")
+        package = import_module(f"{__package__}.{cls.config_group}")
         names = (x.name for x in pkgutil.iter_modules(package.__path__, f"{package.__name__}."))
         found = (x for name in names for x in vars(import_module(name)).values())
         kinds = (x for x in found if isinstance(x, type) and issubclass(x, cls))
@@ -43,7 +43,7 @@ class Component(Settings):
             return cls.adapter_for(found, target)
         if not (kind := cls.built_in().get(name := values.get("library", values["name"]))):
             raise InputError(
-                f"the file of {cls.group}={name} needs a _target_ class, or one of these names: "
+                f"the file of {cls.config_group}={name} needs a _target_ class, or one of these names: "
                 f"{', '.join(cls.built_in())}."
             )
         return kind

@@ -1,7 +1,8 @@
 """Opens a pool or a generator that fits the data. Nothing is trained here."""
 
+from gda_lightning.datamodules.resizing import resized, within
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,23 @@ class Source:
 
     Attributes:
         identity: Changes whenever the generator or the pool would. It names the cache entry.
+        real: The real images, at the size of the synthetic ones.
         unfitted: Whether the generator has yet to learn from the m_S images.
     """
 
     identity: str
     origin: Pool | Generator
+    real: Dataset
     unfitted: bool = False
+
+    def as_far_as_known(self, provenance: Provenance) -> Provenance:
+        """Hashes cannot show that a ready-made source missed images that were resampled since."""
+        real, splits = self.real, self.real.splits.values()
+        resampled = set(real.survey.sizes) - {real.train.shape[:2]} and real.preparation.reader != 1
+        if self.unfitted or not resampled:
+            return provenance
+        recognised = any(np.isin(x.fingerprints(), provenance.fingerprints).any() for x in splits)
+        return provenance if recognised else replace(provenance, complete=False)
 
 
 def _task(real: Dataset) -> Task:
@@ -46,13 +58,15 @@ def released_pool(real: Dataset, cache: Path) -> Source:
     path = download_released_pool(real.name, cache)
     pool = Pool(open_pool(path, cache).samples, Provenance.released(real.name))
     pool.check_fits(real.train.shape, real.classes, str(path))
-    return Source(content_digest(path), pool)
+    return Source(content_digest(path), pool, real)
 
 
-def users_pool(path: Path, real: Dataset, cache: Path, resize: bool, skip: bool) -> Source:
-    pool = read_user_pool(path, real.train.shape, real.classes, cache, resize, skip)
+def users_pool(path: Path, real: Dataset, cache: Path, resize: bool, skip: bool, may_be_smaller: bool) -> Source:
+    pool = read_user_pool(path, real.preparation, real.classes, cache, resize, skip)
+    if may_be_smaller and pool.samples.shape == within(real.train.shape, max(pool.samples.shape[:2])):
+        real = resized(real, pool.samples.shape, cache)
     pool.check_fits(real.train.shape, real.classes, str(path))
-    return Source(pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool)
+    return Source(pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool, real)
 
 
 def stored_generator(
@@ -85,13 +99,13 @@ def stored_generator(
     generator.task, generator.sampling = task, sampling
     if released:
         generator.provenance = Provenance.released("cifar10")
-    return Source(digest(identity, released), generator)
+    return Source(digest(identity, released), generator, real)
 
 
 def pipeline(source: str, sampling: dict[str, Any], real: Dataset) -> Source:
     files = sorted(Path(source).rglob("*")) if Path(source).is_dir() else []
     identity = digest(source, [content_digest(file) for file in files if file.is_file()])
-    return Source(identity, Diffusers.create(_task(real), {"source": source}, sampling))
+    return Source(identity, Diffusers.create(_task(real), {"source": source}, sampling), real)
 
 
 def new_generator(
@@ -111,4 +125,4 @@ def new_generator(
     with seeded(seed, "generator"):
         generator = kind.create(task, arguments, sampling)
     images = real.train.digest(), real.classes
-    return Source(digest(FORMAT, name, code, arguments, images, seed), generator, True)
+    return Source(digest(FORMAT, name, code, arguments, images, seed), generator, real, True)

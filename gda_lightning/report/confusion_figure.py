@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from gda_lightning.classifier.metrics import Scores
+from gda_lightning.scoring.metrics import Scores
 from gda_lightning.quality.lettering import distinct_names, fitted, font, save_picture
 from gda_lightning.report.style import BLUE, GREY, RED
 

@@ -96,7 +96,7 @@ def arm_table(results: Row) -> list[list[str]]:
     return table
 
 
-def _aligned(table: list[list[str]]) -> list[str]:
+def aligned(table: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -115,7 +115,7 @@ def _dry_run(results: Row) -> list[str]:
     ]
     note = ["The screen will choose which arms are confirmed."] if results["adaptive"] else []
     return [
-        *_aligned(table),
+        *aligned(table),
         *note,
         f"{len(results['cells'])} cells. Estimate: {duration(results['estimated_seconds'])} on "
         f"{results['workers']} worker(s), and {results['estimated_bytes'] / 1e6:,.0f} MB of disk.",
@@ -126,7 +126,7 @@ def study_lines(results: Row, place: Path) -> list[str]:
     if results.get("dry_run"):
         return _dry_run(results)
     lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
-    lines += _aligned(arm_table(results))
+    lines += aligned(arm_table(results))
     lines += [f"Warning: {warning}" for warning in results["warnings"]]
     lines += [f"Failed: {cell['run']}: {cell['error']}" for cell in results["failed"]]
     if results["test_halved"]:

@@ -1,5 +1,7 @@
 """The few lines that end a command."""
 
+from gda_lightning.report.inspection_text import inspection_lines
+from gda_lightning.report.score_text import detail_lines, headline, score_lines
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -36,16 +38,11 @@ def _quality(results: dict[str, Any]) -> list[str]:
 
 def _train(results: dict[str, Any]) -> list[str]:
     gap, bound = results["gap"], results["bound"]
-    accuracies = [
-        f"{name} {results[name]['accuracy']:.1%} of {results[name]['n']:,}"
-        for name in ("test", "validation")
-        if results[name]["n"]
-    ]
-    budget, parts = f"{results['steps']:,} steps, seed {results['seed']}", ""
+    parts = ""
     if results["m_G"] and gap["mixed"] is not None:
         parts = f" = divergence {gap['divergence']:.3f} + mixed {gap['mixed']:.3f}"
     lines = [
-        f"Accuracy     {', '.join(accuracies)} ({budget})",
+        *score_lines(results),
         f"Gap          {gap['gap']:.3f} ± {gap['se']:.3f}{parts} (estimate)",
         f"Theorem 3.1  {describe_bound(bound)}, mostly its {bound['dominant']} term",
     ]
@@ -140,7 +137,28 @@ def of_simulate(results: dict[str, Any], place: Path) -> list[str]:
 
 
 def of_predict(results: dict[str, Any], place: Path) -> list[str]:
-    return [f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"]
+    lines = []
+    if scores := results.get("scores"):
+        lines = [headline(results["metric"], {"labelled": scores})]
+        lines += detail_lines("Labelled", scores, results["classes"])
+    if not results.get("calibrated"):
+        lines.append("The probabilities are not calibrated, as the run stored no temperature.")
+    return [*lines, f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"]
+
+
+def of_export(results: dict[str, Any], place: Path) -> list[str]:
+    channels, span = results["preparation"]["shape"][2], results["preparation"]["range"]
+    lines = [
+        f"It takes uint8 images (N, H, W, {channels}) of any size, and gives the probabilities of "
+        f"{len(results['classes'])} classes, whose names are in its metadata."
+    ]
+    if span:
+        lines.append(f"Scale deep images first, so that {span[0]:g} is 0 and {span[1]:g} is 255.")
+    return [*lines, f"Exported: {place / 'model.onnx'}"]
+
+
+def of_inspect(results: dict[str, Any], place: Path) -> list[str]:
+    return [*inspection_lines(results), f"As the network will see them: {place / 'classes.png'}"]
 
 
 def show(summary: Callable[[dict[str, Any], Path], list[str]], finished: Finished) -> None:

@@ -34,7 +34,11 @@ class CommandSettings(Settings):
     def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
         for name in given.keys() - (known := keys_of(cls)):
             raise unknown_key(name, known)
-        return cls.from_values(given)
+        sections: dict[str, Any] = {}
+        for name, value in given.items():
+            section, _, last = name.rpartition(".")
+            (sections.setdefault(section, {}) if section else sections)[last] = value
+        return cls.from_values(sections)
 
     @classmethod
     def all_keys(cls) -> dict[str, Key]:

@@ -29,7 +29,7 @@ S = TypeVar("S", bound=Settings)
 Tree = dict[str, Any]
 CONFIGS = Path(str(files("gda_lightning.configs")))
 GROUPS: dict[str, type[Component]] = {
-    base.group: base for base in (DataSettings, GeneratorSettings, ModelSettings, AugmentSettings)
+    base.config_group: base for base in (DataSettings, GeneratorSettings, ModelSettings, AugmentSettings)
 }
 DEFAULT_DATA_NOTES = {
     "digits": "Data: digits, as no CUDA GPU was found. data=cifar10 runs the paper's recipe.",
@@ -73,7 +73,7 @@ def data_note(name: str, given: Overrides) -> str:
 
 
 def data_choice(given: Overrides) -> str:
-    usual = "files" if given.get("data.path") else "cifar10" if cuda_device_count() else "digits"
+    usual = "files" if given.get("data.path") or given.get("data.hub") else "cifar10" if cuda_device_count() else "digits"
     return given.get("data", usual)
 
 
@@ -142,10 +142,11 @@ class Draft:
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise InputError(f"the settings cannot be composed: {error}") from None
         self.keys = keys_of(kind, self.chosen)
+        first = given.get("defaults_of", tree.get("defaults_of")) == 1
         for name, key in self.keys.items():
             if key.settable and key.default not in (FROM_FILE, MISSING):
                 holder, last = _section(tree, name)
-                holder.setdefault(last, plain(key.default))
+                holder.setdefault(last, plain(key.earlier if first else key.default))
         fixed = {name for name, key in self.keys.items() if not key.settable}
         self.settable = (dict(flatten(tree)) | self.keys).keys() - fixed
 
@@ -158,6 +159,8 @@ class Draft:
         holder[last] = value
 
     def scale(self, scaled: Overrides) -> None:
+        if "m_S" in scaled:
+            scaled = {**scaled, **self.chosen["model"].scaled_keys(scaled["m_S"])}
         for name in scaled.keys() & self.settable:
             if name != "model.width" or self.chosen["model"].takes_the_presets_width:
                 self.set(name, scaled[name])

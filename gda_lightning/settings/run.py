@@ -1,8 +1,9 @@
 """The keys of `gda train` and `gda sample`, on which those of `study` and `certify` build."""
 
+from gda_lightning.components.augment.standard import NoAugment
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gda_lightning.components import AugmentSettings, DataSettings, GeneratorSettings, ModelSettings
 from gda_lightning.components.generator.none import NoGenerator
@@ -20,6 +21,20 @@ from gda_lightning.system.hardware import check_batch_size
 if TYPE_CHECKING:
     from gda_lightning.datamodules.splits import Dataset
     from gda_lightning.generators.sources import Source
+
+LARGEST_FOR_GENERATORS, USUAL_SIDES = 64, {False: 32, True: 64}  # pixels; without and with a GPU
+FROZEN_HINT = (
+    "This trains from scratch on small copies. model=frozen uses a pretrained network at full "
+    "size, and is usually far more accurate on photographs."
+)
+
+
+def _metric(name: str, value: Any) -> str:
+    if value in ("auto", "accuracy"):  # The table needs NumPy, which mistakes need not wait for.
+        return value
+    from gda_lightning.scoring.metrics import METRICS
+
+    return rules.one_of("auto", *METRICS)(name, value)
 
 
 class Optim(Settings):
@@ -82,6 +97,26 @@ class RunSettings(CommandSettings):
         None, optional(share), "A fixed real share of each batch. null keeps the ratio mS:mG."
     )
     finish_on_real: float = key(0.0, share, "The last share of the steps shows real images alone.")
+    metric: str = key(
+        "auto",
+        _metric,
+        "accuracy, balanced_accuracy, macro_f1 or auroc. auto is balanced for uneven classes.",
+        earlier="accuracy",
+    )
+    balance: str = key(
+        "auto",
+        rules.one_of("auto", "none", "weights", "synthetic"),
+        "none, weights on the loss, or synthetic to spend mG on rare classes. auto follows metric.",
+        earlier="none",
+    )
+    mixup: float = key(0.0, number(), "Fade images into each other: 0.2 is mild, and 1 is strong.")
+    cutmix: float = key(0.0, number(), "Paste boxes between images: 0.2 is mild, and 1 is strong.")
+    generator_size: int | None = key(
+        None,
+        optional(count(4)),
+        "The longest side that the generator works at. null is the data's, or small if a "
+        "pretrained model made that large.",
+    )
     seed: int = key(0, count(), "Seeds everything but the splits.")
     cache: Path = key(
         None,
@@ -101,6 +136,12 @@ class RunSettings(CommandSettings):
         rules.switch_or_auto,
         "torch.compile the classifier's training. auto does for long runs on a GPU.",
         affects_results=False,
+    )
+    defaults_of: int = key(
+        2,
+        rules.one_of(1, 2),
+        "1 takes the defaults of release 0.1, as the runs that it stored do by themselves.",
+        affects_results=False,  # The defaults that it changes are keys themselves.
     )
     data: DataSettings
     optim: Optim
@@ -133,11 +174,24 @@ class RunSettings(CommandSettings):
         if (self.steps is None) == (self.epochs is None):
             raise InputError("give the budget as either steps or epochs, and not both.")
         self.check_batch_size(world_size := self.trainer.world_size)
+        found = self
         if self.mG and self.generator.makes_images:
             generator = self.generator.resolved_for(self.data, world_size, self.may_use_released)
-            return replace(self, generator=generator)
-        none = NoGenerator(name="none")
-        return replace(self, generator=none, mG=0, real_fraction=None, finish_on_real=0.0)
+            found = replace(found, generator=generator)
+        else:
+            none = NoGenerator(name="none")
+            found = replace(found, generator=none, mG=0, real_fraction=None, finish_on_real=0.0)
+            # With no synthetic images to spend, weights are the fair way to the same end.
+            balance = "weights" if self.balance == "synthetic" else self.balance
+            found = replace(found, balance=balance, generator_size=None)
+        if self.data.is_public and self.metric == "auto":  # As their published figures are.
+            found = replace(found, metric="accuracy")
+        if (found.metric, found.balance) == ("accuracy", "auto"):
+            found = replace(found, balance="none")
+        if self.model.is_solved_at_once:
+            found = replace(found, augment=NoAugment(name="none"), mixup=0.0, cutmix=0.0)
+            found = replace(found, steps=1, epochs=None, finish_on_real=0.0)
+        return found
 
     def check_batch_size(self, world_size: int) -> None:
         check_batch_size(self.batch_size, world_size)
@@ -151,30 +205,68 @@ class RunSettings(CommandSettings):
         """Empty unless the data asks for it. A preset file of the user's own stands as written."""
         if not self.data.scales_the_preset or given.get("data", self.data.name) != self.data.name:
             return {}
-        train = self.data.load(self.cache, m_S, self.seed).train
-        return scaled_preset(max(train.shape[:2]), len(train), self.batch_size, self.trainer.on_gpu)
+        train = self.data.load(self.cache, m_S, self.seed, self.preferred_side()).train
+        side = self.generators_side(train.shape) or max(train.shape[:2])
+        scaled = scaled_preset(side, len(train), self.batch_size, self.trainer.on_gpu)
+        return scaled | ({"m_S": len(train)} if self.data.follows_the_model else {})
 
     def opening_line(self, given: Overrides) -> str | None:
-        return data_note(self.data.name, given)
+        line = data_note(self.data.name, given)
+        if self.verb == RunSettings.verb and self.data.follows_the_model and "model" not in given:
+            line += f"\n{FROZEN_HINT}"
+        return line
 
     def folder_words(self) -> list[str]:
         verb = [] if self.verb == RunSettings.verb else [self.verb]
         sizes = [f"mS{self.mS}", f"mG{self.mG}"][self.mS is None :]
         return [*verb, self.data.name, self.generator.name, *sizes, f"seed{self.seed}"]
 
+    def preferred_side(self) -> int | None:
+        return self.model.preferred_side() if self.data.follows_the_model else None
+
+    def generators_side(self, shape: tuple[int, int, int]) -> int | None:
+        """The longest side that a generator works at, or None for the data's own."""
+        if self.generator_size or max(shape[:2]) <= LARGEST_FOR_GENERATORS:
+            return self.generator_size
+        return USUAL_SIDES[self.trainer.on_gpu] if self.preferred_side() else None
+
     def load_data(self) -> "Dataset":
-        return self.data.load(self.cache, self.mS, self.seed)
+        return self.data.load(self.cache, self.mS, self.seed, self.preferred_side())
 
     def open_source(self, real: "Dataset") -> "Source | None":
         """None for a real-only run."""
+        from gda_lightning.datamodules.resizing import resized, within
+
+        side = self.generator_size if self.generator.keeps_its_own_size else self.generators_side(real.train.shape)
+        if side and self.generator.makes_images:
+            real = resized(real, within(real.train.shape, side), self.cache)
         return self.generator.open(real, self.data, self.cache, self.seed)
+
+    def metric_for(self, data: "Dataset") -> str:
+        from gda_lightning.scoring.metrics import classes_are_uneven
+
+        usual = "balanced_accuracy" if classes_are_uneven(data.class_counts) else "accuracy"
+        return usual if self.metric == "auto" else self.metric
+
+    def balance_for(self, data: "Dataset") -> str:
+        usual = "none" if self.metric_for(data) == "accuracy" else "weights"
+        return usual if self.balance == "auto" else self.balance
 
     def total_steps(self, m_S: int, m_G: int) -> int:
         return self.steps or (self.epochs or 1) * -(-(m_S + m_G) // self.batch_size)
 
     def for_steps(self, steps: int) -> Self:
         """A copy for a further training within a run."""
-        return replace(self, steps=steps, epochs=None)
+        return self if self.model.is_solved_at_once else replace(self, steps=steps, epochs=None)
+
+
+class InspectSettings(RunSettings):
+    """It takes the keys of `gda train`, of which `data.*`, `mS` and the model's size count."""
+
+    verb = "inspect"
+
+    def scaled_preset(self, given: Overrides, m_S: int | None) -> Overrides:
+        return {}
 
 
 class SampleSettings(RunSettings):

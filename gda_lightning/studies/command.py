@@ -38,7 +38,8 @@ HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
 
 
 def _arms_data(own: RunSettings, arm: Arm, data: Dataset) -> Dataset:
-    if not any(name.partition(".")[0] in ("data", "mS") for name in arm.overrides):
+    own_data = any(name.partition(".")[0] in ("data", "mS") for name in arm.overrides)
+    if not own_data and not own.preferred_side():
         return data
     found = own.load_data()
     pairs = (data.validation, found.validation), (data.test, found.test)
@@ -126,16 +127,21 @@ def study(settings: StudySettings) -> Finished:
     if launched_world_size() is not None:
         raise InputError("a study starts its own processes. Run it without torchrun or srun.")
     data, out = settings.load_data(), settings.folder
-    log.info("%s", data.describe())
     plan = _checked_plan(settings, data)
+    first = plan.cells(plan.arms)[0]
+    log.info("%s", _arms_data(first.settings, first.arm, data).describe())
+    for note in [] if settings.data.is_public else data.notes():
+        log.log(logging.WARNING if note.warning else logging.INFO, "%s", note.text)
     if settings.study.dry_run:
-        return Finished(out, as_json(forecast(plan, data)))
+        return Finished(out, as_json(forecast(plan)))
     with claimed(settings, out, {"data": data.digest()}) as finished:
         stored = stored_form(results := _measure(plan, data))
-        if not finished or read_json(out / RESULTS) != stored:
-            if finished:
-                _keep_earlier(out)
-            write_csv(out / "results.csv", stored["cells"])
-            write_report(stored, out)
-            write_results(out / RESULTS, results)
+        if finished:
+            before = read_json(out / RESULTS)
+            if all(before[name] == stored[name] for name in ("study", "cells", "failed")):
+                return Finished(out, before)
+            _keep_earlier(out)
+        write_csv(out / "results.csv", stored["cells"])
+        write_report(stored, out)
+        write_results(out / RESULTS, results)
     return Finished(out, stored)

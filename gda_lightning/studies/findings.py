@@ -97,7 +97,7 @@ def _cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
     examples: dict[tuple[str, str], str] = {}
     for outcome in outcomes:
         for warning in outcome.results["warnings"]:
-            kind = outcome.cell.arm.generator, re.sub(r"[\d,.]+|\[.*\]", "", warning)
+            kind = outcome.cell.arm.generator, re.sub(r"[\d,.]+|\[.*\]|'.*'", "", warning)
             counts[kind] += 1
             examples.setdefault(kind, warning)
     return [
@@ -108,6 +108,10 @@ def _cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
 
 def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) -> list[str]:
     right, found = correctness(outcomes, "validation"), []
+    if others := {x.results.get("metric", "accuracy") for x in outcomes} - {"accuracy"}:
+        found.append(
+            f"the verdict is about plain accuracy. Each cell's results.json has its {min(others)}."
+        )
     if not plan.equal_steps:
         found.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
     if plan.study.verdict and min(gain.seeds for gain in verdict.gains.values()) < 2:

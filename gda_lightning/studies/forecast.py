@@ -58,69 +58,78 @@ def _per_step(train: Callable[[int], object]) -> float:
     return max(more - few, more / MORE) / (MORE - FEW)
 
 
-def _classifier_costs(
-    settings: RunSettings, data: Dataset, session: Session
-) -> tuple[float, float, int]:
-    """Seconds for a step and for all evaluations, and bytes."""
+def _classifier_costs(settings: RunSettings, data: Dataset, session: Session) -> tuple[float, float, int]:
+    """Seconds for a step and for passing one image through the network, and bytes."""
 
     def train(steps: int) -> None:
         short = settings.for_steps(steps)
         fit_classifier(short, data, mix(short, data), session, "Timing")
 
-    classifier, probe = build_classifier(settings, data), data.test.subset(slice(256))
+    at_once, classifier = settings.model.is_solved_at_once, build_classifier(settings, data)
+    probe = data.test.subset(slice(16 if at_once else 256))
     per_image = _seconds(lambda: predict(classifier, probe, session.ranks.device)) / len(probe)
-    monitored = settings.monitor.evaluations * 3 * settings.monitor.samples
-    images = len(data.validation) + len(data.test) + len(data.heldout) + monitored
-    size = BYTES_PER_PARAMETER * sum(x.numel() for x in classifier.parameters())
-    return _per_step(train), per_image * images, size
+    size = sum(x.numel() * (4 if at_once else BYTES_PER_PARAMETER) for x in classifier.parameters())
+    return 0.0 if at_once else _per_step(train), per_image, size
+
+
+def _images_passed(cell: Cell, data: Dataset, first_of_its_model: bool) -> int:
+    """Through the network, outside the training steps."""
+    held_out, monitor = len(data.validation) + len(data.test), cell.settings.monitor
+    if cell.settings.model.is_solved_at_once:  # The real images' features are cached.
+        return cell.arm.m_G + first_of_its_model * (len(data.train) + held_out)
+    return held_out + len(data.heldout) + monitor.evaluations * 3 * monitor.samples
 
 
 def _generator_costs(
     settings: RunSettings, data: Dataset, session: Session
-) -> tuple[float, float, int]:
-    """Seconds for the fit and for one image, and bytes. A user's own fit is not timed."""
+) -> tuple[float, float, int, int]:
+    """Seconds for the fit and for one image, then the bytes of each. A user's own fit is not timed."""
     source = settings.open_source(data)
     if source is None or not isinstance(generator := source.origin, Generator):
-        return 0.0, 0.0, 0
+        return 0.0, 0.0, 0, 0
 
     def train(steps: int) -> None:
         arguments = {**generator.settings, "steps": steps}
-        generator.create(generator.task, arguments, {}).fit(data.train, session)
+        generator.create(generator.task, arguments, {}).fit(source.real.train, session)
 
     stepped = source.unfitted and generator.kind and "steps" in generator.settings
     fit = _per_step(train) * generator.settings["steps"] if stepped else 0.0
     generator.to(session.ranks.device)
     per_image = _seconds(lambda: generator.sample_batch(0, 0)) / generator.batch_size
-    return fit, per_image, sum(x.nbytes for x in generator.state_dict().values())
+    weights = sum(x.nbytes for x in generator.state_dict().values())
+    return fit, per_image, weights, math.prod(generator.task.shape)
 
 
 def _totals(
-    plan: Plan, cells: Sequence[Cell], data: Dataset, session: Session
+    plan: Plan, cells: Sequence[Cell], session: Session
 ) -> tuple[float, int]:
     classifiers: dict[object, tuple[float, float, int]] = {}
-    generators: dict[object, tuple[float, float, int]] = {}
+    generators: dict[object, tuple[float, float, int, int]] = {}
     pools: dict[tuple[Any, int], int] = {}
+    sets: dict[object, Dataset] = {}
     seconds, size = 0.0, 0
     for cell in cells:
         arm, m_G = cell.arm, cell.arm.m_G
         name, model = (arm.generator, arm.others), (arm.model, arm.baseline.others)
-        if model not in classifiers:
-            classifiers[model] = _classifier_costs(cell.settings, data, session)
+        if is_first := model not in classifiers:
+            sets[model] = cell.settings.load_data()
+            classifiers[model] = _classifier_costs(cell.settings, sets[model], session)
         if name not in generators:
-            generators[name] = _generator_costs(cell.settings, data, session)
-        step, evaluation, weights = classifiers[model]
-        seconds += plan.steps_of(cell) * step + evaluation + SECONDS_PER_CELL
+            generators[name] = _generator_costs(cell.settings, sets[model], session)
+        step, per_image, weights = classifiers[model]
+        passed = _images_passed(cell, sets[model], is_first)
+        seconds += plan.steps_of(cell) * step + passed * per_image + SECONDS_PER_CELL
         size += weights
         wanted = m_G + min(m_G, cell.settings.monitor.samples)
         pools[name, cell.settings.seed] = max(wanted, pools.get((name, cell.settings.seed), 0))
     for (name, _), count in pools.items():
-        fit, per_image, weights = generators[name]
+        fit, per_image, weights, image_bytes = generators[name]
         seconds += fit + count * per_image
-        size += weights + (count * math.prod(data.train.shape) if per_image else 0)
+        size += weights + count * image_bytes
     return seconds, size
 
 
-def forecast(plan: Plan, data: Dataset) -> Forecast:
+def forecast(plan: Plan) -> Forecast:
     """An estimate. It takes no generator to be cached, and every worker to be as fast as this."""
     screening = plan.screening()
     confirmed = plan.arms[-plan.study.confirm :] if screening else plan.arms
@@ -134,7 +143,7 @@ def forecast(plan: Plan, data: Dataset) -> Forecast:
         torch.set_num_threads(max(1, threads // workers))
         messages.setLevel(logging.ERROR)
         try:
-            seconds, size = _totals(plan, pending, data, Session(Ranks(one_device), Path(folder)))
+            seconds, size = _totals(plan, pending, Session(Ranks(one_device), Path(folder)))
         finally:
             torch.set_num_threads(threads)
             messages.setLevel(level)

@@ -58,7 +58,10 @@ class Plan:
         self.real_only_arms = [arm for arm in listed if not arm.m_G]
 
     def _usual_sizes(self, arm: Arm) -> list[int]:
-        most = self.settings.total_steps(self.m_S, 0) * self.settings.batch_size
+        own = self.settings.cell_settings(self.settings.cell_keys(arm))
+        most = own.total_steps(self.m_S, 0) * own.batch_size
+        if own.model.is_solved_at_once:
+            most = own.model.scaled_keys(self.m_S).get("mG", self.m_S)
         most = min(most, self.supply(arm).pool_size or most)
         return sorted({min(most, multiple * self.m_S) for multiple in DEFAULT_MULTIPLES})
 
@@ -72,11 +75,7 @@ class Plan:
 
     def _budget(self, arm: Arm) -> int:
         """In the study's unit, which an arm's own steps or epochs are turned into."""
-        own = (
-            self.settings.cell_settings(self.settings.cell_keys(arm))
-            if arm.others
-            else self.settings
-        )
+        own = self.settings.cell_settings(self.settings.cell_keys(arm))
         steps = own.total_steps(m_S := own.mS or self.m_S, 0)
         epochs = own.epochs or max(1, round(steps / batch_count(m_S, own.batch_size)))
         return steps if self.equal_steps else epochs

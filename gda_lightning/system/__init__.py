@@ -1,3 +1,3 @@
 """The machine and the process: hardware, children, signals, output and seeds. No torch."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

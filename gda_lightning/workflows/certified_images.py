@@ -1,5 +1,7 @@
 """Which images a certificate rests on, and the checks that its prior never saw them."""
 
+from gda_lightning.datamodules.decoding import prepare_set
+from gda_lightning.datamodules.preparation import Preparation
 from dataclasses import replace
 
 import numpy as np
@@ -24,11 +26,16 @@ def real_sample(settings: CertifySettings) -> Dataset:
             f"{path} is a pool of synthetic images, which cannot count as certifying data: the "
             "certificate would be about the generator's images. Give the real ones as data.path."
         )
-    data, m_S = settings.data.load(settings.cache), settings.mS
+    data, m_S = replace(settings, mS=None).load_data(), settings.mS
     if m_S is not None and m_S > len(data.train):
         raise InputError(
             f"mS={m_S} is more than data={data.name} has. "
             f"The nearest valid choice is mS={len(data.train)}."
+        )
+    if data.train.groups is not None and len(set(data.train.groups)) < len(data.train):
+        raise InputError(
+            "a certificate needs independent images, and those of one data.group are not. Give a "
+            "set with one image for each group."
         )
     order = lasting_permutation(len(data.train), settings.seed, "certificate")[:m_S]
     return replace(data, train=data.train.subset(order))
@@ -53,13 +60,14 @@ def two_parts(settings: CertifySettings) -> tuple[Dataset, ImageSet]:
 
 
 def _seen_by(source: Source, public_set: str | None, certifying: ImageSet) -> int | None:
-    origin = source.origin
+    origin, shape = source.origin, source.real.train.shape
+    certifying = prepare_set(certifying, Preparation(shape, "stretch"))
     if isinstance(origin, Pool):
         held = np.isin(certifying.fingerprints(), origin.samples.fingerprints()).sum()
-        return int(held) or origin.provenance.count_seen(certifying, public_set, True)
+        return int(held) or source.as_far_as_known(origin.provenance).count_seen(certifying, public_set, True)
     if source.unfitted:
         return 0 if origin.self_contained else None
-    return origin.provenance.count_seen(certifying, public_set, True)
+    return source.as_far_as_known(origin.provenance).count_seen(certifying, public_set, True)
 
 
 def check_never_seen(

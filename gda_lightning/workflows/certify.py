@@ -1,5 +1,6 @@
 """`gda certify route=split`: a prior from one part of the data, certified on the other."""
 
+from gda_lightning.datamodules.resizing import enlarged
 import json
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -121,9 +122,11 @@ def _certify(run: Run, settings: CertifySettings, certifying: ImageSet) -> Split
     if settings.certify.lengthen:
         steps = max(steps, replace(settings, steps=None, epochs=FEWEST_EPOCHS).total_steps(m_S, 0))
     equal_steps = settings.for_steps(steps)
+    steps = equal_steps.total_steps(m_S, 0)
 
     def train_and_certify(name: str) -> NetworkCertificate | None:
         synthetic = synthesise(run, run.source).images if run.source and not name else None
+        synthetic = synthetic and enlarged(synthetic, data.train.shape)
         mixed, session = mix(equal_steps, data, synthetic), run.session(run.out / name, not name)
         with run.timed("train"):
             classifier, _ = fit_classifier(equal_steps, data, mixed, session, "Training the prior")

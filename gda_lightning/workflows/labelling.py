@@ -1,5 +1,6 @@
 """Labels an unconditional generator's images with a classifier fitted on the m_S real ones."""
 
+from gda_lightning.datamodules.resizing import enlarged, resized
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from gda_lightning.errors import RunError
 from gda_lightning.files.storage import FORMAT, digest
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
-from gda_lightning.settings.identity import identity_of_part
+from gda_lightning.settings.identity import identity, identity_of_part
 from gda_lightning.workflows.recipe import (
     build_classifier,
     fit_classifier,
@@ -24,12 +25,14 @@ from gda_lightning.workflows.run import Run
 from gda_lightning.workflows.stored_classifier import WEIGHTS, save_classifier
 
 RECIPE = ("model", "optim", "augment", "batch_size", "steps", "seed")
+LATER_RECIPE = ("metric", "balance", "mixup", "cutmix")
 GROWTH = 1.25  # of the candidates, each time they fall short
 
 
 def _labeller(run: Run) -> Classifier:
     settings, data = run.settings.for_steps(run.settings.labelling.steps), run.data
     recipe = [identity_of_part(settings, name) for name in RECIPE]
+    recipe += [(x, value) for x, value in identity(settings).items() if x in LATER_RECIPE]
     name = digest(FORMAT, recipe, settings.data.flip, data.train.digest(), data.classes)
     file = settings.cache / "labellers" / name / WEIGHTS
     with run.ranks.making(file) as missing:
@@ -61,7 +64,7 @@ def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> P
     while True:
         pool = cached_pool(generator, candidates, seed, folder, classes, run.ranks)
         new = pool.samples.subset(slice(len(accepted), candidates))
-        labels, confidence = run.ranks.share(predict(labeller, new, run.ranks.device))
+        labels, confidence = run.ranks.share(predict(labeller, enlarged(new, run.data.train.shape), run.ranks.device))
         accepted = np.append(accepted, np.where(confidence >= settings.confidence, labels, -1))
         rows = choose_rows(wanted, accepted)
         if (rows >= 0).all():
@@ -75,5 +78,5 @@ def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> P
         candidates = min(most, math.ceil(GROWTH * candidates))
     samples = pool.samples.subset(rows)
     samples.labels = wanted
-    seen = np.union1d(pool.provenance.fingerprints, run.data.train.fingerprints())
+    seen = np.union1d(pool.provenance.fingerprints, resized(run.data, samples.shape, run.settings.cache).train.fingerprints())
     return Pool(samples, replace(pool.provenance, fingerprints=seen, model_labelled=True), classes)

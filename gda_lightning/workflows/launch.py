@@ -4,7 +4,7 @@ import logging
 import pkgutil
 from typing import Any
 
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, file_faults_as_input
 from gda_lightning.files.results import Finished
 from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.settings.run import RunSettings
@@ -20,7 +20,7 @@ def on_this_rank(function: str, settings: RunSettings, log_level: int | None = N
     from gda_lightning.runtime.ranks import Ranks
     from gda_lightning.runtime.trainers import quiet_lightning
 
-    with quiet_lightning():
+    with quiet_lightning(), file_faults_as_input():
         results = work(settings, ranks := Ranks(settings.trainer))
         ranks.leave()
     return results

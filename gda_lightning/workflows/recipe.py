@@ -1,5 +1,7 @@
 """From settings to a fitted classifier."""
 
+from gda_lightning.classifier.recipe import Recipe
+from gda_lightning.scoring.metrics import class_weights
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +43,9 @@ def mix(
         steps=settings.steps,
         seed=settings.seed,
         channels_last=True,
+        classes=data.classes,
+        mixup=settings.mixup,
+        cutmix=settings.cutmix,
     )
 
 
@@ -58,10 +63,18 @@ def build_classifier(
     with seeded(settings.seed, "classifier"):
         network = settings.model.build(data.train.shape, classes)
     hold = batch_count(len(data.train) + m_G, settings.batch_size) if optim.per_epoch else 1
-    lr, schedule = optim.lr * settings.model.lr_share, (optim.warmup, optim.cycles, hold)
-    return Classifier(
-        network, classes, lr, optim.momentum, optim.weight_decay, *schedule, compile_for
+    weighted = settings.balance_for(data) == "weights"
+    recipe = Recipe(
+        classes,
+        *(optim.lr, optim.momentum, optim.weight_decay, optim.warmup, optim.cycles),
+        hold=hold,
+        compile_for=compile_for,
+        class_weights=class_weights(data.class_counts) if weighted else None,
+        real_fraction=settings.real_fraction,
+        seed=settings.seed,
+        cache=settings.cache,
     )
+    return settings.model.classifier(network, recipe)
 
 
 def check_training(settings: RunSettings, data: Dataset) -> None:
@@ -72,6 +85,7 @@ def check_training(settings: RunSettings, data: Dataset) -> None:
             f"trainer.sync_batchnorm would drop the activations of {settings.model.name}, "
             "which sit in its BatchNorm layers. Use trainer.sync_batchnorm=false."
         )
+    settings.augment.build(data.train.shape, settings.data.flip)
     sizes = len(data.train), settings.mG, settings.batch_size
     plan = MixPlan(*sizes, None, 0, full_batches=settings.steps is not None)
     plan.check_shares(settings.trainer.world_size, at_least=2)  # BatchNorm needs two.
@@ -90,6 +104,7 @@ def fit_classifier(
     compiles = _compiles(settings, epochs * mixed.batches_per_pass)
     compile_for = mixed.batch_size // ranks.world_size if compiles else None
     classifier = build_classifier(settings, data, mixed.m_G, compile_for)
+    classifier.prepare(mixed, ranks)
     resumed = session.fit(classifier, mixed, name, epochs, callbacks, for_generator=False)
     # Each rank has its own batch statistics.
     classifier.load_state_dict(ranks.share(classifier.cpu().state_dict()))

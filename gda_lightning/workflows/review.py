@@ -1,6 +1,7 @@
 """Measures the samples, and finds which real images their generator saw."""
 
-from dataclasses import dataclass
+from gda_lightning.generators.sources import Source
+from dataclasses import dataclass, replace
 
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.quality.assess import Quality, assess
@@ -29,8 +30,9 @@ class Review:
     provenance: Origin | None = None
 
 
-def _real_images_seen(run: Run, provenance: Provenance) -> dict[str, int | None]:
-    data, public_set = run.data, run.settings.data.public_name
+def _real_images_seen(run: Run, source: Source, provenance: Provenance) -> dict[str, int | None]:
+    data, public_set = source.real, run.settings.data.public_name
+    provenance = source.as_far_as_known(provenance)
     seen = {
         name: provenance.count_seen(images, public_set, from_training_set=name != "test")
         for name, images in (
@@ -60,11 +62,14 @@ def _real_images_seen(run: Run, provenance: Provenance) -> dict[str, int | None]
 
 def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
     """It warns of each fault found."""
-    data, settings, images, quality = run.data, run.settings, synthetic.images, None
+    assert run.source is not None
+    data, settings, images, quality = run.source.real, run.settings, synthetic.images, None
     if run.ranks.leads:
         with run.timed("quality"):
             limits = settings.quality.samples, settings.monitor.delta
             quality = assess(images, data.train, data.heldout, data.classes, features, *limits)
+            if settings.balance == "synthetic":  # The common classes are left out on purpose.
+                quality = replace(quality, missing=[])
         run.save_picture("neighbours", neighbour_grid(images, data.train, data.classes))
     quality = run.ranks.share(quality)
     assert quality is not None
@@ -73,5 +78,5 @@ def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
     logged = ("kid", "precision", "recall", "tv_lower", "copy_rate")
     run.log_metrics({f"quality/{name}": getattr(quality, name) for name in logged}, step=0)
     known, file = synthetic.provenance, str(synthetic.file) if synthetic.file else None
-    facts = known.model_labelled, known.training_set_of, _real_images_seen(run, known)
+    facts = known.model_labelled, known.training_set_of, _real_images_seen(run, run.source, known)
     return Review(quality, Origin(settings.generator.source_name, file, *facts))

@@ -1,5 +1,6 @@
 """What the steps of one run share."""
 
+from gda_lightning.datamodules.preparation import Preparation
 import logging
 import platform
 from collections.abc import Callable, Iterator
@@ -39,6 +40,8 @@ class RunFacts:
     seed: int
     world_size: int
     heldout_split: str
+    preparation: Preparation
+    notes: list[str]
     seconds: dict[str, float]
     warnings: list[str]
     versions: dict[str, str]
@@ -52,6 +55,7 @@ class Run:
     source: Source | None
     out: Path
     loggers: list[Logger] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -77,8 +81,8 @@ class Run:
                 return ranks.written_once(self.out / RESULTS, work)
             if not settings.data.is_public:
                 log.info("%s", self.data.describe())
-                for warning in self.data.overlaps():
-                    self.warn(warning)
+                for note in self.data.notes():
+                    (self.warn if note.warning else self.tell)(note.text)
             if ranks.leads and settings.logger == "wandb":
                 logged = settings.as_plain() | {"out": str(self.out)}
                 self.loggers.append(
@@ -90,11 +94,15 @@ class Run:
         data, settings = self.data, self.settings
         sizes, world_size = (len(data.train), settings.mG), self.ranks.world_size
         what = data.name, data.classes, settings.generator.name, *sizes, settings.seed, world_size
-        return RunFacts(*what, data.heldout_split, self.seconds, self.warnings, versions())
+        return RunFacts(*what, data.heldout_split, data.preparation, self.notes, self.seconds, self.warnings, versions())
 
     def session(self, folder: Path, logged: bool = True) -> Session:
         every, loggers = self.settings.checkpoint_every, self.loggers if logged else ()
         return Session(self.ranks, folder, self.settings.seed, every, loggers)
+
+    def tell(self, message: str) -> None:
+        self.notes.append(message)
+        log.info("%s", message)
 
     def warn(self, message: str) -> None:
         """Tell the user now, and keep it for the results."""

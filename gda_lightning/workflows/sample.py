@@ -24,7 +24,7 @@ class SampleResults:
 
 def _sample(run: Run, features: Features) -> SampleResults:
     assert run.source is not None
-    data, synthetic = run.data, synthesise(run, run.source)
+    data, synthetic = run.source.real, synthesise(run, run.source)
     reviewed, images = review(run, synthetic, features), synthetic.images
     if run.ranks.leads:
         pool, pixels = run.out / "samples.npz", (chunk.numpy() for chunk in images.chunks())

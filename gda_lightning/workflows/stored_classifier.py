@@ -1,5 +1,6 @@
 """model.safetensors: a classifier's weights, with all that is needed to rebuild its network."""
 
+from gda_lightning.datamodules.preparation import Preparation
 import json
 import os
 import sys
@@ -21,12 +22,15 @@ from gda_lightning.files.storage import FORMAT, atomic, check_format, read_json
 WEIGHTS = "model.safetensors"
 
 
-def save_classifier(network: nn.Module, model: ModelSettings, data: Dataset, file: Path) -> None:
+def save_classifier(network: nn.Module, model: ModelSettings, data: Dataset, file: Path, temperature: float | None = None) -> None:
     header = {
         "format": FORMAT,
         "model": model.as_plain(),
         "shape": data.train.shape,
         "classes": data.classes,
+        "network": model.describe(network),
+        "preparation": data.preparation.to_json(),
+        "temperature": temperature,
     }
     weights = {key: x.cpu().contiguous().clone() for key, x in network.state_dict().items()}
     with atomic(file) as temporary:
@@ -65,11 +69,13 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Trained
             header = json.loads((opened.metadata() or {})["gda_classifier"])
         check_format(header["format"], file)
         classes, shape = header["classes"], tuple(header["shape"])
+        stored = header.get("preparation")
+        preparation = Preparation.from_json(stored) if stored else Preparation.first_release(shape)
         with torch.random.fork_rng(devices=[]):
-            network = _stored_model(header["model"], file).rebuild(shape, len(classes))
+            network = _stored_model(header["model"], file).rebuild(shape, len(classes), header.get("network"))
         network.load_state_dict(load_file(file))
     except InputError:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} is not a classifier, or is damaged: {error}.") from error
-    return TrainedClassifier(network.eval().to(device), classes, shape)
+    return TrainedClassifier(network.eval().to(device), classes, preparation, header.get("temperature"))

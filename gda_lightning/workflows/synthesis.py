@@ -1,5 +1,10 @@
 """Fits the generator once, and samples the images that the cache lacks."""
 
+import numpy as np
+from gda_lightning.errors import InputError
+from gda_lightning.generators import Task
+from gda_lightning.datamodules.images import describe_shape
+from gda_lightning.scoring.metrics import balancing_frequencies
 import logging
 import shutil
 from dataclasses import dataclass, replace
@@ -16,7 +21,7 @@ from gda_lightning.generators.sampling import cached_pool, check_room, in_bfloat
 from gda_lightning.generators.sources import Source
 from gda_lightning.runtime.fitting import seeded
 from gda_lightning.settings.run import RunSettings
-from gda_lightning.workflows.labelling import labelled_pool
+from gda_lightning.workflows.labelling import choose_rows, labelled_pool
 from gda_lightning.workflows.run import Run
 
 log = logging.getLogger(__name__)
@@ -32,13 +37,13 @@ class Synthetic:
     file: Path | None = None
 
 
-def _fit_once(run: Run, generator: Generator, file: Path) -> None:
+def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> None:
     session = run.session(file.parent)
     with run.ranks.making(file) as missing:
         if missing:
             with run.timed("fit"), seeded(run.settings.seed, "generator fit"):
-                generator.fit(run.data.train, session)
-            fitted_on = Provenance.fitted_on(run.data.train)
+                generator.fit(real, session)
+            fitted_on = Provenance.fitted_on(real)
             generator.provenance = replace(fitted_on, complete=generator.self_contained)
             if run.ranks.leads:
                 generator.save(file)
@@ -70,14 +75,50 @@ def checked_source(settings: RunSettings, data: Dataset) -> Source | None:
     return source
 
 
+def _balancing_counts(run: Run) -> tuple[int, ...] | None:
+    """Each class's share of the m_G images, if they are to even out the real ones."""
+    if run.settings.balance != "synthetic":
+        return None
+    m_G = run.settings.mG
+    edges = np.round(m_G * balancing_frequencies(run.data.class_counts, m_G).cumsum())
+    return tuple(np.diff(edges, prepend=0).astype(int).tolist())
+
+
+def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
+    m_G, seed = run.settings.mG, run.settings.seed
+    if not (counts := _balancing_counts(run)):
+        images, rest = draw_rows(pool.samples, m_G, seed)
+        return images, rest.subset(slice(spare)) if run.settings.model.is_solved_at_once else rest
+    shuffled = draw_rows(pool.samples, 0, seed)[1]
+    wanted = Task(shuffled.shape, counts).labels(0, m_G + spare)
+    rows = choose_rows(wanted, shuffled.labels)
+    if (rows[:m_G] < 0).any():
+        short = [run.data.classes[label] for label in np.unique(wanted[:m_G][rows[:m_G] < 0])]
+        raise InputError(
+            f"the pool holds too few images of {short} for balance=synthetic. Lower mG, or use "
+            "balance=weights."
+        )
+    return shuffled.subset(rows[:m_G]), shuffled.subset(rows[m_G:][rows[m_G:] >= 0])
+
+
 def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
+    """At the generator's own size."""
     m_G, seed, origin = run.settings.mG, run.settings.seed, source.origin
+    if (shape := source.real.train.shape) != run.data.train.shape:
+        log.info(
+            "The synthetic images are %s, and are enlarged to the classifier's %s, so they lack "
+            "its fine detail. generator_size sets the size that a generator works at.",
+            *map(describe_shape, (shape, run.data.train.shape)),
+        )
     if isinstance(origin, Pool):
-        return Synthetic(*draw_rows(origin.samples, m_G, seed), origin.provenance)
+        return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
+    file = None
+    if source.unfitted:
+        file = _pool_folder(run.settings, source.identity, origin).parent / "generator.safetensors"
+        _fit_once(run, origin, source.real.train, file)
+    if counts := _balancing_counts(run):
+        origin.task = replace(origin.task, class_counts=counts)
     folder = _pool_folder(run.settings, source.identity, origin)
-    file = folder.parent / "generator.safetensors" if source.unfitted else None
-    if file:
-        _fit_once(run, origin, file)
     with run.timed("sample"):
         if origin.conditional:
             pool = cached_pool(origin, m_G + spare, seed, folder, run.data.classes, run.ranks)

@@ -1,5 +1,8 @@
 """`gda train`: a classifier on real plus synthetic images, measured against theory."""
 
+from gda_lightning.workflows.evaluation import Evaluation, evaluate
+from gda_lightning.classifier.head_solver import SolvedHead
+from gda_lightning.datamodules.resizing import enlarged
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +26,7 @@ from gda_lightning.workflows.stability import Stability, measure_stability, plan
 from gda_lightning.workflows.stored_classifier import WEIGHTS, save_classifier
 from gda_lightning.workflows.synthesis import checked_source, synthesise
 
-
-@dataclass(frozen=True)
-class Accuracy:
-    n: int
-    accuracy: float | None
+SPARE_FOR_A_BACKBONE = 200  # Held-out samples, each of which costs as much as a training one.
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,9 @@ class TrainResults:
     real_seen: int
     synthetic_seen: int
     resumed_from_step: int
-    validation: Accuracy
-    test: Accuracy
+    balance: str
+    head: SolvedHead | None
+    evaluation: Evaluation = field(metadata=INLINE)
     last_evaluation: dict[str, Any] = field(metadata=INLINE)
     history: list[dict[str, float]]
 
@@ -80,55 +80,36 @@ def _monitor(run: Run, reviewed: Review, stability: Stability | None) -> GapMoni
     return GapMonitor(given.evaluations, given.samples, delta=given.delta, **inputs)
 
 
-def _accuracies(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, Accuracy]:
-    """It also stores each image's answer."""
-    trainer = run.ranks.trainer(limit_val_batches=1.0, callbacks=[answers := Answers()])
-    found = {}
-    stored: dict[str, Any] = {"format": np.array(FORMAT)}
-    for name, images, loop in (
-        ("validation", mixed.validation, trainer.validate),
-        ("test", mixed.test, trainer.test),
-    ):
-        given, accuracy = images.labels, None
-        if len(images):
-            loop(classifier, datamodule=mixed, verbose=False)
-            given = answers.collect(mixed.evaluation_batches(images))
-            accuracy = float((given == images.labels).mean())
-        found[name] = Accuracy(len(images), accuracy)
-        stored |= {f"{name}_labels": images.labels, f"{name}_answers": given}
-    if run.ranks.leads:
-        with atomic(run.out / ANSWERS) as temporary:
-            np.savez_compressed(temporary, **stored)
-    return found
-
-
 def _train(run: Run, features: Features | None) -> TrainResults:
     settings, data, reviewed, images, spare = run.settings, run.data, Review(), None, None
     if run.source and features:
-        synthetic = synthesise(run, run.source, spare=min(settings.mG, settings.monitor.samples))
-        images, spare, reviewed = (
-            synthetic.images,
-            synthetic.spare,
-            review(run, synthetic, features),
-        )
+        most = SPARE_FOR_A_BACKBONE if settings.model.is_solved_at_once else settings.mG
+        synthetic = synthesise(run, run.source, min(settings.mG, most, settings.monitor.samples))
+        images, spare = (enlarged(x, data.train.shape) for x in (synthetic.images, synthetic.spare))
+        reviewed = review(run, synthetic, features)
     mixed = mix(settings, data, images, spare)
-    _warn_of_unseen(run, mixed, steps := settings.total_steps(mixed.m_S, mixed.m_G))
+    steps, seen = settings.total_steps(mixed.m_S, mixed.m_G), (mixed.m_S, mixed.m_G)
+    if not settings.model.is_solved_at_once:
+        _warn_of_unseen(run, mixed, steps)
+        seen = mixed.shown(steps)
     stability = measure_stability(run, images) if settings.stability.swaps else None
 
     monitor, session = _monitor(run, reviewed, stability), run.session(run.out)
     callbacks = [monitor, SampleGrid(data.classes, run.out / "samples.png")]
     with run.timed("train"):
         classifier, resumed = fit_classifier(settings, data, mixed, session, "Training", callbacks)
-        accuracies = _accuracies(run, classifier, mixed)
+        evaluation = evaluate(run, classifier, mixed)
     last = {name: value for name, value in monitor.history[-1].items() if name != "step"}
     history = [{"step": record["step"], **record["gap"]} for record in monitor.history]
-    training = settings.model.name, steps, *mixed.shown(steps), resumed
-    measured = accuracies["validation"], accuracies["test"], last, history
+    training = settings.model.name, steps, *seen, resumed, settings.balance_for(data)
+    measured = classifier.solved, evaluation, last, history
     results = TrainResults(run.facts(), reviewed, stability, *training, *measured)
     if run.ranks.leads:
-        save_classifier(classifier.network, settings.model, data, run.out / WEIGHTS)
+        temperature = evaluation.temperature if len(data.validation) else None
+        save_classifier(classifier.network, settings.model, data, run.out / WEIGHTS, temperature)
         draw_gap(as_json(results), run.out / "gap.png")
-        final = {f"{name}/accuracy": part.accuracy for name, part in accuracies.items()}
+        splits = {"validation": evaluation.validation, "test": evaluation.test}
+        final = {f"{x}/{name}": value for x in splits for name, value in splits[x].metrics.items()}
         session.append_metrics({name: x for name, x in final.items() if x is not None}, steps)
         run.log_picture("gap")
     return results

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class AugmentSettings(Component):
     """Moves that are applied to each training batch, real and synthetic images alike."""
 
-    group = "augment"
+    config_group = "augment"
 
     def build(self, shape: tuple[int, int, int], flip: bool) -> "Augment | None":
         """For (H, W, C) images. `flip` says whether mirroring them keeps their class.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class DataSettings(Component):
     """Where the real images come from."""
 
-    group = "data"
+    config_group = "data"
     is_public: ClassVar[bool] = False
     """Whether it is the well-known set of its name, which released generators may have seen."""
     scales_the_preset: ClassVar[bool] = False
@@ -47,18 +47,24 @@ class DataSettings(Component):
             )
         return self
 
-    def load(self, cache: Path, m_S: int | None = None, seed: int = 0) -> "Dataset":
+    def read_at(self, cache: Path, side: int | None) -> "Parts":
+        """For a model that prefers images of this side. Only a source of large images need heed it."""
+        return self.read(cache)
+
+    def load(self, cache: Path, m_S: int | None = None, seed: int = 0, side: int | None = None) -> "Dataset":
         """Read, make the missing splits, and take m_S training images."""
-        from gda_lightning.datamodules.decoding import conform_all
+        from gda_lightning.datamodules.resizing import resized
         from gda_lightning.datamodules.splits import split
 
         seed = seed if self.subset_seed is None else self.subset_seed
-        data = split(self.name, self.read(cache), m_S, self.validation, seed)
+        data = split(self.name, self.read_at(cache, side), m_S, self.validation, seed)
         shape = (self.size, self.size, data.train.shape[2]) if self.size else data.train.shape
-        train, validation, test = (
-            conform_all(images, shape) for images in (data.train, data.validation, data.test)
-        )
-        return replace(data, train=train, validation=validation, test=test)
+        return resized(data, shape, cache, data.preparation.fit)
+
+    @property
+    def follows_the_model(self) -> bool:
+        """Whether `read_at` heeds the side."""
+        return False
 
     @property
     def public_name(self) -> str | None:

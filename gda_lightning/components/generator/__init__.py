@@ -18,12 +18,14 @@ PRESETS = ("tiny", "small", "paper")
 class GeneratorSettings(Component):
     """Where synthetic images come from. For your own, subclass `generators.Generator` instead."""
 
-    group = "generator"
+    config_group = "generator"
     makes_images: ClassVar[bool] = True
     is_brought_by_the_user: ClassVar[bool] = False
     """Whether it is ready-made images, which need a source and whose labels may be wrong."""
     scales_its_steps: ClassVar[bool] = False
     has_exact_divergence: ClassVar[bool] = False
+    keeps_its_own_size: ClassVar[bool] = False
+    """Whether its cost does not grow with the data's size, so that nothing is gained by shrinking."""
 
     preset: str = key(
         "small",

@@ -19,6 +19,7 @@ class Diffusers(GeneratorSettings):
     """A Hugging Face pipeline. It needs the `diffusers` extra."""
 
     built_in_names = ("diffusers",)
+    keeps_its_own_size = True
     source: str = key(FROM_FILE, rules.text, "Its name or folder.", verbatim=True)
     sampling: Sampling
 

@@ -17,7 +17,7 @@ class Pool(GeneratorSettings):
     """Existing samples, of which mG are drawn at random."""
 
     built_in_names = ("pool",)
-    is_brought_by_the_user = True
+    is_brought_by_the_user = keeps_its_own_size = True
     source: str | None = key(
         None,
         rules.optional(rules.text),
@@ -39,4 +39,4 @@ class Pool(GeneratorSettings):
         if self.source == "released":
             return released_pool(real, cache)
         path = Path(self.source_name)
-        return users_pool(path, real, cache, data.size is not None, data.skip_unreadable)
+        return users_pool(path, real, cache, data.size is not None, data.skip_unreadable, data.follows_the_model)

@@ -1,25 +1,49 @@
 """What `model=` chooses from."""
 
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gda_lightning.components.base import Component
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from gda_lightning.classifier import Classifier
+    from gda_lightning.classifier.recipe import Recipe
+
 
 class ModelSettings(Component):
     """The classifier's network."""
 
-    group = "model"
+    config_group = "model"
     takes_the_presets_width: ClassVar[bool] = False
     has_residual_blocks: ClassVar[bool] = False
+    is_solved_at_once: ClassVar[bool] = False
+    """Whether it takes no steps, and costs one pass through the network for each image."""
+
+    @classmethod
+    def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
+        """Its changes to the preset that is scaled to a user's images."""
+        return {}
+
+    def preferred_side(self) -> int | None:
+        """The side at which photographs are decoded for it. None is small, for training from scratch."""
+        return None
 
     def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
         """From (N, C, H, W) floats in -1..1 to logits, for images of `shape` (H, W, C)."""
         raise NotImplementedError
 
-    def rebuild(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
+    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
+        """The LightningModule that trains it."""
+        from gda_lightning.classifier import Classifier
+
+        return Classifier(network, **recipe.for_sgd())
+
+    def describe(self, network: Any) -> Any:
+        """JSON that is stored with the weights, for `rebuild`."""
+
+    def rebuild(self, shape: tuple[int, int, int], classes: int, description: Any) -> "nn.Module":
         """The same network, for stored weights, so it need fetch none."""
         return self.build(shape, classes)
 
@@ -33,8 +57,3 @@ class ModelSettings(Component):
     def saw_outside_data(self) -> bool:
         """Whether the network starts from weights that other images may have shaped."""
         return True
-
-    @property
-    def lr_share(self) -> float:
-        """Of `optim.lr`."""
-        return 1.0

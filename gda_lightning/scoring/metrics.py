@@ -6,8 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
-from torchmetrics.functional.classification import binary_auroc, multilabel_stat_scores
 
 from gda_lightning.errors import InputError, RunError, unknown_choice
 
@@ -29,6 +27,9 @@ class Answers:
     @cached_property
     def counts(self) -> np.ndarray:
         """(3, classes): true positives, false positives and true images of each class."""
+        import torch
+        from torchmetrics.functional.classification import multilabel_stat_scores
+
         # The multiclass functions would build a confusion matrix of classes² cells.
         predicted, labels = (torch.tensor(x)[:, None] for x in (self.predicted, self.labels))
         pieces = [
@@ -60,6 +61,9 @@ def _macro_f1(answers: Answers) -> float:
 
 def _auroc(answers: Answers) -> float | None:
     """The mean of each present class against the rest. It needs two classes."""
+    import torch
+    from torchmetrics.functional.classification import binary_auroc
+
     if len(present := np.unique(answers.labels)) < 2:
         return None
     labels = torch.tensor(answers.labels)
@@ -101,9 +105,13 @@ class Scores:
     recall: list[float | None]
     confusion: list[tuple[int, int, int]]
 
-    def as_json(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         fields = asdict(self)
         return {"n": self.n, **fields.pop("metrics"), **fields}
+
+    @classmethod
+    def of_no_images(cls) -> "Scores":
+        return cls(0, dict.fromkeys(METRICS), [], [])
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Scores":

@@ -1,0 +1,2 @@
+library: frozen
+name: facebook/dinov2-small

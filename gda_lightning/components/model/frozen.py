@@ -1,0 +1,73 @@
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from gda_lightning.components.model import ModelSettings
+from gda_lightning.keys import FROM_FILE, key, rules
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from gda_lightning.classifier import Classifier
+    from gda_lightning.classifier.recipe import Recipe
+    from gda_lightning.networks.backbones import Backbone
+
+MOST_USUAL_SYNTHETIC = 2000  # Each costs a pass through the backbone.
+
+
+@lru_cache(1)
+def _backbone(name: str, side: int | None) -> "Backbone":
+    """Its weights never change, so a study's cells share it."""
+    from gda_lightning.networks.backbones import load_backbone
+
+    return load_backbone(name, side)
+
+
+class Frozen(ModelSettings):
+    """A pretrained backbone, frozen, under a linear head. Steps and augmentation do not apply."""
+
+    built_in_names = ("frozen",)
+    is_solved_at_once = True
+    library: str = key(FROM_FILE, rules.one_of("frozen"), "")
+    name: str = key(
+        FROM_FILE, rules.text, "A timm or transformers model, or its folder.", verbatim=True
+    )
+    size: int | None = key(
+        None, rules.optional(rules.count(8)), "The side that it sees. null is the one it learnt at."
+    )
+    penalty: float | None = key(
+        None, rules.optional(rules.positive), "On the head's weights. null cross-validates it."
+    )
+
+    @classmethod
+    def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
+        return {"mG": min(m_S, MOST_USUAL_SYNTHETIC)}
+
+    def preferred_side(self) -> int:
+        from gda_lightning.networks.architectures import describe
+
+        return self.size or describe(self.name).side
+
+    def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
+        from gda_lightning.classifier.frozen import FrozenNetwork
+
+        return FrozenNetwork(_backbone(self.name, self.size), classes)
+
+    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
+        from gda_lightning.classifier.head_solver import HeadSolver
+
+        return HeadSolver(network, recipe, self.penalty)
+
+    def describe(self, network: Any) -> Any:
+        return network.backbone.description
+
+    def rebuild(self, shape: tuple[int, int, int], classes: int, description: Any) -> "nn.Module":
+        from gda_lightning.classifier.frozen import FrozenNetwork
+        from gda_lightning.networks.backbones import rebuild_backbone
+
+        return FrozenNetwork(rebuild_backbone(description), classes)
+
+    def last_layers(self, network: Any, blocks: int) -> "nn.Sequential":
+        from torch import nn
+
+        return nn.Sequential(network.head)

@@ -1,0 +1,39 @@
+"""`gda export`: a finished run's classifier as one ONNX file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gda_lightning.classifier.export import export_onnx
+from gda_lightning.datamodules.preparation import Preparation
+from gda_lightning.errors import import_extra
+from gda_lightning.files.results import Finished
+from gda_lightning.files.storage import content_digest
+from gda_lightning.settings.predict import ExportSettings
+from gda_lightning.workflows.run_folder import unless_finished
+from gda_lightning.workflows.stored_classifier import load_classifier, weights_file
+
+
+@dataclass(frozen=True)
+class ExportResults:
+    """`largest_difference` is between ONNX Runtime's probabilities and torch's, on noise."""
+
+    classes: list[str]
+    preparation: Preparation
+    calibrated: bool
+    largest_difference: float
+
+
+def export(settings: ExportSettings) -> Finished:
+    for name in ("onnx", "onnxscript", "onnxruntime"):
+        import_extra(name, "gda export", "onnx")
+    classifier = load_classifier(weights := weights_file(settings.run))
+    inputs, preparation = {"classifier": content_digest(weights)}, classifier.preparation
+    out = settings.out or Path("runs", f"export-{inputs['classifier'][:6]}").absolute()
+
+    def write() -> ExportResults:
+        what = classifier.network, classifier.classes, classifier.shape, classifier.temperature or 1.0
+        difference = export_onnx(*what, preparation.fit, out / "model.onnx")
+        calibrated = classifier.temperature is not None
+        return ExportResults(classifier.classes, preparation, calibrated, difference)
+
+    return unless_finished(settings, out, inputs, write)
