@@ -1,27 +1,57 @@
 """npz files with the usual keys, layouts and types."""
 
-import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from gda_lightning.datamodules.folders import SPLIT_NAMES
+from gda_lightning.datamodules.intensity import usual_range
 from gda_lightning.datamodules.npz import map_member, member_names
+from gda_lightning.datamodules.reading.entries import quoted
+from gda_lightning.datamodules.reading.options import Range, ReadOptions
+from gda_lightning.datamodules.reading.words import SPLITS, plain_split, split_in, words
 from gda_lightning.errors import InputError
 
 IMAGE_WORDS = ("image", "images", "x", "data", "imgs", "img")
 LABEL_WORDS = ("label", "labels", "y", "target", "targets")
-NUMBERS_PER_CHUNK = 2**22
-ROUNDING = 1e-3
-Labelled = tuple[np.ndarray, np.ndarray]  # (N, H, W, C) uint8, and (N,) integers or text
 
 
-def _key(names: list[str], words: tuple[str, ...], split: str, path: Path) -> str | None:
-    marks = [mark for mark, meant in SPLIT_NAMES.items() if meant == split]
-    forms = {x for word in words for mark in marks for x in (f"{word}_{mark}", f"{mark}_{word}")}
-    found = [x for x in names if x.lower() in forms or (split == "train" and x.lower() in words)]
+@dataclass(frozen=True)
+class Arrays:
+    """One array of images, (N, H, W, C) of any type and memory-mapped, and what goes with it.
+
+    Attributes:
+        name: `file.npz`, or `file.npz:x_test` if the file has several.
+        splits: (N,) text.
+    """
+
+    name: str
+    images: np.ndarray
+    labels: np.ndarray | None
+    splits: np.ndarray
+    groups: np.ndarray | None
+
+    def names(self) -> list[str]:
+        return [f"{self.name}[{row}]" for row in range(len(self.images))]
+
+
+def _key(names: list[str], meant: Sequence[str], split: str, path: Path) -> str | None:
+    """The array whose name is one of those `meant`, with the split's name before or after it."""
+    wanted, found = [words(name) for name in meant], []
+    for name in names:
+        parts = words(name)
+        if (
+            (split == "train" and parts in wanted)
+            or (parts[1:] in wanted and plain_split(parts[0]) == split)
+            or (parts[:-1] in wanted and plain_split(parts[-1]) == split)
+        ):
+            found.append(name)
     if len(found) > 1:
-        raise InputError(f"{path} has both {found[0]!r} and {found[1]!r}. Keep one of them.")
+        raise InputError(
+            f"{path} has both {found[0]!r} and {found[1]!r}. Keep one of them, or name it with "
+            "data.image or data.label."
+        )
     return found[0] if found else None
 
 
@@ -41,35 +71,15 @@ def _channels_last(images: np.ndarray, where: str) -> np.ndarray:
     return images
 
 
-def _pixel_range(parts: list[np.ndarray], path: Path) -> tuple[float, float]:
-    """The values of black and white, the same for all splits."""
-    if all(images.dtype == np.uint8 for images in parts):
-        return 0, 255
+def first_release_range(parts: Sequence[np.ndarray], path: Path) -> Range:
     low = float(np.min([images.min(initial=0) for images in parts]))
     high = float(np.max([images.max(initial=0) for images in parts]))
-    ranges = [(0, 255)]
-    if any(images.dtype.kind in "bf" for images in parts):
-        ranges = [(0, 1), (-1, 1), (0, 255)]
-    elif all(images.dtype == np.uint16 for images in parts):
-        ranges.append((0, 65535))
-    for black, white in ranges:
-        if black - ROUNDING <= low and high <= white + ROUNDING:
-            return black, white
+    if span := usual_range(low, high, [images.dtype for images in parts]):
+        return span
     raise InputError(
         f"the pixels of {path} run from {low:g} to {high:g}, so black and white are unknown. "
-        "Save them in 0..255, 0..1 or -1..1, without standardising."
+        "Save them in 0..255, 0..1 or -1..1, without standardising, or set data.range."
     )
-
-
-def _as_bytes(images: np.ndarray, black: float, white: float) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return images
-    result = np.empty(images.shape, np.uint8)
-    size = max(1, NUMBERS_PER_CHUNK // math.prod(images.shape[1:]))
-    for start in range(0, len(images), size):
-        scaled = (images[start : start + size].astype(float) - black) * 255 / (white - black)
-        result[start : start + size] = scaled.round().clip(0, 255)
-    return result
 
 
 def _one_label_each(labels: np.ndarray, count: int, where: str) -> np.ndarray:
@@ -93,21 +103,61 @@ def _one_label_each(labels: np.ndarray, count: int, where: str) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def read_arrays(path: Path, cache: Path) -> dict[str, Labelled]:
-    """By split. uint8 images stay memory-mapped."""
-    names, found = member_names(path), {}
-    for split in dict.fromkeys(SPLIT_NAMES.values()):
-        keys = [_key(names, words, split, path) for words in (IMAGE_WORDS, LABEL_WORDS)]
-        if keys[0] and keys[1]:
-            images = _channels_last(map_member(path, keys[0], cache), f"{path}: {keys[0]}")
-            labels = map_member(path, keys[1], cache)
-            found[split] = images, _one_label_each(labels, len(images), f"{path}: {keys[1]}")
-        elif split == "train":
+def _splits(values: np.ndarray, where: str) -> np.ndarray:
+    distinct, places = np.unique(values.astype(str), return_inverse=True)
+    if odd := [x for x in distinct if split_in(x)[0] not in SPLITS]:
+        raise InputError(
+            f"{where}: {quoted(odd)} is not train, val or test. Mend it, or use data.split=none."
+        )
+    return np.array([split_in(x)[0] for x in distinct], str)[places]
+
+
+def read_arrays(
+    path: Path, cache: Path, options: ReadOptions, labelled: bool = True
+) -> list[Arrays]:
+    """Unless `labelled`, images may lack labels, and a lone array may have any name."""
+    names = member_names(path)
+    image_words = [options.image] if options.image else IMAGE_WORDS
+    keys = {split: _key(names, image_words, split, path) for split in SPLITS}
+    if not labelled and not any(keys.values()) and len(names) == 1:
+        keys["train"] = names[0]
+
+    def beside(meant: Sequence[str], split: str, count: int) -> np.ndarray | None:
+        key = _key(names, meant, split, path)
+        return (
+            _one_label_each(map_member(path, key, cache), count, f"{path}: {key}") if key else None
+        )
+
+    found = []
+    label_words = [options.label] if options.label else LABEL_WORDS
+    for split, key in keys.items():
+        has_labels = _key(names, label_words, split, path)
+        if split == "train" and not (key and has_labels if labelled else any(keys.values())):
             raise InputError(
                 f"{path} needs arrays such as 'image' and 'label', 'x_train' and 'y_train', or "
-                f"'train_images' and 'train_labels'; it has {names}."
+                f"'train_images' and 'train_labels'; it has {names}. data.image and data.label "
+                "name others."
             )
-        elif any(keys):
-            raise InputError(f"{path} needs both images and labels for its {split} split.")
-    span = _pixel_range([images for images, _ in found.values()], path)
-    return {split: (_as_bytes(images, *span), labels) for split, (images, labels) in found.items()}
+        if labelled and bool(key) != bool(has_labels) and not (key and options.unlabelled):
+            raise InputError(
+                f"{path} needs both images and labels for its {split} split. To leave unlabelled "
+                f"images out, use data.unlabelled=[{split}]."
+            )
+        if not key:
+            continue
+        images = _channels_last(map_member(path, key, cache), f"{path}: {key}")
+        count, name = len(images), f"{path}:{key}" if sum(map(bool, keys.values())) > 1 else path
+        extra = {}
+        for role, given in (("group", options.group), ("split", options.split)):
+            if given not in (None, "none"):
+                extra[role] = beside([str(given)], split, count)
+                if extra[role] is None and has_labels:
+                    raise InputError(f"data.{role}={given}: {path} has only the arrays {names}.")
+        if options.split is None and not options.as_first_release and "split" in names:
+            extra["split"] = beside(["split"], split, count)
+        splits = np.full(count, split)
+        if (values := extra.get("split")) is not None:
+            splits = _splits(values, str(path))
+        labels = beside(label_words, split, count)
+        found.append(Arrays(str(name), images, labels, splits, extra.get("group")))
+    return found

@@ -1,145 +1,229 @@
-"""From image files to uint8 arrays of one shape, decoded once."""
+"""From image files or arrays to uint8 arrays of one shape, made once and mapped from the cache."""
 
 import json
-import os
+import math
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
 
 from gda_lightning.datamodules.images import ImageSet, Shape
+from gda_lightning.datamodules.intensity import measure_range, spread_sample, to_bytes
 from gda_lightning.datamodules.npz import Streamed, map_member, write_npz
-from gda_lightning.errors import InputError
+from gda_lightning.datamodules.preparation import AnyImage, Preparation, prepare, prepare_file
+from gda_lightning.datamodules.reading.formats import Header, Unreadable, read_header, read_pixels
+from gda_lightning.datamodules.reading.options import Range, ReadOptions
+from gda_lightning.datamodules.reading.walking import identity
 from gda_lightning.files.integrity import intact
-from gda_lightning.files.limits import MOST_PIXELS_IN_A_FILE, check_free_space
-from gda_lightning.files.storage import FORMAT, digest, file_stamp, locked
+from gda_lightning.files.limits import check_free_space
+from gda_lightning.files.storage import FORMAT, digest, locked
 from gda_lightning.system.console import progress_bar
-from gda_lightning.system.hardware import cuda_device_count
+from gda_lightning.system.hardware import cuda_device_count, usable_cores
 
-FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
-UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+T = TypeVar("T")
+Size = tuple[int, int]  # height, width
 LARGEST_KEPT_SIDE, SIDE_ON_CPU, SIDE_ON_GPU, SMALLEST_SIDE = 64, 32, 64, 8
+MOST_THREADS, FILES_PER_TASK = 8, 8
+THREADED_FROM = 128**2  # pixels; for smaller files, threads only wait for the interpreter
+IN_MEMORY_BELOW = 2**24  # bytes
 
 
-def resize(image: Image.Image, height: int, width: int) -> Image.Image:
-    """Scale until it covers that size, and crop the centre."""
-    return ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+@dataclass(frozen=True)
+class Target:
+    """All that decides how a set is prepared, before its images are seen."""
+
+    size: Size | None
+    largest_side: int
+    fit: str
+    range: Range | None
+    reader: int
+
+    @classmethod
+    def of(cls, options: ReadOptions, preferred_side: int | None = None) -> "Target":
+        usual = SIDE_ON_GPU if cuda_device_count() else SIDE_ON_CPU
+        largest = usual if options.as_first_release else preferred_side or usual
+        size = (options.size, options.size) if options.size else None
+        return cls(size, 0 if size else largest, options.chosen_fit, options.range, options.reader)
+
+    def size_for(self, sizes: Sequence[Size]) -> Size:
+        """Small images of one size keep it. Others become square, and are not enlarged."""
+        if self.size or (len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_KEPT_SIDE):
+            return self.size or sizes[0]
+        kept = min if self.fit == "crop" else max
+        side = int(
+            np.clip(np.median(list(map(kept, sizes)) or 0), SMALLEST_SIDE, self.largest_side)
+        )
+        return side, side
 
 
-def _plain(image: Image.Image) -> Image.Image:
-    """In mode L or RGB, upright, with transparency laid over white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        image = Image.fromarray(np.clip(np.asarray(image) / 257 + 0.5, 0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("floating-point pixels have no known range")
-    grey = image.mode in ("1", "L", "LA")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("L" if grey else "RGB")
+@dataclass(frozen=True)
+class Decoded:
+    """`headers` is None, and the image black, for each row of `failures`, which says why."""
+
+    images: np.ndarray
+    preparation: Preparation
+    headers: list[Header | None]
+    failures: dict[int, str]
 
 
-@contextmanager
-def _header(path: Path) -> Iterator[Image.Image]:
-    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as opened:
-        if opened.width * opened.height > MOST_PIXELS_IN_A_FILE:
-            raise ValueError(f"it has more than the limit of {MOST_PIXELS_IN_A_FILE:,} pixels")
-        yield opened
+def attempts(
+    read: Callable[[str], T], files: Sequence[str], threaded: bool = True
+) -> Iterator[T | Unreadable]:
+    """In order, and never more than a few files ahead."""
+
+    def task(some: Sequence[str]) -> list[T | Unreadable]:
+        results: list[T | Unreadable] = []
+        for file in some:
+            try:
+                results.append(read(file))
+            except Unreadable as error:
+                results.append(Unreadable(str(error)))  # without the pixels that its cause holds
+        return results
+
+    threads = min(MOST_THREADS, usable_cores()) if threaded else 1
+    waiting: deque[Future[list[T | Unreadable]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(files), FILES_PER_TASK):
+            if threads == 1:
+                yield from task(files[start : start + FILES_PER_TASK])
+                continue
+            waiting.append(pool.submit(task, files[start : start + FILES_PER_TASK]))
+            if len(waiting) > 2 * threads:
+                yield from waiting.popleft().result()
+        while waiting:
+            yield from waiting.popleft().result()
 
 
-def _open(path: Path) -> Image.Image:
-    with _header(path) as opened:
-        return _plain(opened)
+def _range_of(files: Sequence[str], deep: list[int], training: np.ndarray) -> Range | None:
+    rows = np.intersect1d(deep, training).tolist() or deep
+    found = (next(attempts(read_pixels, [files[row]], False)) for row in spread_sample(rows))
+    return measure_range((x for x in found if isinstance(x, np.ndarray)), "the training images")
 
 
-def _as_array(picture: Image.Image, shape: Shape) -> np.ndarray:
-    picture = resize(picture, *shape[:2]).convert("L" if shape[2] == 1 else "RGB")
-    return np.atleast_3d(np.asarray(picture))
+def _plan(
+    files: Sequence[str], headers: list[Header | None], training: np.ndarray, target: Target
+) -> Preparation:
+    known = [header for header in headers if header]
+    deep = [row for row, header in enumerate(headers) if header and header.depth != "8-bit"]
+    span = target.range if deep else None
+    if deep and not span and target.reader != 1:
+        span = _range_of(files, deep, training)
+    channels = 1 if all(header.grey for header in known) else 3
+    return Preparation(
+        (*target.size_for([x[:2] for x in known]), channels), target.fit, span, target.reader
+    )
 
 
-def conform(image: str | os.PathLike[str] | Image.Image | np.ndarray, shape: Shape) -> np.ndarray:
-    """Any image as `shape` uint8, prepared as training images are."""
-    if isinstance(image, str | os.PathLike):
-        try:
-            picture = _open(Path(image))
-        except UNREADABLE as error:
-            raise InputError(f"{image} cannot be read: {error}") from error
-    elif isinstance(image, Image.Image):
-        picture = _plain(image)
-    else:
-        (pixels,) = ImageSet(np.asarray(image)[None], [0]).images
-        picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return _as_array(picture, shape)
-
-
-def conform_all(images: ImageSet, shape: Shape) -> ImageSet:
-    if images.shape == shape:
-        return images
-    result = np.empty((len(images), *shape), np.uint8)
-    for row, image in enumerate(image for chunk in images.chunks(16) for image in chunk.numpy()):
-        result[row] = conform(image, shape)
-    return ImageSet(result, images.labels)
-
-
-def usual_size(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    if len(set(sizes)) == 1 and max(sizes[0]) <= LARGEST_KEPT_SIDE:
-        return sizes[0]
-    most = SIDE_ON_GPU if cuda_device_count() else SIDE_ON_CPU
-    side = int(np.clip(np.median([min(size) for size in sizes] or 0), SMALLEST_SIDE, most))
-    return side, side
-
-
-def _upright_sizes(files: Sequence[Path]) -> Iterator[tuple[int, int]]:
-    for path in files:
-        with suppress(*UNREADABLE), _header(path) as opened:
-            sideways = opened.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            yield opened.size if sideways else (opened.height, opened.width)
-
-
-def _write_decoded(files: Sequence[Path], size: tuple[int, int], target: Path) -> None:
-    shape, colour = (*size, 3), np.zeros((), bool)
+def _write_decoded(files: Sequence[str], training: np.ndarray, target: Target, path: Path) -> None:
+    headers = [x if isinstance(x, Header) else None for x in attempts(read_header, files, False)]
+    preparation = _plan(files, headers, training, target)
+    shape, colour = preparation.shape, False
     failures: dict[int, str] = {}
-    needed = len(files) * int(np.prod(shape))
-    check_free_space(target.parent, needed, f"{len(files):,} images", "Lower data.size")
+    needed = len(files) * math.prod(shape)
+    check_free_space(path.parent, needed, f"{len(files):,} images", "Lower data.size")
+    large = np.mean([x.height * x.width for x in headers if x] or 0) >= THREADED_FROM
 
     def images() -> Iterator[np.ndarray]:
+        nonlocal colour
+        decoded = attempts(partial(prepare_file, preparation=preparation), files, bool(large))
         with progress_bar("Reading images", len(files), "files") as bar:
-            for row, path in enumerate(files):
-                try:
-                    image = _as_array(_open(path), shape)
-                except UNREADABLE as error:
-                    image, failures[row] = np.zeros(shape, np.uint8), str(error)
-                colour[()] = colour or (image != image[..., :1]).any()
+            for row, image in enumerate(decoded):
+                if isinstance(image, Unreadable):
+                    image, failures[row], headers[row] = np.zeros(shape, np.uint8), str(image), None
+                colour = colour or bool((image != image[..., :1]).any())
                 bar.update()
                 yield image
 
     def arrays() -> Iterator[tuple[str, np.ndarray | Streamed]]:
         yield "image", Streamed((len(files), *shape), images())
-        yield "colour", colour
-        yield "failures", np.frombuffer(json.dumps(list(failures.items())).encode(), np.uint8)
+        found = replace(preparation, shape=(*shape[:2], 3 if colour else 1))
+        facts = json.dumps([found.to_json(), headers, list(failures.items())])
+        yield "facts", np.frombuffer(facts.encode(), np.uint8)
 
-    write_npz(target, arrays())
-
-
-def _stamp(path: Path) -> object:
-    try:
-        return file_stamp(path)
-    except OSError:
-        return str(path)
+    write_npz(path, arrays())
 
 
-def decode_all(
-    files: Sequence[Path], size: tuple[int, int] | None, cache: Path
-) -> tuple[np.ndarray, dict[int, str]]:
-    """(N, H, W, C), with one channel if no image has colour; and why each failed row did."""
-    name = digest(FORMAT, size or bool(cuda_device_count()), list(map(_stamp, files)))
-    with locked(decoded := cache / "decoded" / f"{name}.npz"):
-        if not intact(decoded):
-            _write_decoded(files, size or usual_size(list(_upright_sizes(files))), decoded)
-    images, colour, failures = (
-        map_member(decoded, x, cache) for x in ("image", "colour", "failures")
-    )
-    return images if colour else images[..., :1], dict(json.loads(failures.tobytes()))
+def _open_decoded(path: Path, cache: Path) -> Decoded:
+    stored, headers, failures = json.loads(map_member(path, "facts", cache).tobytes())
+    preparation = Preparation.from_json(stored)
+    images = map_member(path, "image", cache)[..., : preparation.shape[2]]
+    return Decoded(images, preparation, [x and Header(*x) for x in headers], dict(failures))
+
+
+def decode_all(files: Sequence[str], training: np.ndarray, target: Target, cache: Path) -> Decoded:
+    """With one channel if no image has colour. The `training` rows give the intensity range."""
+    stamps = list(map(identity, files))
+    name = digest(FORMAT, repr(target), stamps, training.tolist())
+    with (
+        locked(path := cache / "decoded" / f"{name}.npz"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        if intact(path):
+            found = _open_decoded(path, cache)
+            # A failure can end with no change to the file: a disk is back, or a codec installed.
+            read = partial(prepare_file, preparation=found.preparation)
+            retried = attempts(read, [files[row] for row in found.failures], False)
+            if all(isinstance(result, Unreadable) for result in retried):
+                return found
+        _write_decoded(files, training, target, path)
+        return _open_decoded(path, cache)
+
+
+def _prepared_pieces(images: np.ndarray, preparation: Preparation) -> Iterable[np.ndarray]:
+    if images.shape[1:] != preparation.shape or preparation.range is None:
+        return (prepare(image, preparation)[None] for image in images)
+    size = max(1, 2**20 // math.prod(preparation.shape))
+    starts = range(0, len(images), size)
+    return (to_bytes(images[start : start + size], preparation.range) for start in starts)
+
+
+def gathered(pixels: Streamed, cache: Path, stamp: Any, source_bytes: int = 0) -> np.ndarray:
+    """In memory if that is little work, and otherwise written to the cache once, and mapped."""
+    count, needed = pixels.shape[0], math.prod(pixels.shape)
+    if max(source_bytes, needed) < IN_MEMORY_BELOW:
+        return np.concatenate([np.empty((0, *pixels.shape[1:]), np.uint8), *pixels.pieces])
+    with locked(path := cache / "decoded" / f"{digest(FORMAT, stamp)}.npz"):
+        if not intact(path):
+            check_free_space(cache, needed, f"{count:,} images", "Lower data.size")
+            write_npz(path, [("image", pixels)])
+    return map_member(path, "image", cache)
+
+
+def prepare_array(
+    images: np.ndarray, preparation: Preparation, cache: Path, stamp: Any
+) -> np.ndarray:
+    """(N, H, W, C) of any type. `stamp` must change when `images` does."""
+    shape = (len(images), *preparation.shape)
+    if images.shape == shape and images.dtype == np.uint8:
+        return images
+    pixels = Streamed(shape, _prepared_pieces(images, preparation))
+    return gathered(pixels, cache, [stamp, repr(preparation)], images.nbytes)
+
+
+def prepare_set(images: ImageSet, preparation: Preparation, cache: Path | None = None) -> ImageSet:
+    """The set in another shape. With `cache`, a large result is mapped from there."""
+    if images.shape == preparation.shape:
+        return images
+    shape = (len(images), *preparation.shape)
+    pieces = (prepare(image, preparation)[None] for block in images.blocks() for image in block)
+    if cache:
+        result = gathered(Streamed(shape, pieces), cache, [images.digest(), repr(preparation)])
+    else:
+        result = np.empty(shape, np.uint8)
+        for row, piece in enumerate(pieces):
+            result[row] = piece[0]
+    return ImageSet(result, images.labels).named(images.names, images.groups)
+
+
+def conform(image: AnyImage, shape: Shape) -> np.ndarray:
+    return prepare(image, Preparation.first_release(shape))
+
+
+def conform_all(images: ImageSet, shape: Shape) -> ImageSet:
+    return prepare_set(images, Preparation.first_release(shape))

@@ -1,26 +1,30 @@
 """Labelled uint8 images, and the one conversion between pixels and floats."""
 
+import copy
 import hashlib
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gda_lightning.errors import InputError
 
+if TYPE_CHECKING:  # Reading and inspecting images does without torch.
+    from torch import Tensor
+
 Shape = tuple[int, int, int]  # height, width, channels
+BYTES_PER_BLOCK = 2**24
 
 
-def to_float(pixels: Tensor) -> Tensor:
+def to_float(pixels: "Tensor") -> "Tensor":
     """(N, H, W, C) uint8 to (N, C, H, W) float32 in -1..1, channels-last in memory."""
     return pixels.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
 
 
-def to_pixels(images: Tensor) -> Tensor:
+def to_pixels(images: "Tensor") -> "Tensor":
     """(N, C, H, W) floats, nominally in -1..1, to (N, H, W, C) uint8."""
-    return (images * 127.5 + 128).clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+    return (images * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
 
 
 def describe_shape(shape: tuple[int, ...]) -> str:
@@ -31,6 +35,10 @@ class ImageSet:
     """Images (N, H, W, C) or (N, H, W) uint8 with integer labels (N,).
 
     A subset only keeps row numbers, so a memory-mapped pool is never copied.
+
+    Attributes:
+        names: Where each image came from, as (N,) text objects, if a reader says so.
+        groups: Each image's patient, part or scene, in the same form, if `data.group` is set.
     """
 
     def __init__(self, images: Any, labels: Any) -> None:
@@ -52,6 +60,8 @@ class ImageSet:
         if labels.min(initial=0) < 0:
             raise InputError(f"labels must be 0 or more; got {labels.min()}.")
         self.labels = labels.astype(np.int64)
+        self.names: np.ndarray | None = None
+        self.groups: np.ndarray | None = None
         self._array: np.ndarray = images
         self._rows: np.ndarray | None = None
 
@@ -68,37 +78,59 @@ class ImageSet:
         """All the pixels, (N, H, W, C) uint8."""
         return self._array if self._rows is None else self._array[self._rows]
 
+    def named(self, names: Any, groups: Any = None) -> "ImageSet":
+        """The same images, with a name and perhaps a group for each."""
+        result = copy.copy(self)
+        result.names, result.groups = (
+            None if texts is None else np.asarray(texts, object) for texts in (names, groups)
+        )
+        return result
+
     def subset(self, rows: np.ndarray | slice) -> "ImageSet":
-        chosen = ImageSet(self._array[:0], self.labels[:0])
+        chosen = self.named(*(x if x is None else x[rows] for x in (self.names, self.groups)))
         chosen.labels = self.labels[rows]
         if self._rows is not None:
-            chosen._array, chosen._rows = self._array, self._rows[rows]
+            chosen._rows = self._rows[rows]
         elif isinstance(rows, slice):
             chosen._array = self._array[rows]
         else:
-            chosen._array, chosen._rows = self._array, rows
+            chosen._rows = rows
         return chosen
 
-    def gather(self, rows: np.ndarray) -> Tensor:
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
         """A copy of those rows' pixels, (n, H, W, C) uint8."""
-        return torch.from_numpy(self._array[rows if self._rows is None else self._rows[rows]])
+        return self._array[rows if self._rows is None else self._rows[rows]]
 
-    def chunks(self, size: int = 2048) -> Iterator[Tensor]:
+    def gather(self, rows: np.ndarray) -> "Tensor":
+        """`pixels`, as a tensor."""
+        import torch
+
+        return torch.from_numpy(self.pixels(rows))
+
+    def _ranges(self, size: int) -> Iterator[np.ndarray]:
         for start in range(0, len(self), size):
-            yield self.gather(np.arange(start, min(start + size, len(self))))
+            yield np.arange(start, min(start + size, len(self)))
+
+    def chunks(self, size: int = 2048) -> Iterator["Tensor"]:
+        return map(self.gather, self._ranges(size))
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """All the pixels, in pieces that take little memory however large an image is."""
+        size = max(1, BYTES_PER_BLOCK // max(1, math.prod(self.shape)))
+        return map(self.pixels, self._ranges(size))
 
     def fingerprints(self) -> np.ndarray:
         """A 64-bit hash of each image's pixels, (N,) int64."""
         hashes = b"".join(
             hashlib.blake2b(image.tobytes(), digest_size=8).digest()
-            for chunk in self.chunks()
-            for image in chunk.numpy()
+            for block in self.blocks()
+            for image in block
         )
         return np.frombuffer(hashes, "<i8").copy()
 
     def digest(self) -> str:
         """A name that changes with any pixel or label."""
         content = hashlib.blake2b(self.labels.tobytes() + str(self.shape).encode(), digest_size=8)
-        for chunk in self.chunks():
-            content.update(chunk.numpy().tobytes())
+        for block in self.blocks():
+            content.update(block.tobytes())
         return content.hexdigest()

@@ -1,11 +1,16 @@
 """Stratified subsets, and a data set cut into training, validation and test images."""
 
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 
+from gda_lightning.datamodules.duplicates import Duplicates, find_duplicates
+from gda_lightning.datamodules.groups import check_apart, held_out_groups
 from gda_lightning.datamodules.images import ImageSet, describe_shape
+from gda_lightning.datamodules.preparation import Preparation
+from gda_lightning.datamodules.reading.entries import LeftOut, Note, left_out_notes, quoted
 from gda_lightning.errors import InputError
 from gda_lightning.files.storage import digest
 from gda_lightning.system.seeding import lasting_permutation
@@ -16,6 +21,18 @@ TEST_SHARE = VALIDATION_SHARE = 0.2
 
 
 @dataclass(frozen=True)
+class Survey:
+    """What a reader saw on its way. The counts are of images, as they were stored."""
+
+    layout: str = "a built-in data set"
+    sizes: dict[tuple[int, int], int] = field(default_factory=dict)  # height, width
+    depths: dict[str, int] = field(default_factory=dict)
+    formats: dict[str, int] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Parts:
     """What a reader found. The splits that the source lacks are None."""
 
@@ -23,6 +40,8 @@ class Parts:
     train: ImageSet
     validation: ImageSet | None = None
     test: ImageSet | None = None
+    preparation: Preparation | None = None
+    survey: Survey = field(default_factory=Survey)
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,18 @@ class Dataset:
     train: ImageSet  # The m_S images, and no others.
     validation: ImageSet
     test: ImageSet
+    _: KW_ONLY
+    prepared_by: Preparation | None = None  # None for a built-in set
+    survey: Survey = field(default_factory=Survey)
+
+    @property
+    def preparation(self) -> Preparation:
+        """What makes a new image like these."""
+        return self.prepared_by or Preparation(self.train.shape)
+
+    @property
+    def splits(self) -> dict[str, ImageSet]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
 
     @property
     def heldout_split(self) -> str:
@@ -49,16 +80,17 @@ class Dataset:
             f"{describe_shape(self.train.shape)}. data.size chooses another size."
         )
 
+    def duplicates(self, near: bool = True) -> Duplicates:
+        return find_duplicates(self.splits, near)
+
+    def notes(self, duplicates: Duplicates | None = None) -> list[Note]:
+        """All that the user should hear of the data. It reads every pixel, so ask once."""
+        found = duplicates or self.duplicates(near=self.prepared_by is not None)
+        return [*self.survey.notes, *left_out_notes(self.survey.left_out), *found.notes()]
+
     def overlaps(self) -> list[str]:
-        """A warning for each pair of splits that share images."""
-        splits = {"training": self.train, "validation": self.validation, "test": self.test}
-        hashes = {name: images.fingerprints() for name, images in splits.items()}
-        return [
-            f"{shared:,} of the {second} images are also {first} images, so the {second} figures "
-            "are too optimistic."
-            for first, second in combinations(hashes, 2)
-            if (shared := np.isin(hashes[second], hashes[first]).sum())
-        ]
+        """The warnings among the notes."""
+        return [note.text for note in self.notes() if note.warning]
 
     def digest(self) -> str:
         return digest(self.classes, [x.digest() for x in (self.train, self.validation, self.test)])
@@ -82,9 +114,40 @@ def stratified_cut(
     return images.subset(order[:count]), images.subset(order[count:])
 
 
-def _hold_out(images: ImageSet, count: int, purpose: str) -> tuple[ImageSet, ImageSet]:
+def _hold_out(
+    images: ImageSet, count: int, purpose: str, most: int | None = None
+) -> tuple[ImageSet, ImageSet]:
+    """With groups, whole ones of about `count` images together, and of `most` at most."""
+    if images.groups is not None:
+        held = held_out_groups(images, count, most, SPLIT_SEED, purpose)
+        return images.subset(np.flatnonzero(~held)), images.subset(np.flatnonzero(held))
     # The training part comes first in the order, so that it keeps even the rarest class.
     return stratified_cut(images, len(images) - count, SPLIT_SEED, purpose)
+
+
+def _usual_test(train: ImageSet) -> tuple[ImageSet, ImageSet]:
+    return _hold_out(train, max(1, round(TEST_SHARE * len(train))), "test")
+
+
+def _usual_validation_count(train: ImageSet) -> int:
+    return min(MOST_VALIDATION_IMAGES, round(VALIDATION_SHARE * len(train)))
+
+
+def usual_training_rows(labels: np.ndarray, groups: Any, given: Collection[str]) -> np.ndarray:
+    """The rows that still train once `split` has made the splits that are not `given`."""
+    rows = ImageSet(np.empty((len(labels), 0, 0), np.uint8), labels)
+    rows = rows.named(np.arange(len(labels)), groups)
+    if "test" not in given and len(rows) > 1:
+        rows, _ = _usual_test(rows)
+    if "validation" not in given:
+        rows, _ = _hold_out(rows, _usual_validation_count(rows), "validation")
+    return np.sort(np.asarray(rows.names, np.int64))
+
+
+def _with_names(images: ImageSet | None, name: str) -> ImageSet | None:
+    if images is None or images.names is not None:
+        return images
+    return images.named([f"{name}[{row}]" for row in range(len(images))], images.groups)
 
 
 def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: int) -> Dataset:
@@ -92,14 +155,22 @@ def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: 
 
     Without `held_out`, validation takes its usual share of the images that m_S leaves over.
     """
-    train, validation, test = parts.train, parts.validation, parts.test
+    given = {"train": parts.train, "validation": parts.validation, "test": parts.test}
+    train, validation, test = (_with_names(x, f"{name}/{key}") for key, x in given.items())
+    assert train is not None
+    check_apart({key: images for key, images in given.items() if images is not None})
     if test is None:
-        train, test = _hold_out(train, max(1, round(TEST_SHARE * len(train))), "test")
+        train, test = _usual_test(train)
     if validation is not None and held_out:
         raise InputError(f"data={name} has a validation split of its own; unset data.validation.")
     present = len(np.unique(train.labels))
     if present < 2:
-        raise InputError(f"the training images need 2 or more classes, and have {present}.")
+        said = "".join(f" {note.text}" for note in left_out_notes(parts.survey.left_out))
+        raise InputError(
+            f"the training images need 2 or more classes, and have {present}: "
+            f"{quoted(parts.classes[label] for label in np.unique(train.labels))}.{said} "
+            "Use a folder for each class, or say where the labels are with data.label."
+        )
     available = len(train) - (held_out or 0)
     if available < present:
         raise InputError(
@@ -113,9 +184,16 @@ def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: 
         )
     if validation is None:
         if held_out is None:
-            usual = min(MOST_VALIDATION_IMAGES, round(VALIDATION_SHARE * len(train)))
-            held_out = min(usual, len(train) - (m_S or present))
-        train, validation = _hold_out(train, held_out, "validation")
+            held_out = min(_usual_validation_count(train), len(train) - (m_S or present))
+        train, validation = _hold_out(train, held_out, "validation", len(train) - (m_S or present))
     if m_S is not None and m_S < len(train):
         train, _ = stratified_cut(train, m_S, seed, "real subset")
-    return Dataset(name, parts.classes, train, validation, test)
+    return Dataset(
+        name,
+        parts.classes,
+        train,
+        validation,
+        test,
+        prepared_by=parts.preparation,
+        survey=parts.survey,
+    )

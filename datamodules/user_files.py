@@ -1,103 +1,163 @@
-"""The user's own images: class folders, a table of paths and labels, or an npz file."""
+"""The user's own images, from any layout, as labelled sets of one shape."""
 
-import logging
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gda_lightning.datamodules import manifest
-from gda_lightning.datamodules.arrays import read_arrays
-from gda_lightning.datamodules.decoding import conform_all, decode_all, usual_size
-from gda_lightning.datamodules.folders import list_folders
-from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape
+from gda_lightning.datamodules.array_sets import read_npz
+from gda_lightning.datamodules.arrays import first_release_range, read_arrays
+from gda_lightning.datamodules.decoding import Size, Target, decode_all, prepare_array, prepare_set
+from gda_lightning.datamodules.images import ImageSet, Shape
+from gda_lightning.datamodules.intensity import (
+    in_same_units,
+    measure_range,
+    range_notes,
+    spread_sample,
+)
 from gda_lightning.datamodules.npz import member_names
 from gda_lightning.datamodules.pool import Pool, open_pool
+from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.provenance import Provenance
-from gda_lightning.datamodules.splits import Parts
+from gda_lightning.datamodules.reading.entries import (
+    NO_LABEL,
+    Entry,
+    LeftOut,
+    Listing,
+    Note,
+    quoted,
+    unreadable_error,
+)
+from gda_lightning.datamodules.reading.folders import OUTSIDE
+from gda_lightning.datamodules.reading.formats import Header
+from gda_lightning.datamodules.reading.labels import in_order, numbered, settle_classes
+from gda_lightning.datamodules.reading.listing import list_images
+from gda_lightning.datamodules.reading.options import ReadOptions
+from gda_lightning.datamodules.reading.walking import identity
+from gda_lightning.datamodules.reading.words import SPLITS, class_key
+from gda_lightning.datamodules.splits import Parts, Survey, usual_training_rows
 from gda_lightning.errors import InputError, nearest
-from gda_lightning.files.limits import MOST_CLASSES
 
-log = logging.getLogger(__name__)
 MOST_HASHED = 200_000  # images of a foreign pool, to find real ones among them
-Size = tuple[int, int]  # height, width
 
 
 def is_table_or_folder(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in manifest.SUFFIXES
+    """Whether `path` stands for image files, rather than arrays."""
+    return path.is_dir() or path.suffix.lower() != ".npz"
 
 
-def _class_names(labels: Sequence[np.ndarray], path: Path) -> list[str]:
-    """One list for all splits, so that a class missing from one shifts no label."""
-    distinct = {str(label) for part in labels for label in np.unique(part)[: MOST_CLASSES + 1]}
-    if len(distinct) > MOST_CLASSES:
-        raise InputError(f"{path} has more than the limit of {MOST_CLASSES:,} classes.")
-    numbered = all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in distinct)
-    return sorted(sorted(distinct), key=int if numbered else str)
+def _labelled(listing: Listing, where: str, options: ReadOptions) -> list[Entry]:
+    """The entries that have a class and a split, in a fixed order. The others are left out."""
+    if listing.doubt:
+        raise InputError(f"{listing.doubt}.")
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for entry in listing.entries:
+        if entry.label and entry.split in SPLITS:
+            entry.label = unicodedata.normalize("NFC", entry.label)
+            counts[entry.split][entry.label] += 1
+    if "train" not in counts and options.split != "none":
+        others = f" Its splits are {quoted(counts)}; data.split=none pools them." * bool(counts)
+        raise InputError(f"{where} lists no training images with labels.{others}")
+    classes = settle_classes(counts, where, options)
+    listing.notes += classes.notes
+    kept = {}
+    for entry in listing.entries:
+        entry.label = classes.of.get((entry.split or "", entry.label or ""))
+        if entry.label is None:
+            reason = "in no split" if entry.split == OUTSIDE else NO_LABEL
+            listing.left_out.append(LeftOut(entry.name, reason))
+        elif options.group and entry.group is None:
+            raise InputError(f"data.group={options.group}: no table gives one for {entry.name}.")
+        else:
+            entry.split = "train" if options.split == "none" else entry.split
+            kept[entry.split, entry.file] = entry
+    if not kept:
+        raise InputError(f"{where} has no labelled images. See data.unlabelled.")
+    return sorted(kept.values(), key=_order)
 
 
-def _numbered(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    distinct, places = np.unique(labels, return_inverse=True)
-    number_of = {name: number for number, name in enumerate(classes)}
-    return np.array([number_of[str(label)] for label in distinct], np.int64)[places]
+def _order(entry: Entry) -> tuple[object, ...]:
+    """Rows of a table that holds its images, such as `train.parquet[10]`, keep their order."""
+    return entry.split, entry.label, [] if entry.name.endswith("]") else entry.name.split("/")
 
 
-def _read_image_files(path: Path, size: Size | None, cache: Path, skip: bool) -> Parts:
-    listed = list_folders(path) if path.is_dir() else manifest.read_manifest(path)
-    entries = sorted(
-        (split, unicodedata.normalize("NFC", name), file)
-        for split, pairs in listed.items()
-        for file, name in pairs
+def _survey(listing: Listing, entries: list[Entry], headers: list[Header | None]) -> Survey:
+    known = [header for header in headers if header]
+    if stacks := [x.name for x, h in zip(entries, headers, strict=True) if h and h.several_frames]:
+        text = (
+            f"{len(stacks):,} file(s) hold several frames, and the first is read: {quoted(stacks)}."
+        )
+        listing.notes.append(Note(text, warning=True))
+    return Survey(
+        listing.layout,
+        Counter((x.height, x.width) for x in known),
+        Counter(x.depth for x in known),
+        Counter(x.format for x in known),
+        listing.left_out,
+        listing.notes,
     )
-    splits, names = (np.array([entry[column] for entry in entries]) for column in (0, 1))
-    _class_names([names], path)  # Too many are refused before anything is decoded.
-    images, failures = decode_all([entry[2] for entry in entries], size, cache)
-    if failures:
-        lines = "".join(f"\n  {entries[row][2]}: {why}" for row, why in failures.items())
-        if not skip or len(failures) == len(entries):
-            raise InputError(
-                f"{len(failures)} file(s) cannot be read:{lines}\n"
-                "Mend them, or leave them out with data.skip_unreadable=true."
-            )
-        log.warning("skipping %d unreadable file(s):%s", len(failures), lines)
-    kept = ~np.isin(np.arange(len(entries)), list(failures))
-    classes = _class_names([names[kept]], path)
-    whole = ImageSet(images, _numbered(np.where(kept, names, classes[0]), classes))
-    parts = {split: whole.subset(np.flatnonzero(kept & (splits == split))) for split in listed}
-    return Parts(classes, **{x: part for x, part in parts.items() if len(part) or x == "train"})
 
 
-def _read_npz(path: Path, size: Size | None, cache: Path) -> Parts:
-    found = read_arrays(path, cache)
-    if len(shapes := {images.shape[1:] for images, _ in found.values()}) > 1:
-        listed = ", ".join(sorted(map(describe_shape, shapes)))
-        raise InputError(f"the splits of {path} differ in shape: {listed}.")
-    (shape,) = shapes
-    classes = _class_names([labels for _, labels in found.values()], path)
-    target = (*(size or usual_size([shape[:2]])), shape[2])
-    parts = {
-        split: conform_all(ImageSet(images, _numbered(labels, classes)), target)
-        for split, (images, labels) in found.items()
-        if len(images) or split == "train"
-    }
-    return Parts(classes, **parts)
+def _read_files(path: Path | None, cache: Path, options: ReadOptions, target: Target) -> Parts:
+    listing = list_images(path, cache, options)
+    if listing.closed and not options.skip_unreadable:
+        raise unreadable_error(listing.closed)
+    entries = _labelled(listing, options.hub or str(path), options)
+    labels, splits = [x.label for x in entries], np.array([x.split for x in entries])
+    groups = np.array([x.group for x in entries], object) if options.group else None
+    rows = np.flatnonzero(splits == "train")
+    numbers = numbered(labels, in_order(filter(None, labels)))[rows]
+    training = usual_training_rows(numbers, None if groups is None else groups[rows], set(splits))
+    decoded = decode_all([entry.file for entry in entries], rows[training], target, cache)
+    failures = [LeftOut(entries[row].name, why) for row, why in decoded.failures.items()]
+    if failures and (not options.skip_unreadable or len(failures) == len(entries)):
+        raise unreadable_error(failures)
+    listing.left_out += [LeftOut(x, f"unreadable: {why}") for x, why in listing.closed + failures]
+    listing.notes += range_notes(decoded.preparation.range, options.range)
+    kept = ~np.isin(np.arange(len(entries)), list(decoded.failures))
+    classes = in_order(str(label) for label, ok in zip(labels, kept, strict=True) if ok)
+    whole = ImageSet(decoded.images, numbered(labels, classes))
+    whole = whole.named([entry.name for entry in entries], groups)
+    train, validation, test = (whole.subset(np.flatnonzero(kept & (splits == x))) for x in SPLITS)
+    survey = _survey(listing, entries, decoded.headers)
+    return Parts(classes, train, validation or None, test or None, decoded.preparation, survey)
+
+
+def _read(path: Path | None, cache: Path, options: ReadOptions, target: Target) -> Parts:
+    if path and options.hub:
+        raise InputError(f"data.path={path} and data.hub={options.hub} both name data. Use one.")
+    if path and not is_table_or_folder(path):
+        return read_npz(path, cache, options, target)
+    return _read_files(path, cache, options, target)
+
+
+def read_images(
+    path: Path | None, cache: Path, options: ReadOptions, preferred_side: int | None = None
+) -> Parts:
+    """It prints nothing but a progress bar: what it has to say is in `Parts.survey`.
+
+    Args:
+        path: A folder, a table, an archive or an npz file. None with `options.hub`.
+        preferred_side: Without `options.size`, larger images are brought down to this side.
+    """
+    return _read(path, cache, options, Target.of(options, preferred_side))
 
 
 def read_user_files(path: Path, size: Size | None, cache: Path, skip: bool = False) -> Parts:
-    """Without `size`, small images of one size keep it, and others get a usual one."""
-    if is_table_or_folder(path):
-        return _read_image_files(path, size, cache, skip)
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"{path} is not a folder, a CSV or TSV file, or an npz file.")
-    return _read_npz(path, size, cache)
+    options = ReadOptions(size=size and size[0], skip_unreadable=skip, reader=1)
+    return read_images(path, cache, options)
 
 
 def _matched(labels: np.ndarray, classes: Sequence[str], path: Path) -> np.ndarray:
     """By name. Integers that are not all names count the data's classes from 0."""
-    strangers = sorted({str(label) for label in np.unique(labels)} - set(classes))
-    if not strangers:
-        return _numbered(labels, classes)
+    distinct, places = np.unique(labels, return_inverse=True)
+    by_key = {class_key(name): name for name in classes}
+    names = [x if x in classes else by_key.get(class_key(x), x) for x in map(str, distinct)]
+    if not (strangers := sorted(set(names) - set(classes))):
+        return numbered(names, classes)[places]
     if labels.dtype.kind == "i":
         return labels
     raise InputError(
@@ -106,18 +166,41 @@ def _matched(labels: np.ndarray, classes: Sequence[str], path: Path) -> np.ndarr
     )
 
 
+def _pool_of_arrays(
+    path: Path, preparation: Preparation, classes: Sequence[str], cache: Path, resize: bool
+) -> ImageSet:
+    arrays = read_arrays(path, cache, ReadOptions(split="none"))[0]
+    images, span = arrays.images, None
+    if images.dtype != np.uint8 and preparation.reader == 1:
+        span = first_release_range([images], path)
+    elif images.dtype != np.uint8:
+        span = measure_range(map(images.__getitem__, spread_sample(range(len(images)))), str(path))
+        span = preparation.range if in_same_units(span, preparation.range) else span
+    shape = preparation.shape if resize else images.shape[1:]
+    fitted = replace(preparation, shape=shape, range=span)
+    assert arrays.labels is not None
+    labels = _matched(arrays.labels, classes, path)
+    return ImageSet(prepare_array(images, fitted, cache, identity(path)), labels)
+
+
 def read_user_pool(
-    path: Path, shape: Shape, classes: Sequence[str], cache: Path, resize: bool, skip: bool
+    path: Path,
+    shape: Shape | Preparation,
+    classes: Sequence[str],
+    cache: Path,
+    resize: bool,
+    skip: bool,
 ) -> Pool:
-    """Image files are always fitted to `shape`, and arrays only with `resize`."""
+    """`shape` is the data's preparation. Files are always fitted to it, arrays with `resize`."""
+    like = shape if isinstance(shape, Preparation) else Preparation.first_release(shape)
     if is_table_or_folder(path):
-        parts = _read_image_files(path, shape[:2], cache, skip)
-        samples = conform_all(parts.train, shape)
+        options = ReadOptions(skip_unreadable=skip, reader=like.reader, unlabelled=())
+        target = Target(like.shape[:2], 0, like.fit, like.range, like.reader)
+        parts = _read(path, cache, options, target)
+        samples = prepare_set(parts.train, like, cache)
         samples.labels = _matched(np.array(parts.classes)[samples.labels], classes, path)
     elif "gda_header" in member_names(path):
         return open_pool(path, cache)
     else:
-        images, labels = read_arrays(path, cache)["train"]
-        samples = ImageSet(images, _matched(labels, classes, path))
-        samples = conform_all(samples, shape) if resize else samples
+        samples = _pool_of_arrays(path, like, classes, cache, resize)
     return Pool(samples, Provenance(samples.subset(slice(MOST_HASHED)).fingerprints()))

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gda_lightning.datamodules.manifest import read_manifest
-from gda_lightning.datamodules.user_files import read_user_files
+from gda_lightning.datamodules.reading.listing import list_images
+from gda_lightning.datamodules.reading.options import ReadOptions
+from gda_lightning.datamodules.user_files import read_images
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
 from gda_lightning.settings.overrides import parse
@@ -46,7 +47,7 @@ def fuzz(make, read, name):
 
 
 def read_npz(path):
-    return read_user_files(path, None, Path("cache")).train.digest()
+    return read_images(path, Path("cache"), ReadOptions()).train.digest()
 
 
 @pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
@@ -73,6 +74,22 @@ def test_the_pickle_reader():
     write_stylegan("whole.pkl", side=8)
     content = Path("whole.pkl").read_bytes()
     fuzz(lambda rng: mutated(content, rng), load_generator, "network.pkl")
+
+
+def read_manifest(path):
+    return list_images(path, Path("cache"), ReadOptions()).entries
+
+
+def test_json_tables():
+    content = b'{"train": [{"path": "1.png", "label": ["a"]}], "test": {"2.png": 1, "3.png": [0]}}'
+    assert fuzz(lambda rng: mutated(content, rng), read_manifest, "list.json")
+
+
+def test_a_damaged_archive_is_refused_or_lists_images():
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in ("a/1.png", "b/2.png"):
+            archive.writestr(name, b"pixels" * 9)
+    assert fuzz(lambda rng: mutated(file.getvalue(), rng), read_manifest, "set.zip")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

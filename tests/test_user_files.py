@@ -12,7 +12,9 @@ from PIL import Image
 
 from gda_lightning.cli import main
 from gda_lightning.datamodules import decoding
-from gda_lightning.datamodules.user_files import read_user_files, read_user_pool
+from gda_lightning.datamodules.preparation import Preparation
+from gda_lightning.datamodules.reading.options import ReadOptions
+from gda_lightning.datamodules.user_files import read_images, read_user_pool
 from gda_lightning.errors import InputError
 from gda_lightning.files import limits
 from tests.helpers import QUICK, as_arguments, load_dataset, random_images, settings_for, tiny
@@ -29,7 +31,7 @@ def save(path, image, **options):
 
 
 def read(path, **options):
-    return read_user_files(Path(path), None, CACHE, **options)
+    return read_images(Path(path), CACHE, ReadOptions(**options))
 
 
 def assert_clean(parts, pixels=PIXELS, classes=CLASSES):
@@ -110,7 +112,8 @@ def test_mixed_sizes_get_a_usual_one():
 def test_files_are_decoded_once_and_again_when_one_changes(folder, monkeypatch):
     read("set")
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "_header", pytest.fail)
+        for step in ("read_header", "prepare_file"):
+            patch.setattr(decoding, step, lambda *_, **__: pytest.fail("it was decoded again"))
         assert_clean(read("set"))
     save(NAMES[0], PIXELS[1])
     assert_clean(read("set"), PIXELS[[1, 1, 2, 3, 4, 5]])
@@ -120,7 +123,7 @@ def test_skipping_unreadable_files_is_a_choice(folder):
     Path("set/cat/0 cut.png").write_bytes(Path(NAMES[0]).read_bytes()[:60])
     with pytest.raises(InputError, match=r"data\.skip_unreadable=true"):
         read("set")
-    assert_clean(read("set", skip=True))
+    assert_clean(read("set", skip_unreadable=True))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +185,6 @@ def test_npz_keys_layouts_and_types(arrays, write):
 @pytest.mark.parametrize(
     ("arrays", "told"),
     [
-        ({"x": (PIXELS - 128.0) / 50}, "without standardising"),
         ({"x": PIXELS * np.nan}, "nan"),
         ({"x": PIXELS[:, :3]}, "which axis"),
         ({"x": PIXELS.reshape(6, -1)}, "channels"),
@@ -199,15 +201,21 @@ def test_an_ambiguous_npz_is_told_why(arrays, told):
         read("set.npz")
 
 
+def test_standardised_pixels_get_their_own_range():
+    np.savez("set.npz", x=(PIXELS - 128.0) / 50, y=LABELS)
+    assert_clean(read("set.npz"), classes=["0", "1"])
+    with pytest.raises(InputError, match="without standardising"):
+        read("set.npz", reader=1)
+
+
 def test_a_folder_is_a_pool_matched_by_class_name_and_resized():
     for name, shade in (("dog", 200), ("ant", 50)):
         save(f"made/{name}/1.png", Image.new("RGB", (40, 30), (shade,) * 3))
-    pool = read_user_pool(
-        Path("made"), (8, 8, 3), ["dog", "cat", "ant"], CACHE, False, False
-    ).samples
+    like = Preparation((8, 8, 3))
+    pool = read_user_pool(Path("made"), like, ["dog", "cat", "ant"], CACHE, False, False).samples
     assert (pool.labels.tolist(), pool.images[:, 0, 0, 2].tolist()) == ([2, 0], [50, 200])
     with pytest.raises(InputError, match=r"'ant', which the data lacks. Did you mean 'ants'"):
-        read_user_pool(Path("made"), (8, 8, 3), ["dog", "ants"], CACHE, False, False)
+        read_user_pool(Path("made"), like, ["dog", "ants"], CACHE, False, False)
 
 
 def test_awkward_paths_work_as_typed_and_shared_images_are_warned_of(capsys):
