@@ -3,7 +3,7 @@ import shutil
 import socket
 import time
 
-import huggingface_hub
+import huggingface_hub.file_download
 import pytest
 import timm
 import torch
@@ -92,7 +92,7 @@ def test_only_the_backbones_own_setting_changes_its_precision(folder):
         under_autocast = exact(IMAGES)
     assert torch.equal(under_autocast, exact(IMAGES))
     assert 0 < (rough(IMAGES) - exact(IMAGES)).abs().max() < 0.1
-    assert rebuild_backbone(rough.description).bfloat16
+    assert rebuild_backbone(rough.description).in_bfloat16
 
 
 def test_a_missing_normalisation_is_said_aloud(folder, monkeypatch):
@@ -180,7 +180,9 @@ def test_a_wrong_name_is_refused_without_the_hub(name, message):
 def hub_at(monkeypatch, tmp_path):
     def point(url):
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (huggingface_hub.constants, huggingface_hub.file_download):
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert huggingface_hub.hf_hub_url("owner/tiny", "config.json").startswith(url)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
 

@@ -48,7 +48,8 @@ class FrozenNetwork(nn.Module):
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return self.head((self.backbone(images) - self.centre) * self.scale)
         with torch.autocast(images.device.type, enabled=False):
-            return self.head((self._features(images) - self.centre) * self.scale)
+            features = torch.cat([self._features(x) for x in images.split(self._chunk_size)])
+            return self.head((features - self.centre) * self.scale)
 
     @torch.no_grad()
     def set_head(self, head: Head) -> None:
@@ -91,16 +92,19 @@ class FrozenNetwork(nn.Module):
         if self.cache:
             self.fill_cache(images)
         found = torch.empty(len(images), len(self.centre))
-        with progress_bar(
-            "Reading features" if self.cache else "Computing features", len(images), "images"
-        ) as bar:
+        work = "Reading features" if self.cache else "Computing features"
+        with progress_bar(work, len(images), "images") as bar:
             for rows in self._chunks(images):
                 found[rows] = self._of_pixels(images.gather(rows)).cpu()
                 bar.update(len(rows))
         return found
 
+    @property
+    def _chunk_size(self) -> int:
+        return CPU_CHUNK if self.centre.is_cpu else GPU_CHUNK
+
     def _chunks(self, images: ImageSet) -> list[np.ndarray]:
-        size, rows = CPU_CHUNK if self.centre.is_cpu else GPU_CHUNK, np.arange(len(images))
+        size, rows = self._chunk_size, np.arange(len(images))
         return [rows[start : start + size] for start in rows[::size]]
 
     def _features(self, images: Tensor) -> Tensor:

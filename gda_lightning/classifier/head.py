@@ -12,7 +12,7 @@ from torch import Tensor
 from gda_lightning.classifier.logistic import Axes, Fits, principal_axes, solve
 from gda_lightning.errors import InputError
 
-PENALTIES = tuple(10 ** (-half_decades / 2) for half_decades in range(2, 14))
+PENALTIES = tuple(10 ** (-half_decades / 2) for half_decades in range(2, 17))
 UNVALIDATED_PENALTY = 1e-3  # where no image can be held out
 FOLDS = 5
 ONE_FOLD_ABOVE = 200_000  # images times classes

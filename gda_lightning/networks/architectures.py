@@ -110,27 +110,7 @@ def _describe_transformers(config: dict[str, Any], files: ModelFiles) -> Archite
             "supported. Use timm's version of the model."
         )
     tower = config.get("vision_config") or config
-    if not processor.get("do_normalize", True):
-        mean, spread = 0.0, 1.0
-    elif "image_mean" in processor:
-        mean, spread = processor["image_mean"], processor["image_std"]
-    else:
-        log.warning(
-            "%s has no preprocessor_config.json with an image_mean, so ImageNet's normalisation "
-            "is assumed.",
-            files.place,
-        )
-        mean, spread = IMAGENET_MEAN, IMAGENET_SPREAD
-    brightest = 255 * (
-        processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
-    )
-    mean, spread = (
-        [
-            x / brightest
-            for x in (each if isinstance(each, list) else [each] * tower.get("num_channels", 3))
-        ]
-        for each in (mean, spread)
-    )
+    mean, spread = _normalisation(processor, tower.get("num_channels", 3), files)
     crop = processor.get("do_center_crop", True) and processor.get("crop_size")
     side = crop or processor.get("size") or tower.get("image_size") or IMAGENET_SIDE
     if isinstance(side, dict):
@@ -138,3 +118,26 @@ def _describe_transformers(config: dict[str, Any], files: ModelFiles) -> Archite
     return Architecture(
         "transformers", config, max(side) if isinstance(side, list) else side, mean, spread
     )
+
+
+def _normalisation(
+    processor: dict[str, Any], channels: int, files: ModelFiles
+) -> tuple[list[float], list[float]]:
+    """The mean and the spread, for pixels in 0..1."""
+    normalises = processor.get("do_normalize", True)
+    if normalises and "image_mean" not in processor:
+        log.warning(
+            "%s has no preprocessor_config.json with an image_mean, so ImageNet's normalisation "
+            "is assumed.",
+            files.place,
+        )
+        return IMAGENET_MEAN, IMAGENET_SPREAD
+    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+
+    def per_channel(given: float | list[float]) -> list[float]:
+        values = given if isinstance(given, list) else [given] * channels
+        return [value / (255 * factor) for value in values]
+
+    if not normalises:
+        return per_channel(0), per_channel(1)
+    return per_channel(processor["image_mean"]), per_channel(processor["image_std"])

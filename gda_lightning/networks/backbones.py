@@ -30,7 +30,7 @@ class Backbone(nn.Module):
     def __init__(self, model: nn.Module, architecture: Architecture, bfloat16: bool) -> None:
         super().__init__()
         self.model: Any = model.requires_grad_(False)
-        self.architecture, self.bfloat16 = architecture, bfloat16
+        self.architecture, self.in_bfloat16 = architecture, bfloat16
         for name in ("mean", "spread"):
             values = torch.tensor(getattr(architecture, name), dtype=torch.float32)
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
@@ -45,7 +45,7 @@ class Backbone(nn.Module):
     @property
     def description(self) -> dict[str, Any]:
         """JSON for `rebuild_backbone`."""
-        return {"architecture": asdict(self.architecture), "bfloat16": self.bfloat16}
+        return {"architecture": asdict(self.architecture), "bfloat16": self.in_bfloat16}
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -69,7 +69,7 @@ class Backbone(nn.Module):
             summary, layers = self._summary_and_layers(inputs)
         else:
             # Also when off, so that a Trainer's mixed precision cannot change the features.
-            with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.bfloat16):
+            with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.in_bfloat16):
                 summary, layers = self._summary_and_layers(inputs)
         if not layers:
             return [summary.float()]

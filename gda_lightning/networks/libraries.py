@@ -128,7 +128,7 @@ def build_transformers(
 
     with _quiet_transformers():
         config, missing = _vision_config(architecture), []
-        model_class = transformers.MODEL_MAPPING[type(config)]
+        model_class: Any = transformers.MODEL_MAPPING[type(config)]
         if weights is None:
             model = model_class(config)
         else:
