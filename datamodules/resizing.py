@@ -20,7 +20,9 @@ def within(shape: Shape, side: int) -> Shape:
 def resized(data: Dataset, shape: Shape, cache: Path, fit: str = "stretch") -> Dataset:
     if shape == data.train.shape:
         return data
-    train, validation, test = (prepare_set(x, Preparation(shape, fit), cache) for x in data.splits.values())
+    train, validation, test = (
+        prepare_set(x, Preparation(shape, fit), cache) for x in data.splits.values()
+    )
     preparation = replace(data.preparation, shape=shape)
     return replace(data, train=train, validation=validation, test=test, prepared_by=preparation)
 

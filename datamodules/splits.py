@@ -58,11 +58,16 @@ class Dataset:
     @property
     def preparation(self) -> Preparation:
         """What makes a new image like these."""
-        return self.prepared_by or Preparation(self.train.shape)
+        return self.prepared_by or Preparation(self.train.shape, "crop")
 
     @property
     def splits(self) -> dict[str, ImageSet]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """Of the training images."""
+        return np.bincount(self.train.labels, minlength=len(self.classes))
 
     @property
     def heldout_split(self) -> str:

@@ -1,8 +1,9 @@
 """Generative data augmentation in PyTorch Lightning, measured against theory."""
 
-from gda_lightning.commands.api import export, inspect
 from gda_lightning.commands.api import (
     certify,
+    export,
+    inspect,
     load_classifier,
     predict,
     sample,

@@ -1,14 +1,21 @@
 """The two errors that are told to the user without a traceback."""
 
-import errno
-from collections.abc import Iterator
-from contextlib import contextmanager
 import difflib
+import errno
 import importlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
-PATH_FAULTS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EEXIST)
+PATH_FAULTS = (
+    errno.EACCES,
+    errno.EPERM,
+    errno.EROFS,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.EEXIST,
+)
 
 
 class InputError(ValueError):

@@ -10,14 +10,14 @@ from scipy.special import softmax
 from sklearn import metrics as reference
 from sklearn.utils.class_weight import compute_class_weight
 
-from gda_lightning.scoring import metrics
-from gda_lightning.scoring.calibration import calibrated, fit_temperature
-from gda_lightning.scoring.metrics import Scores, no_skill_warning, score
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.quality import lettering
 from gda_lightning.quality.mistakes import draw_mistakes, most_confident_mistakes
 from gda_lightning.report.confusion_figure import draw_confusion, shown_counts
+from gda_lightning.scoring import metrics
+from gda_lightning.scoring.calibration import calibrated, fit_temperature
+from gda_lightning.scoring.metrics import Scores, no_skill_warning, score
 
 NAMES = [
     "ромашка",

@@ -33,7 +33,12 @@ def test_a_folder_gets_the_answers_that_the_run_gave(run, digits):
         Image.fromarray(image[..., 0]).convert("RGB").save(file)
     assert main(["predict", f"run={run}", "input=new, images", "out=labelled"]) == 0
     rows = read_csv("labelled/predictions.csv")
-    assert list(rows[0]) == ["path", "label", "confidence"]
+    assert list(rows[0]) == [
+        "path",
+        "label",
+        "confidence",
+        *(f"probability_{x}" for x in range(10)),
+    ]
     assert [row["path"] for row in rows] == list(map(str, files))
     assert [row["label"] for row in rows] == stored_answers(run)[:40]
     assert all(0.1 <= float(row["confidence"]) <= 1 for row in rows)
@@ -76,15 +81,9 @@ def test_bad_input_is_named(line, told, run, capsys):
 
 
 def test_a_timm_network_is_fine_tuned_from_its_weights_and_loads_without_them(digits, monkeypatch):
-    create = timm.create_model
-
-    def stand_in(name, pretrained, **options):
-        model = create(name, **options)
-        if pretrained:
-            torch.nn.init.constant_(model.bn1.bias, 3)
-        return model
-
-    monkeypatch.setattr(timm, "create_model", stand_in)
+    weights = timm.create_model("test_resnet").state_dict()
+    weights["bn1.bias"].fill_(3)
+    monkeypatch.setattr("gda_lightning.networks.model_files.ModelFiles.weights", lambda _: weights)
     keys = {key: value for key, value in QUICK.items() if key != "model.width"}
     results = gda_lightning.train("model=timm", "model.name=test_resnet", "model.size=32", **keys)
     monkeypatch.undo()

@@ -96,8 +96,10 @@ def test_too_few_samples_give_null_figures(measure, digits):
 
 
 def test_a_named_network_gets_the_input_that_it_was_trained_on(monkeypatch):
-    model = timm.create_model("test_resnet", num_classes=0).eval()
-    monkeypatch.setattr(timm, "create_model", lambda *_, **__: model)
+    model = timm.create_model("test_resnet").eval()
+    weights = model.state_dict()
+    model.reset_classifier(0)
+    monkeypatch.setattr("gda_lightning.networks.model_files.ModelFiles.weights", lambda _: weights)
     expects = timm.data.resolve_model_data_config(model)
     white = (1 - torch.tensor(expects["mean"])) / torch.tensor(expects["std"])
     found = Features("test_resnet")(ImageSet(np.full((1, 8, 8), 255, np.uint8), [0]))

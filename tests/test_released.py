@@ -1,6 +1,7 @@
 """What the release of format 1 stored and offered, as `stored/pin_release.py` recorded it."""
 
 import dataclasses
+import hashlib
 import json
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import gda_lightning
 from gda_lightning.classifier import Classifier
@@ -15,6 +17,7 @@ from gda_lightning.cli import main
 from gda_lightning.commands.table import COMMANDS
 from gda_lightning.generators import Generator
 from gda_lightning.keys import key, rules
+from gda_lightning.keys.fields import flatten
 from gda_lightning.settings.overrides import parse
 from gda_lightning.settings.run import Optim, RunSettings
 from tests.helpers import ROOT
@@ -43,6 +46,8 @@ def _in_the_workspace(monkeypatch):
     _add_a_key(monkeypatch)
     monkeypatch.delitem(sys.modules, "class_means", raising=False)
     monkeypatch.syspath_prepend(Path.cwd())
+    yield
+    sys.modules.pop("class_means", None)
 
 
 @pytest.fixture
@@ -137,8 +142,33 @@ def test_a_command_resolves_to_the_settings_that_it_did(line):
 )
 def test_a_command_names_the_folder_that_it_did(line, name):
     verb, *words = line.replace("--config-dir conf", "").split()
+    words += ["defaults_of=1"] * ("model=timm" in line or "model=effnet" in line)
     command = COMMANDS[verb]
     assert command.read(parse(words, command.kind.all_keys()), "conf").folder.name == name
+
+
+def test_a_stopped_run_on_photographs_is_found_under_the_name_that_format_1_gave_it(steps):
+    command, folder = PINS["commands"]["stopped_photos"].values()
+    stored = yaml.safe_load(Path(folder, "config.yaml").read_text())
+    left_out = (
+        "format",
+        "command",
+        "inputs",
+        "out",
+        "cache",
+        "logger",
+        "wandb",
+        "checkpoint_every",
+        "compile",
+    )
+    counted = dict(flatten({name: x for name, x in stored.items() if name not in left_out}))
+    stamp = hashlib.sha256(json.dumps(["train", counted], sort_keys=True).encode()).hexdigest()[:6]
+    Path(folder).rename(f"runs/files-none-mG0-seed0-{stamp}")
+    assert main(command.split()[:-1]) == 0
+    assert len(steps) == STEPS_LEFT["stopped_photos"]
+
+    fresh = gda_lightning.train(*command.split()[1:-1], seed=1)
+    assert (fresh["preparation"]["fit"], fresh["preparation"]["reader"]) == ("stretch", 2)
 
 
 def test_a_new_key_counts_once_it_is_used(capsys):

@@ -40,7 +40,10 @@ def test_the_script_trains_a_classifier_whose_saved_weights_score_as_reported(py
     network = ResNet("resnet18", 10, 1, 4).eval()
     network.load_state_dict(load_file("run/model.safetensors"))
     answers = network(to_float(torch.from_numpy(digits.test.images))).argmax(1).numpy()
-    assert results["test"] == {"n": 597, "accuracy": (answers == digits.test.labels).mean()}
+    assert (
+        results["test"].items()
+        >= {"n": 597, "accuracy": (answers == digits.test.labels).mean()}.items()
+    )
     assert results["test"]["accuracy"] > 0.7
 
     gap = results["gap"]

@@ -47,7 +47,7 @@ def test_config_metrics_and_images_are_logged_once_under_out(devices, train):
     accuracies = [row["test/accuracy"] for row in rows if "test/accuracy" in row]
     assert accuracies == [results["test"]["accuracy"]]
     pictures = {file.name.partition("_")[0] for file in log.parent.rglob("*.png")}
-    assert pictures == {"samples", "neighbours", "gap"}
+    assert pictures == {"samples", "neighbours", "gap", "confusion", "mistakes"}
 
 
 def test_without_credentials_it_goes_offline(monkeypatch, server):

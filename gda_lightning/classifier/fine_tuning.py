@@ -1,10 +1,10 @@
 """Fine-tuning a pretrained network: AdamW, the head first, and lower rates below."""
 
-from numpy.typing import ArrayLike
 import math
 from collections import defaultdict
 
 import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
 from gda_lightning.classifier.module import Classifier
@@ -50,7 +50,13 @@ class FineTuner(Classifier):
         class_weights: ArrayLike | None = None,
     ) -> None:
         super().__init__(
-            network, classes, lr, weight_decay=weight_decay, warmup=warmup, compile_for=compile_for, class_weights=class_weights
+            network,
+            classes,
+            lr,
+            weight_decay=weight_decay,
+            warmup=warmup,
+            compile_for=compile_for,
+            class_weights=class_weights,
         )
         if body_share is None:
             normalised = any(isinstance(x, nn.BatchNorm2d) for x in network.modules())

@@ -32,7 +32,13 @@ class HeadSolver(Classifier):
         network, recipe = self.network.to(ranks.device), self.recipe
         if network.cache is None:
             network.attach_cache(recipe.cache / "features")
-        for images in (data.real, data.synthetic, data.heldout_synthetic, data.validation, data.test):
+        for images in (
+            data.real,
+            data.synthetic,
+            data.heldout_synthetic,
+            data.validation,
+            data.test,
+        ):
             network.fill_cache(images, ranks.rank, ranks.world_size)
         ranks.barrier()
         head = None

@@ -1,20 +1,20 @@
 """The classifier's LightningModule and its schedule."""
 
-from numpy.typing import ArrayLike
-from gda_lightning.datamodules import GDADataModule
-from gda_lightning.runtime.ranks import Ranks
 import math
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy
 
+from gda_lightning.datamodules import GDADataModule
 from gda_lightning.datamodules.loaders import Batch
 from gda_lightning.runtime.compiling import CompiledFor
 from gda_lightning.runtime.loggers import worth_logging
+from gda_lightning.runtime.ranks import Ranks
 
 # OneCycleLR's defaults, which the paper's recipe keeps.
 FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # as shares of the peak

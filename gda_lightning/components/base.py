@@ -43,8 +43,8 @@ class Component(Settings):
             return cls.adapter_for(found, target)
         if not (kind := cls.built_in().get(name := values.get("library", values["name"]))):
             raise InputError(
-                f"the file of {cls.config_group}={name} needs a _target_ class, or one of these names: "
-                f"{', '.join(cls.built_in())}."
+                f"the file of {cls.config_group}={name} needs a _target_ class, or one of these "
+                f"names: {', '.join(cls.built_in())}."
             )
         return kind
 

@@ -1,6 +1,5 @@
 """Opens a pool or a generator that fits the data. Nothing is trained here."""
 
-from gda_lightning.datamodules.resizing import resized, within
 import inspect
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from gda_lightning.datamodules.download import download_released_pool
 from gda_lightning.datamodules.images import describe_shape
 from gda_lightning.datamodules.pool import Pool, check_same_classes, open_pool
 from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.datamodules.resizing import resized, within
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
 from gda_lightning.errors import InputError
@@ -50,8 +50,7 @@ class Source:
 
 
 def _task(real: Dataset) -> Task:
-    counts = np.bincount(real.train.labels, minlength=len(real.classes))
-    return Task(real.train.shape, tuple(counts.tolist()), tuple(real.classes))
+    return Task(real.train.shape, tuple(real.class_counts.tolist()), tuple(real.classes))
 
 
 def released_pool(real: Dataset, cache: Path) -> Source:
@@ -61,12 +60,18 @@ def released_pool(real: Dataset, cache: Path) -> Source:
     return Source(content_digest(path), pool, real)
 
 
-def users_pool(path: Path, real: Dataset, cache: Path, resize: bool, skip: bool, may_be_smaller: bool) -> Source:
+def users_pool(
+    path: Path, real: Dataset, cache: Path, resize: bool, skip: bool, may_be_smaller: bool
+) -> Source:
     pool = read_user_pool(path, real.preparation, real.classes, cache, resize, skip)
-    if may_be_smaller and pool.samples.shape == within(real.train.shape, max(pool.samples.shape[:2])):
+    if may_be_smaller and pool.samples.shape == within(
+        real.train.shape, max(pool.samples.shape[:2])
+    ):
         real = resized(real, pool.samples.shape, cache)
     pool.check_fits(real.train.shape, real.classes, str(path))
-    return Source(pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool, real)
+    return Source(
+        pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool, real
+    )
 
 
 def stored_generator(

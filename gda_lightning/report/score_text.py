@@ -21,12 +21,14 @@ def headline(metric: str, splits: Mapping[str, Row]) -> str:
 
 
 def detail_lines(split: str, scores: Row, classes: Sequence[str]) -> list[str]:
-    """Every metric, then the confusion matrix with each class's recall, or else the worst recalls."""
+    """Every metric, then the confusion matrix and recalls, or for many classes the worst ones."""
     metrics = (f"{x.title} {_percent(scores.get(name))}" for name, x in METRICS.items())
     lines = [f"{split:<12} {', '.join(metrics)}"]
     names = [" ".join(name.split())[:LONGEST_NAME] for name in classes]
     if len(classes) > MOST_CLASSES_SHOWN:
-        known = sorted((x, name) for x, name in zip(scores["recall"], names, strict=True) if x is not None)
+        known = sorted(
+            (x, name) for x, name in zip(scores["recall"], names, strict=True) if x is not None
+        )
         worst = ", ".join(f"{name} {recall:.0%}" for recall, name in known[:5])
         return [*lines, f"Worst recall {worst}; confusion.png has the rest"]
     counts = {(true, predicted): count for true, predicted, count in scores["confusion"]}
@@ -46,7 +48,9 @@ def score_lines(results: Row) -> list[str]:
     if results.get("balance", "none") != "none":
         budget += f", balance={results['balance']}"
     splits = {name: results[name] for name in ("test", "validation")}
-    first = f"{headline(results.get('metric', 'accuracy'), splits)} ({budget}, seed {results['seed']})"
+    first = (
+        f"{headline(results.get('metric', 'accuracy'), splits)} ({budget}, seed {results['seed']})"
+    )
     if "confusion" not in results["test"]:
         return [first]
     return [*detail_lines("Test", results["test"], results["classes"]), first]

@@ -1,13 +1,13 @@
 """The few lines that end a command."""
 
-from gda_lightning.report.inspection_text import inspection_lines
-from gda_lightning.report.score_text import detail_lines, headline, score_lines
 import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from gda_lightning.files.results import Finished
+from gda_lightning.report.inspection_text import inspection_lines
+from gda_lightning.report.score_text import detail_lines, headline, score_lines
 from gda_lightning.report.study_text import points
 from gda_lightning.system.console import log
 from gda_lightning.theory.results import caveat

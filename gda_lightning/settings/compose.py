@@ -29,7 +29,8 @@ S = TypeVar("S", bound=Settings)
 Tree = dict[str, Any]
 CONFIGS = Path(str(files("gda_lightning.configs")))
 GROUPS: dict[str, type[Component]] = {
-    base.config_group: base for base in (DataSettings, GeneratorSettings, ModelSettings, AugmentSettings)
+    base.config_group: base
+    for base in (DataSettings, GeneratorSettings, ModelSettings, AugmentSettings)
 }
 DEFAULT_DATA_NOTES = {
     "digits": "Data: digits, as no CUDA GPU was found. data=cifar10 runs the paper's recipe.",
@@ -73,7 +74,13 @@ def data_note(name: str, given: Overrides) -> str:
 
 
 def data_choice(given: Overrides) -> str:
-    usual = "files" if given.get("data.path") or given.get("data.hub") else "cifar10" if cuda_device_count() else "digits"
+    usual = (
+        "files"
+        if given.get("data.path") or given.get("data.hub")
+        else "cifar10"
+        if cuda_device_count()
+        else "digits"
+    )
     return given.get("data", usual)
 
 

@@ -26,9 +26,16 @@ def read_or_continue(kind: type[C], given: Overrides, config_dir: Path | None) -
     if KEY in kind.all_keys() and KEY not in given:
         out = given.get("out")
         folders = [Path(str(out)).expanduser()] if out else Path("runs").glob("*")
-        earlier = [x.absolute() for x in folders if _has_first_defaults(x / "config.yaml", kind.verb)]
+        earlier = [
+            x.absolute() for x in folders if _has_first_defaults(x / "config.yaml", kind.verb)
+        ]
         with suppress(InputError):  # The current defaults may accept it, or name the mistake.
-            if earlier and (found := kind.read({**given, KEY: FIRST}, config_dir)).folder in earlier:
-                log.info("%s began with the defaults of release 0.1, and keeps them.", found.folder.name)
+            if (
+                earlier
+                and (found := kind.read({**given, KEY: FIRST}, config_dir)).folder in earlier
+            ):
+                log.info(
+                    "%s began with the defaults of release 0.1, and keeps them.", found.folder.name
+                )
                 return found
     return kind.read(given, config_dir)

@@ -1,13 +1,14 @@
 """The keys of `gda train` and `gda sample`, on which those of `study` and `certify` build."""
 
-from gda_lightning.components.augment.standard import NoAugment
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from gda_lightning.components import AugmentSettings, DataSettings, GeneratorSettings, ModelSettings
+from gda_lightning.components.augment.standard import NoAugment
 from gda_lightning.components.generator.none import NoGenerator
 from gda_lightning.errors import InputError
+from gda_lightning.files.limits import LARGEST_SIDE
 from gda_lightning.files.storage import default_cache
 from gda_lightning.keys import Settings, key, rules
 from gda_lightning.keys.fields import Key, keys_of
@@ -222,7 +223,8 @@ class RunSettings(CommandSettings):
         return [*verb, self.data.name, self.generator.name, *sizes, f"seed{self.seed}"]
 
     def preferred_side(self) -> int | None:
-        return self.model.preferred_side() if self.data.follows_the_model else None
+        side = self.model.preferred_side() if self.data.follows_the_model else None
+        return side and min(side, LARGEST_SIDE)
 
     def generators_side(self, shape: tuple[int, int, int]) -> int | None:
         """The longest side that a generator works at, or None for the data's own."""
@@ -237,7 +239,11 @@ class RunSettings(CommandSettings):
         """None for a real-only run."""
         from gda_lightning.datamodules.resizing import resized, within
 
-        side = self.generator_size if self.generator.keeps_its_own_size else self.generators_side(real.train.shape)
+        side = (
+            self.generator_size
+            if self.generator.keeps_its_own_size
+            else self.generators_side(real.train.shape)
+        )
         if side and self.generator.makes_images:
             real = resized(real, within(real.train.shape, side), self.cache)
         return self.generator.open(real, self.data, self.cache, self.seed)

@@ -58,7 +58,9 @@ def _per_step(train: Callable[[int], object]) -> float:
     return max(more - few, more / MORE) / (MORE - FEW)
 
 
-def _classifier_costs(settings: RunSettings, data: Dataset, session: Session) -> tuple[float, float, int]:
+def _classifier_costs(
+    settings: RunSettings, data: Dataset, session: Session
+) -> tuple[float, float, int]:
     """Seconds for a step and for passing one image through the network, and bytes."""
 
     def train(steps: int) -> None:
@@ -83,7 +85,7 @@ def _images_passed(cell: Cell, data: Dataset, first_of_its_model: bool) -> int:
 def _generator_costs(
     settings: RunSettings, data: Dataset, session: Session
 ) -> tuple[float, float, int, int]:
-    """Seconds for the fit and for one image, then the bytes of each. A user's own fit is not timed."""
+    """Seconds, then bytes, for the fit and for one image. A user's own fit is not timed."""
     source = settings.open_source(data)
     if source is None or not isinstance(generator := source.origin, Generator):
         return 0.0, 0.0, 0, 0
@@ -100,9 +102,7 @@ def _generator_costs(
     return fit, per_image, weights, math.prod(generator.task.shape)
 
 
-def _totals(
-    plan: Plan, cells: Sequence[Cell], session: Session
-) -> tuple[float, int]:
+def _totals(plan: Plan, cells: Sequence[Cell], session: Session) -> tuple[float, int]:
     classifiers: dict[object, tuple[float, float, int]] = {}
     generators: dict[object, tuple[float, float, int, int]] = {}
     pools: dict[tuple[Any, int], int] = {}

@@ -1,14 +1,14 @@
 """Which images a certificate rests on, and the checks that its prior never saw them."""
 
-from gda_lightning.datamodules.decoding import prepare_set
-from gda_lightning.datamodules.preparation import Preparation
 from dataclasses import replace
 
 import numpy as np
 
 from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.decoding import prepare_set
 from gda_lightning.datamodules.npz import member_names
 from gda_lightning.datamodules.pool import Pool
+from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
@@ -16,6 +16,11 @@ from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.system.seeding import lasting_permutation
 
 FEWEST_IN_A_PART = 4
+
+
+def shares_groups(images: ImageSet) -> bool:
+    """Then they are not independent."""
+    return images.groups is not None and len(set(images.groups)) < len(images)
 
 
 def real_sample(settings: CertifySettings) -> Dataset:
@@ -32,7 +37,7 @@ def real_sample(settings: CertifySettings) -> Dataset:
             f"mS={m_S} is more than data={data.name} has. "
             f"The nearest valid choice is mS={len(data.train)}."
         )
-    if data.train.groups is not None and len(set(data.train.groups)) < len(data.train):
+    if shares_groups(data.train):
         raise InputError(
             "a certificate needs independent images, and those of one data.group are not. Give a "
             "set with one image for each group."
@@ -64,7 +69,9 @@ def _seen_by(source: Source, public_set: str | None, certifying: ImageSet) -> in
     certifying = prepare_set(certifying, Preparation(shape, "stretch"))
     if isinstance(origin, Pool):
         held = np.isin(certifying.fingerprints(), origin.samples.fingerprints()).sum()
-        return int(held) or source.as_far_as_known(origin.provenance).count_seen(certifying, public_set, True)
+        return int(held) or source.as_far_as_known(origin.provenance).count_seen(
+            certifying, public_set, True
+        )
     if source.unfitted:
         return 0 if origin.self_contained else None
     return source.as_far_as_known(origin.provenance).count_seen(certifying, public_set, True)

@@ -1,6 +1,5 @@
 """`gda certify route=split`: a prior from one part of the data, certified on the other."""
 
-from gda_lightning.datamodules.resizing import enlarged
 import json
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +14,7 @@ from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.posterior import DRAWS_TO_CHOOSE, Certified, Scorer, certify_tail
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.images import to_float
+from gda_lightning.datamodules.resizing import enlarged
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import INLINE
 from gda_lightning.files.storage import FORMAT, atomic

@@ -51,7 +51,9 @@ def _store(run: Run, probabilities: dict[str, np.ndarray], test: Scores) -> None
     draw_confusion(test, data.classes, run.out / "confusion.png")
     # People mend their data by this picture, so it shows test images only if there are no others.
     shown, files = data.heldout_split, None if data.heldout.names is None else [*data.heldout.names]
-    draw_mistakes(data.heldout, probabilities[shown], data.classes, run.out / "mistakes.png", files, shown)
+    draw_mistakes(
+        data.heldout, probabilities[shown], data.classes, run.out / "mistakes.png", files, shown
+    )
     for name in ("confusion", "mistakes"):
         run.log_picture(name)
 

@@ -24,14 +24,17 @@ class ExportResults:
 
 
 def export(settings: ExportSettings) -> Finished:
-    for name in ("onnx", "onnxscript", "onnxruntime"):
-        import_extra(name, "gda export", "onnx")
     classifier = load_classifier(weights := weights_file(settings.run))
     inputs, preparation = {"classifier": content_digest(weights)}, classifier.preparation
     out = settings.out or Path("runs", f"export-{inputs['classifier'][:6]}").absolute()
 
     def write() -> ExportResults:
-        what = classifier.network, classifier.classes, classifier.shape, classifier.temperature or 1.0
+        what = (
+            classifier.network,
+            classifier.classes,
+            classifier.shape,
+            classifier.temperature or 1.0,
+        )
         difference = export_onnx(*what, preparation.fit, out / "model.onnx")
         calibrated = classifier.temperature is not None
         return ExportResults(classifier.classes, preparation, calibrated, difference)

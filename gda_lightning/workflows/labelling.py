@@ -1,6 +1,5 @@
 """Labels an unconditional generator's images with a classifier fitted on the m_S real ones."""
 
-from gda_lightning.datamodules.resizing import enlarged, resized
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from safetensors.torch import load_file
 
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules.pool import Pool
+from gda_lightning.datamodules.resizing import enlarged, resized
 from gda_lightning.errors import RunError
 from gda_lightning.files.storage import FORMAT, digest
 from gda_lightning.generators import Generator
@@ -64,7 +64,9 @@ def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> P
     while True:
         pool = cached_pool(generator, candidates, seed, folder, classes, run.ranks)
         new = pool.samples.subset(slice(len(accepted), candidates))
-        labels, confidence = run.ranks.share(predict(labeller, enlarged(new, run.data.train.shape), run.ranks.device))
+        labels, confidence = run.ranks.share(
+            predict(labeller, enlarged(new, run.data.train.shape), run.ranks.device)
+        )
         accepted = np.append(accepted, np.where(confidence >= settings.confidence, labels, -1))
         rows = choose_rows(wanted, accepted)
         if (rows >= 0).all():
@@ -78,5 +80,8 @@ def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> P
         candidates = min(most, math.ceil(GROWTH * candidates))
     samples = pool.samples.subset(rows)
     samples.labels = wanted
-    seen = np.union1d(pool.provenance.fingerprints, resized(run.data, samples.shape, run.settings.cache).train.fingerprints())
+    seen = np.union1d(
+        pool.provenance.fingerprints,
+        resized(run.data, samples.shape, run.settings.cache).train.fingerprints(),
+    )
     return Pool(samples, replace(pool.provenance, fingerprints=seen, model_labelled=True), classes)

@@ -1,4 +1,4 @@
-"""`gda predict`: labels images with a finished run's classifier, and scores it if they have labels."""
+"""`gda predict`: labels images with a finished run's classifier, and scores it where it can."""
 
 import logging
 from collections import Counter
@@ -56,13 +56,17 @@ def _answer(classifier: TrainedClassifier, images: NewImages) -> _Answers:
     return _Answers(names, labels, np.concatenate(found))
 
 
-def _write(answers: _Answers, classifier: TrainedClassifier, warnings: list[str], out: Path) -> PredictResults:
+def _write(
+    answers: _Answers, classifier: TrainedClassifier, warnings: list[str], out: Path
+) -> PredictResults:
     classes, known = classifier.classes, [x is not None for x in answers.true_labels]
     rows = [
         {"path": name, "label": classes[row.argmax()], "confidence": round(float(row.max()), 6)}
         | ({"true_label": truth} if any(known) else {})
         | {f"probability_{x}": round(y, 6) for x, y in zip(classes, row.tolist(), strict=True)}
-        for name, truth, row in zip(answers.names, answers.true_labels, answers.probabilities, strict=True)
+        for name, truth, row in zip(
+            answers.names, answers.true_labels, answers.probabilities, strict=True
+        )
     ]
     write_csv(out / "predictions.csv", rows)
     counts = dict(Counter(classes[x] for x in answers.probabilities.argmax(1)).most_common())
@@ -85,7 +89,9 @@ def _file_stamps(path: Path, images: NewImages) -> str:
 def predict(settings: PredictSettings) -> Finished:
     weights, path = weights_file(settings.run), settings.input
     classifier = load_classifier(weights, "cuda" if cuda_device_count() else "cpu")
-    images = open_new_images(path, classifier.preparation, classifier.classes, default_cache(), settings.data.options)
+    images = open_new_images(
+        path, classifier.preparation, classifier.classes, default_cache(), settings.data.options
+    )
     inputs = {"classifier": content_digest(weights), "input": _file_stamps(path, images)}
     inputs["images or labels"] = images.stamp
     # The default folder is named by the content of the two, which the settings do not show.

@@ -1,7 +1,5 @@
 """From settings to a fitted classifier."""
 
-from gda_lightning.classifier.recipe import Recipe
-from gda_lightning.scoring.metrics import class_weights
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +8,7 @@ from pytorch_lightning import Callback
 from torch import Tensor
 
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.recipe import Recipe
 from gda_lightning.datamodules import GDADataModule, ImageSet
 from gda_lightning.datamodules.images import to_float
 from gda_lightning.datamodules.mixing import MixPlan, batch_count
@@ -17,6 +16,7 @@ from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.networks.pretrained import activates_in_batch_norm
 from gda_lightning.runtime.fitting import Session, seeded
+from gda_lightning.scoring.metrics import class_weights
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.system.hardware import evaluation_batch_size
 

@@ -1,9 +1,9 @@
 """Measures the samples, and finds which real images their generator saw."""
 
-from gda_lightning.generators.sources import Source
 from dataclasses import dataclass, replace
 
 from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.generators.sources import Source
 from gda_lightning.quality.assess import Quality, assess
 from gda_lightning.quality.features import Features
 from gda_lightning.quality.pictures import neighbour_grid

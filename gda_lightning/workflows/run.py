@@ -1,6 +1,5 @@
 """What the steps of one run share."""
 
-from gda_lightning.datamodules.preparation import Preparation
 import logging
 import platform
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any
 from PIL import Image
 from pytorch_lightning.loggers import Logger
 
+from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.files.results import RESULTS
 from gda_lightning.files.storage import atomic
@@ -94,7 +94,15 @@ class Run:
         data, settings = self.data, self.settings
         sizes, world_size = (len(data.train), settings.mG), self.ranks.world_size
         what = data.name, data.classes, settings.generator.name, *sizes, settings.seed, world_size
-        return RunFacts(*what, data.heldout_split, data.preparation, self.notes, self.seconds, self.warnings, versions())
+        return RunFacts(
+            *what,
+            data.heldout_split,
+            data.preparation,
+            self.notes,
+            self.seconds,
+            self.warnings,
+            versions(),
+        )
 
     def session(self, folder: Path, logged: bool = True) -> Session:
         every, loggers = self.settings.checkpoint_every, self.loggers if logged else ()

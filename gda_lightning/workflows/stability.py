@@ -49,7 +49,9 @@ def plan_swaps(data: Dataset, count: int, seed: int) -> list[tuple[int, int]]:
 def _swapped(data: Dataset, row: int, substitute: int) -> Dataset:
     images = np.array(data.train.images)
     images[row] = data.heldout.gather(np.array([substitute])).numpy()[0]
-    return replace(data, train=ImageSet(images, data.train.labels).named(data.train.names, data.train.groups))
+    return replace(
+        data, train=ImageSet(images, data.train.labels).named(data.train.names, data.train.groups)
+    )
 
 
 def _mistakes(
@@ -78,7 +80,9 @@ def _measure(run: Run, synthetic: ImageSet | None) -> Stability:
         after = _mistakes(run, swapped, synthetic, settings.seed, f"Stability: swap {number}")
         changes.append(float((after != before).mean()))
         if source and source.unfitted and settings.generator.has_exact_divergence:
-            taus.append(_generator_stability(source.origin, _swapped(source.real, *swap).train, settings.mG))
+            taus.append(
+                _generator_stability(source.origin, _swapped(source.real, *swap).train, settings.mG)
+            )
     reseeded = _mistakes(run, data, synthetic, settings.seed + 1, "Stability: another seed")
     return Stability(
         swaps=len(swaps),

@@ -1,6 +1,5 @@
 """model.safetensors: a classifier's weights, with all that is needed to rebuild its network."""
 
-from gda_lightning.datamodules.preparation import Preparation
 import json
 import os
 import sys
@@ -14,6 +13,7 @@ from torch import nn
 
 from gda_lightning.classifier.trained import TrainedClassifier
 from gda_lightning.components import ModelSettings
+from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import RESULTS
@@ -22,7 +22,13 @@ from gda_lightning.files.storage import FORMAT, atomic, check_format, read_json
 WEIGHTS = "model.safetensors"
 
 
-def save_classifier(network: nn.Module, model: ModelSettings, data: Dataset, file: Path, temperature: float | None = None) -> None:
+def save_classifier(
+    network: nn.Module,
+    model: ModelSettings,
+    data: Dataset,
+    file: Path,
+    temperature: float | None = None,
+) -> None:
     header = {
         "format": FORMAT,
         "model": model.as_plain(),
@@ -72,10 +78,14 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Trained
         stored = header.get("preparation")
         preparation = Preparation.from_json(stored) if stored else Preparation.first_release(shape)
         with torch.random.fork_rng(devices=[]):
-            network = _stored_model(header["model"], file).rebuild(shape, len(classes), header.get("network"))
+            network = _stored_model(header["model"], file).rebuild(
+                shape, len(classes), header.get("network")
+            )
         network.load_state_dict(load_file(file))
     except InputError:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} is not a classifier, or is damaged: {error}.") from error
-    return TrainedClassifier(network.eval().to(device), classes, preparation, header.get("temperature"))
+    return TrainedClassifier(
+        network.eval().to(device), classes, preparation, header.get("temperature")
+    )

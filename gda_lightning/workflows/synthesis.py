@@ -1,25 +1,25 @@
 """Fits the generator once, and samples the images that the cache lacks."""
 
-import numpy as np
-from gda_lightning.errors import InputError
-from gda_lightning.generators import Task
-from gda_lightning.datamodules.images import describe_shape
-from gda_lightning.scoring.metrics import balancing_frequencies
 import logging
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.images import describe_shape
 from gda_lightning.datamodules.pool import Pool, check_pool_size, draw_rows
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.errors import InputError
 from gda_lightning.files.storage import digest
-from gda_lightning.generators import Generator
+from gda_lightning.generators import Generator, Task
 from gda_lightning.generators.loading import restore
 from gda_lightning.generators.sampling import cached_pool, check_room, in_bfloat16
 from gda_lightning.generators.sources import Source
 from gda_lightning.runtime.fitting import seeded
+from gda_lightning.scoring.metrics import balancing_frequencies
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.workflows.labelling import choose_rows, labelled_pool
 from gda_lightning.workflows.run import Run

@@ -1,24 +1,20 @@
 """`gda train`: a classifier on real plus synthetic images, measured against theory."""
 
-from gda_lightning.workflows.evaluation import Evaluation, evaluate
-from gda_lightning.classifier.head_solver import SolvedHead
-from gda_lightning.datamodules.resizing import enlarged
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from gda_lightning.callbacks import GapMonitor, SampleGrid
-from gda_lightning.callbacks.answers import Answers
-from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.head_solver import SolvedHead
 from gda_lightning.datamodules import GDADataModule
-from gda_lightning.files.results import ANSWERS, INLINE, as_json
-from gda_lightning.files.storage import FORMAT, atomic
+from gda_lightning.datamodules.resizing import enlarged
+from gda_lightning.files.results import INLINE, as_json
 from gda_lightning.quality.features import Features
 from gda_lightning.report.gap_figure import draw_gap
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.theory import Input
+from gda_lightning.workflows.certified_images import shares_groups
+from gda_lightning.workflows.evaluation import Evaluation, evaluate
 from gda_lightning.workflows.recipe import check_training, fit_classifier, mix
 from gda_lightning.workflows.review import Review, review
 from gda_lightning.workflows.run import Run, RunFacts
@@ -76,7 +72,9 @@ def _monitor(run: Run, reviewed: Review, stability: Stability | None) -> GapMoni
             inputs["tau"] = Input(stability.tau, "estimate", swaps)
     if seen and seen["train"] == 0:
         inputs["tau"] = Input(0.0, "guarantee", "the generator never saw the training images")
-    inputs["untouched_heldout"] = not seen or seen[run.data.heldout_split] == 0
+    # The limit on the true error counts images, so those of one group would count too often.
+    untouched = not seen or seen[run.data.heldout_split] == 0
+    inputs["untouched_heldout"] = untouched and not shares_groups(run.data.heldout)
     return GapMonitor(given.evaluations, given.samples, delta=given.delta, **inputs)
 
 

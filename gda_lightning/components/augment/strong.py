@@ -21,7 +21,9 @@ class Strong(AugmentSettings):
     brightness: bool = key(True, switch, "Change brightness and contrast.")
     colour: bool = key(True, switch, "Change saturation and hue.")
     erasing: bool = key(True, switch, "Hide a box in one image of four.")
-    vertical_flip: bool = key(False, switch, "Mirror up and down. data.flip mirrors left and right.")
+    vertical_flip: bool = key(
+        False, switch, "Mirror up and down. data.flip mirrors left and right."
+    )
     quarter_turns: bool = key(False, switch, "Turn square images by multiples of 90 degrees.")
 
     def build(self, shape: tuple[int, int, int], flip: bool) -> "Augment":

@@ -1,6 +1,5 @@
 """What `data=` chooses from."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -48,10 +47,12 @@ class DataSettings(Component):
         return self
 
     def read_at(self, cache: Path, side: int | None) -> "Parts":
-        """For a model that prefers images of this side. Only a source of large images need heed it."""
+        """For a model that prefers this side. Only a source of large images need heed it."""
         return self.read(cache)
 
-    def load(self, cache: Path, m_S: int | None = None, seed: int = 0, side: int | None = None) -> "Dataset":
+    def load(
+        self, cache: Path, m_S: int | None = None, seed: int = 0, side: int | None = None
+    ) -> "Dataset":
         """Read, make the missing splits, and take m_S training images."""
         from gda_lightning.datamodules.resizing import resized
         from gda_lightning.datamodules.splits import split

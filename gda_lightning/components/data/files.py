@@ -38,7 +38,9 @@ class Files(Listed, DataSettings):
 
     built_in_names = ("files",)
     scales_the_preset = True
-    hub: str | None = _as_typed("A Hugging Face data set, as owner/name or owner/name:configuration.")
+    hub: str | None = _as_typed(
+        "A Hugging Face data set, as owner/name or owner/name:configuration."
+    )
     split: str | None = _as_typed("A column or array, a pattern, or none to split afresh.")
     group: str | None = _as_typed(
         "What no two splits may share: a column or array, subfolder, filename, or a pattern."

@@ -25,7 +25,7 @@ class GeneratorSettings(Component):
     scales_its_steps: ClassVar[bool] = False
     has_exact_divergence: ClassVar[bool] = False
     keeps_its_own_size: ClassVar[bool] = False
-    """Whether its cost does not grow with the data's size, so that nothing is gained by shrinking."""
+    """Whether its images have a size already, so that nothing is gained by shrinking the data."""
 
     preset: str = key(
         "small",

@@ -39,4 +39,6 @@ class Pool(GeneratorSettings):
         if self.source == "released":
             return released_pool(real, cache)
         path = Path(self.source_name)
-        return users_pool(path, real, cache, data.size is not None, data.skip_unreadable, data.follows_the_model)
+        return users_pool(
+            path, real, cache, data.size is not None, data.skip_unreadable, data.follows_the_model
+        )

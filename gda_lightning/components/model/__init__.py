@@ -27,7 +27,7 @@ class ModelSettings(Component):
         return {}
 
     def preferred_side(self) -> int | None:
-        """The side at which photographs are decoded for it. None is small, for training from scratch."""
+        """The side at which photographs are decoded for it. None is the usual small one."""
         return None
 
     def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":

@@ -1,8 +1,10 @@
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gda_lightning.components.model import ModelSettings
+from gda_lightning.files.storage import file_stamp
 from gda_lightning.keys import FROM_FILE, key, rules
 
 if TYPE_CHECKING:
@@ -16,11 +18,13 @@ MOST_USUAL_SYNTHETIC = 2000  # Each costs a pass through the backbone.
 
 
 @lru_cache(1)
-def _backbone(name: str, side: int | None) -> "Backbone":
-    """Its weights never change, so a study's cells share it."""
+def _backbone(
+    name: str, side: int | None, bfloat16: bool, _stamps: tuple[object, ...]
+) -> "Backbone":
+    """A study's cells share it, until a file in its folder changes."""
     from gda_lightning.networks.backbones import load_backbone
 
-    return load_backbone(name, side)
+    return load_backbone(name, side, bfloat16)
 
 
 class Frozen(ModelSettings):
@@ -38,6 +42,7 @@ class Frozen(ModelSettings):
     penalty: float | None = key(
         None, rules.optional(rules.positive), "On the head's weights. null cross-validates it."
     )
+    bfloat16: bool = key(False, rules.switch, "Quicker where the hardware has it, and less exact.")
 
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
@@ -51,7 +56,8 @@ class Frozen(ModelSettings):
     def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
         from gda_lightning.classifier.frozen import FrozenNetwork
 
-        return FrozenNetwork(_backbone(self.name, self.size), classes)
+        stamps = tuple(map(file_stamp, sorted(Path(self.name).expanduser().glob("*.*"))))
+        return FrozenNetwork(_backbone(self.name, self.size, self.bfloat16, stamps), classes)
 
     def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
         from gda_lightning.classifier.head_solver import HeadSolver

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 SMALLEST_SIDE, LARGEST_SIDE = 64, 224  # These shrink an image 32 times, and most learnt at 224.
 # They turn the usual values of `optim.*`, which are SGD's, into those that suit AdamW.
 ADAMW_RATE, ADAMW_DECAY = 0.3, 100
-BATCH_SIZE, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 12, 150, 3000
+BATCH_SIZE, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 10, 150, 3000
 
 
 class Timm(ModelSettings):
@@ -40,14 +40,20 @@ class Timm(ModelSettings):
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
         steps = min(max(FEWEST_STEPS, EPOCHS * m_S // BATCH_SIZE), MOST_STEPS)
-        return {"steps": steps, "batch_size": BATCH_SIZE, "mG": min(3 * m_S, steps * BATCH_SIZE // 2)}
+        return {
+            "steps": steps,
+            "batch_size": BATCH_SIZE,
+            "mG": min(3 * m_S, steps * BATCH_SIZE // 2),
+        }
 
     def preferred_side(self) -> int:
         from gda_lightning.networks.architectures import describe
 
         return self.size or describe(self.name).side
 
-    def build(self, shape: tuple[int, int, int], classes: int, description: Any = None) -> "nn.Module":
+    def build(
+        self, shape: tuple[int, int, int], classes: int, description: Any = None
+    ) -> "nn.Module":
         from gda_lightning.networks.pretrained import TimmNetwork
 
         size = self.size or min(max(2 * max(shape[:2]), SMALLEST_SIDE), LARGEST_SIDE)

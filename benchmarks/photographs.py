@@ -1,0 +1,67 @@
+"""`model=frozen` beside the script that a user would write, on the same splits. For Linux.
+
+Each argument is a set's name and its keys, as in "flowers data.path=flowers".
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from common import print_table, start
+from script_baseline import script_predictions
+
+from gda_lightning.settings.overrides import parse
+from gda_lightning.settings.run import RunSettings
+
+RESAMPLES = 2000
+
+
+def run_frozen(keys: list[str], out: Path) -> tuple[float, float]:
+    """Seconds and peak gigabytes, from an empty cache."""
+    began, command = perf_counter(), [sys.executable, "-m", "gda_lightning", "train", *keys]
+    process = subprocess.Popen([*command, "model=frozen", "mG=0", f"out={out}"])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{shlex.join(command)} failed.")
+    return perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
+
+
+def balanced(values: np.ndarray, labels: np.ndarray) -> float:
+    return 100 * float(np.mean([values[labels == x].mean() for x in np.unique(labels)]))
+
+
+def interval(differences: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A 95% bootstrap interval, resampling the test images within each class."""
+    rng, by_class = np.random.default_rng(0), (differences[labels == x] for x in np.unique(labels))
+    means = [rng.choice(x, (RESAMPLES, len(x))).mean(1) for x in by_class]
+    return 100 * np.quantile(np.mean(means, 0), [0.025, 0.975])
+
+
+def compare(name: str, keys: list[str], folder: Path) -> list[object]:
+    keys = [*keys, f"cache={folder / 'cache'}"]
+    seconds, gigabytes = run_frozen(keys, folder / name)
+    data = RunSettings.read(parse(keys, RunSettings.all_keys())).load_data()
+    with np.load(folder / name / "answers.npz") as stored:
+        assert list(stored["test_files"]) == list(data.test.names)
+        labels, ours = stored["test_labels"], stored["test_answers"] == stored["test_labels"]
+    script = (
+        script_predictions([*data.train.names], data.train.labels, [*data.test.names]) == labels
+    )
+    low, high = interval(differences := ours.astype(float) - script, labels)
+    reported = json.loads((folder / name / "results.json").read_text())["test"]["balanced_accuracy"]
+    sizes = f"{len(data.train):,}, {len(data.test):,}"
+    gain = f"{balanced(differences, labels):+.1f} ({low:+.1f} to {high:+.1f})"
+    figures = f"{balanced(script, labels):.1f}", f"{100 * reported:.1f}", gain
+    return [name, sizes, *figures, f"{seconds:.0f} s, {gigabytes:.1f} GB"]
+
+
+if __name__ == "__main__":
+    folder = start("photographs")
+    rows = [compare(name, keys, folder) for name, *keys in map(shlex.split, sys.argv[1:])]
+    header = ["Set", "Training, test images", "The script", "`model=frozen`", "Gain", "Cost"]
+    print_table(header, rows)
