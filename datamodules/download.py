@@ -6,7 +6,7 @@ from http.client import HTTPException
 from pathlib import Path
 
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.files.integrity import intact, seal
+from gda_lightning.files.integrity import intact, store_checksum
 from gda_lightning.files.storage import atomic, locked
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def download(
                     if callable(check):
                         check(temporary)
                 if callable(check):
-                    seal(target)
+                    store_checksum(target)
                 return target
             except (OSError, RuntimeError, HTTPException, InputError) as error:
                 failure = f"could not download {url}: {error}"

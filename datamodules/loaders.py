@@ -39,7 +39,7 @@ class Placement:
         return images.contiguous(memory_format=self.memory_format), targets
 
 
-class _Order(NamedTuple):
+class _HostWork(NamedTuple):
     """All that the host does for one training batch."""
 
     real: Tensor
@@ -77,12 +77,12 @@ class TrainBatches:
     def __iter__(self) -> Iterator[Batch]:
         self.position = self._resume_at.pop(self.epoch, 0)
         steps = range(self.epoch * self.length + self.position, (self.epoch + 1) * self.length)
-        for order in prefetched(self._order, steps, self.placement.batches_ahead):
+        for work in prefetched(self._host_work, steps, self.placement.batches_ahead):
             self.position += 1
-            yield self._batch(order)
+            yield self._batch(work)
         self.set_epoch(self.epoch + 1)
 
-    def _order(self, step: int) -> _Order:
+    def _host_work(self, step: int) -> _HostWork:
         device = self.placement.device
         real_rows, synthetic_rows = self.plan.rows(step)
         real_count, global_size = len(real_rows), len(real_rows) + len(synthetic_rows)
@@ -102,15 +102,17 @@ class TrainBatches:
             everyones = self.augment.draw(global_size, stream(self.seed, "augment", step))
             draws = staged(everyones[places], device)
         requests = self.real.request(real_rows), self.synthetic.request(synthetic_rows)
-        return _Order(*requests, staged(np.concatenate(labels), device), draws, pairs_and_patches)
+        return _HostWork(
+            *requests, staged(np.concatenate(labels), device), draws, pairs_and_patches
+        )
 
-    def _batch(self, order: _Order) -> Batch:
-        pixels = torch.cat([self.real.deliver(order.real), self.synthetic.deliver(order.synthetic)])
-        if self.augment and order.draws is not None:
-            pixels = self.augment.apply(pixels, order.draws)
-        images, labels = self.placement.finish(pixels, order.labels)
+    def _batch(self, work: _HostWork) -> Batch:
+        pixels = torch.cat([self.real.deliver(work.real), self.synthetic.deliver(work.synthetic)])
+        if self.augment and work.draws is not None:
+            pixels = self.augment.apply(pixels, work.draws)
+        images, labels = self.placement.finish(pixels, work.labels)
         if self.blend:
-            arrived = (x.to(images.device, non_blocking=True) for x in order.pairs_and_patches)
+            arrived = (x.to(images.device, non_blocking=True) for x in work.pairs_and_patches)
             images, labels = self.blend.apply(images, labels, *arrived)
         return images.contiguous(memory_format=self.placement.memory_format), labels
 

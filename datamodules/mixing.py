@@ -32,7 +32,7 @@ class _Shuffled:
 
     def __init__(self, count: int, seed: int, name: str) -> None:
         self.count, self.seed, self.name = count, seed, name
-        self._latest = -1, np.empty(0, np.int64)  # One value, as prefetching threads share it.
+        self._latest = -1, np.empty(0, np.int64)  # One tuple, so that threads swap it whole.
 
     def take(self, start: int, stop: int) -> np.ndarray:
         known, order = self._latest

@@ -1,10 +1,5 @@
 """From a user's own image files to a classifier in use, through the commands."""
 
-from torch import nn
-from gda_lightning.classifier import Classifier
-from gda_lightning.datamodules import GDADataModule
-from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.scoring.metrics import class_weights
 import errno
 import json
 import os
@@ -15,11 +10,16 @@ import onnxruntime
 import pytest
 from PIL import Image
 from sklearn import metrics
+from torch import nn
 
 import gda_lightning
+from gda_lightning.classifier import Classifier
 from gda_lightning.cli import main
+from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import InputError
 from gda_lightning.networks.backbones import Backbone
+from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.scoring.metrics import class_weights
 from tests.helpers import read_csv
 from tests.tiny_models import save_tiny
 
@@ -98,7 +98,9 @@ def test_class_weights_move_the_answer_on_images_that_cannot_be_told_apart():
     assert shares == pytest.approx([0.1, 0.5], abs=0.06)
 
 
-@pytest.mark.parametrize(("weights", "share"), [(None, 0.1), (class_weights(np.array([9, 1])), 0.5)])
+@pytest.mark.parametrize(
+    ("weights", "share"), [(None, 0.1), (class_weights(np.array([9, 1])), 0.5)]
+)
 def test_class_weights_do_the_same_in_sgd(weights, share):
     network = nn.Sequential(nn.Flatten(), nn.Linear(1, 2))
     images = np.full((100, 1, 1), 128, np.uint8), (np.arange(100) % 10 == 0).astype(int)

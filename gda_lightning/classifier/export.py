@@ -106,7 +106,9 @@ def export_onnx(
         fit: How images of another size get to `shape`: "crop", "pad" or "stretch".
         fill: The grey level that "pad" fills with, or None to repeat the image's edge.
     """
-    onnx, _, runtime = (import_extra(x, "export", "onnx") for x in ("onnx", "onnxscript", "onnxruntime"))
+    onnx, _, runtime = (
+        import_extra(x, "export", "onnx") for x in ("onnx", "onnxscript", "onnxruntime")
+    )
     if not 0 < temperature < math.inf:
         raise InputError(f"the temperature must be above 0; got {temperature}.")
     resize = FitToSize(*shape[:2], fit, fill)

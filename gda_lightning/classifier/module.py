@@ -22,7 +22,7 @@ MOMENTUM_SWING = 0.05
 
 
 def one_cycle(position: float, length: float, warmup: float) -> tuple[float, float]:
-    """The share of the peak rate, and the nearness to the peak in 0..1, of torch's OneCycleLR.
+    """The share of the peak rate, and the height to the peak in 0..1, of torch's OneCycleLR.
 
     A function of the position has no state to lose, repeats for several cycles, and has no
     lengths at which it divides by zero.
@@ -32,8 +32,8 @@ def one_cycle(position: float, length: float, warmup: float) -> tuple[float, flo
         floor, progress = FIRST_RATE, 1 - position / peak
     else:
         floor, progress = LAST_RATE, min(1.0, (position - peak) / max(length - 1 - peak, 1e-9))
-    nearness = (1 + math.cos(math.pi * progress)) / 2
-    return floor + (1 - floor) * nearness, nearness
+    height = (1 + math.cos(math.pi * progress)) / 2
+    return floor + (1 - floor) * height, height
 
 
 def sgd(module: nn.Module, fused: bool, **settings: Any) -> torch.optim.SGD:
@@ -98,11 +98,11 @@ class Classifier(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         position = self.global_step // self.hold % self._cycle_length
-        share, nearness = one_cycle(position, self._cycle_length, self.warmup)
+        share, height = one_cycle(position, self._cycle_length, self.warmup)
         swing = min(MOMENTUM_SWING, self.momentum, (1 - self.momentum) / 2)
         for group in optimizer.param_groups:
             group["lr"] = self.lr * share
-            group["momentum"] = self.momentum + swing * (1 - 2 * nearness)
+            group["momentum"] = self.momentum + swing * (1 - 2 * height)
             # A checkpoint brings those of the device that wrote it.
             group |= {key: optimizer.defaults[key] for key in ("fused", "foreach")}
         if worth_logging(self.trainer, self.global_step):

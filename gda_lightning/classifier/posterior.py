@@ -138,8 +138,8 @@ def certify_tail(
             risk = (
                 scorer.errors_of_draws(posterior, min(draws, DRAWS_TO_CHOOSE), choosing).mean() / n
             )
-            promise = theory.pac_bayes_kl(risk, posterior.kl_from(prior), n, half, n_priors).total
-            candidates.append((promise, scale, prior, posterior))
+            bound = theory.pac_bayes_kl(risk, posterior.kl_from(prior), n, half, n_priors).total
+            candidates.append((bound, scale, prior, posterior))
     _, scale, prior, posterior = min(candidates, key=lambda candidate: candidate[0])
     # Fresh draws, of the one posterior: the choice above does not bias them.
     errors = scorer.errors_of_draws(posterior, draws, certifying)

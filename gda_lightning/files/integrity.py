@@ -19,33 +19,33 @@ def checksum(path: Path) -> int:
     return value
 
 
-def _seal_of(path: Path) -> Path:
+def _checksum_file(path: Path) -> Path:
     return path.with_name(path.name + ".crc")
 
 
-def seal(path: Path) -> None:
+def store_checksum(path: Path) -> None:
     """Note the checksum of a file that has none inside. Until then it counts as absent."""
-    with atomic(_seal_of(path)) as temporary:
+    with atomic(_checksum_file(path)) as temporary:
         temporary.write_text(str(checksum(path)))
 
 
 def intact(path: Path) -> bool:
     """Whether the file is there and whole. A damaged one is renamed, so that it is made again."""
     zipped = path.suffix in WITH_OWN_CHECKSUMS
-    if not path.exists() or not (zipped or _seal_of(path).exists()):
+    if not path.exists() or not (zipped or _checksum_file(path).exists()):
         return False
     try:
         if zipped:
             with zipfile.ZipFile(path) as archive:
                 whole = archive.testzip() is None
         else:
-            whole = _seal_of(path).read_bytes() == str(checksum(path)).encode()
+            whole = _checksum_file(path).read_bytes() == str(checksum(path)).encode()
     except (PermissionError, MemoryError):
         raise
     except Exception:  # A damaged zip file can raise nearly anything.
         whole = False
     if not whole:
         log.warning("%s is damaged, so it is set aside and its work is done again.", path)
-        _seal_of(path).unlink(missing_ok=True)
+        _checksum_file(path).unlink(missing_ok=True)
         path.replace(path.with_name(path.name + ".damaged"))
     return whole

@@ -45,16 +45,18 @@ class CDCGANTraining(GeneratorTraining):
         fake = self.live(torch.randn(len(real), self.latent, device=self.device), labels)
 
         self.discriminator.requires_grad_(True)
-        misses = F.softplus(-self.discriminator(real, labels)).mean()
-        misses = misses + F.softplus(self.discriminator(fake.detach(), labels)).mean()
-        self.descend(for_discriminator, misses)
+        discriminator_loss = F.softplus(-self.discriminator(real, labels)).mean()
+        discriminator_loss = (
+            discriminator_loss + F.softplus(self.discriminator(fake.detach(), labels)).mean()
+        )
+        self.descend(for_discriminator, discriminator_loss)
 
         self.discriminator.requires_grad_(False)
-        caught = F.softplus(-self.discriminator(fake, labels)).mean()
-        self.descend(for_generator, caught)
+        generator_loss = F.softplus(-self.discriminator(fake, labels)).mean()
+        self.descend(for_generator, generator_loss)
 
-        self.report(batch_idx, loss=caught, discriminator_loss=misses)
-        return caught.detach()
+        self.report(batch_idx, loss=generator_loss, discriminator_loss=discriminator_loss)
+        return generator_loss.detach()
 
 
 class CDCGAN(Generator):

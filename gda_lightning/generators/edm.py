@@ -138,8 +138,8 @@ class EDM(Generator):
         self.eval()
         levels = noise_levels(steps, *self.sigma_range)
         if solver == "heun":
-            stirring = Churn(churn, churn_min, churn_max or math.inf, churn_noise, normal)
-            return heun(denoise, latents, levels, stirring if churn else None).float()
+            stochastic = Churn(churn, churn_min, churn_max or math.inf, churn_noise, normal)
+            return heun(denoise, latents, levels, stochastic if churn else None).float()
         if solver != "multistep":
             raise unknown_choice("solver", solver, ("heun", "multistep"))
         if churn:

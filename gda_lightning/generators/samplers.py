@@ -28,7 +28,7 @@ class Churn:
     scale: float
     normal: Callable[[], Tensor]
 
-    def stir(self, x: Tensor, sigma: float, steps: int) -> tuple[Tensor, float]:
+    def add_noise(self, x: Tensor, sigma: float, steps: int) -> tuple[Tensor, float]:
         if not self.lowest <= sigma <= self.highest:
             return x, sigma
         raised = sigma * (1 + min(self.amount / steps, math.sqrt(2) - 1))
@@ -42,7 +42,7 @@ def heun(
     x = latents.double() * levels[0]
     for sigma, lower in pairwise(levels):
         if churn:
-            x, sigma = churn.stir(x, sigma, len(levels) - 1)
+            x, sigma = churn.add_noise(x, sigma, len(levels) - 1)
         slope = (x - denoise(x, sigma)) / sigma
         if lower:
             guess = x + (lower - sigma) * slope

@@ -60,7 +60,7 @@ def cached_pool(
 ) -> Pool:
     """A pool that starts with images 0..count. Only the missing ones are sampled."""
     path, size = folder / "pool.npz", generator.to(ranks.device).batch_size
-    with ranks.owning(path):
+    with ranks.locking(path):
         old = open_pool(path, folder).samples if ranks.leads and intact(path) else None
         if (have := ranks.share(len(old or ()))) < count:
             check_room(folder, count, generator.task)

@@ -15,7 +15,7 @@ from gda_lightning.datamodules.resizing import resized, within
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
 from gda_lightning.errors import InputError
-from gda_lightning.files.integrity import intact, seal
+from gda_lightning.files.integrity import intact, store_checksum
 from gda_lightning.files.storage import FORMAT, content_digest, digest, locked
 from gda_lightning.generators.base import Generator, Task
 from gda_lightning.generators.loading import is_pickle, load_generator
@@ -88,7 +88,7 @@ def stored_generator(
         with locked(converted):
             if not intact(converted):
                 load_generator(path).save(converted)
-                seal(converted)
+                store_checksum(converted)
         generator = load_generator(converted)
     else:
         generator = load_generator(path)

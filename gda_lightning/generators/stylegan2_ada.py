@@ -98,23 +98,30 @@ class StyleGAN2ADATraining(GeneratorTraining):
         for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
 
         self.discriminator.requires_grad_(False)
-        caught = F.softplus(-self._score(self._fake(real, labels), labels)).mean()
-        self.descend(for_generator, caught)
+        generator_loss = F.softplus(-self._score(self._fake(real, labels), labels)).mean()
+        self.descend(for_generator, generator_loss)
 
         self.discriminator.requires_grad_(True)
         with torch.no_grad():
             fake = self._fake(real, labels)
         real_scores = self._score(real, labels)
-        misses = F.softplus(self._score(fake, labels)).mean() + F.softplus(-real_scores).mean()
-        self.descend(for_discriminator, misses)
+        discriminator_loss = (
+            F.softplus(self._score(fake, labels)).mean() + F.softplus(-real_scores).mean()
+        )
+        self.descend(for_discriminator, discriminator_loss)
         if self.r1 and batch_idx % R1_EVERY == 0:
             penalty = R1_EVERY * self.gradient_penalty(real, labels)
             self.descend(for_discriminator, penalty)
 
         mean_sign = self.trainer.strategy.reduce(real_scores.detach().sign().mean())
         self.strength.observe(mean_sign, batch_idx, self.batch_size)
-        self.report(batch_idx, loss=caught, discriminator_loss=misses, ada_p=self.strength.p)
-        return caught.detach()
+        self.report(
+            batch_idx,
+            loss=generator_loss,
+            discriminator_loss=discriminator_loss,
+            ada_p=self.strength.p,
+        )
+        return generator_loss.detach()
 
 
 class StyleGAN2ADA(Generator):
@@ -142,13 +149,15 @@ class StyleGAN2ADA(Generator):
         self.recipe, self.ada = (steps, batch_size, lr, r1), (ada_target, ada_images, ada_limit)
         self.network = StyleGenerator(self.resolution, task.shape[2], task.classes, **network)
         shared = network.keys() & {"channel_base", "channel_max", "clamp"}
-        self.critic = {key: network[key] for key in shared}
-        self.critic["mapping_layers"] = discriminator_mapping_layers
-        self.critic["spread_within_class"] = spread_within_class
+        self.discriminator_arguments = {key: network[key] for key in shared}
+        self.discriminator_arguments["mapping_layers"] = discriminator_mapping_layers
+        self.discriminator_arguments["spread_within_class"] = spread_within_class
 
     def fit(self, real: ImageSet, session: Session) -> None:
         channels, classes = self.task.shape[2], self.task.classes
-        discriminator = ProjectionDiscriminator(self.resolution, channels, classes, **self.critic)
+        discriminator = ProjectionDiscriminator(
+            self.resolution, channels, classes, **self.discriminator_arguments
+        )
         StyleGAN2ADATraining(
             self.network, discriminator, AdaptiveStrength(*self.ada), self.resolution, *self.recipe
         ).fit_on(real, session, "stylegan2_ada")

@@ -34,6 +34,8 @@ def count(least: int = 0, multiple: int = 1) -> Rule:
 
 def number(low: float = 0, high: float = math.inf, strict: bool = False) -> Rule:
     def check(key: str, value: Any) -> float:
+        if isinstance(value, str) and re.fullmatch(r"[+-]?\d+(\.\d*)?[eE][+-]?\d+", value):
+            value = float(value)  # YAML 1.1 reads 5e-4 as text.
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
             raise InputError(f"{key}={value} is not a finite number.")
         if strict and not low < value < high:

@@ -27,7 +27,7 @@ class _ConvNorm(nn.Sequential):
         conv, norm, *rest = cast(Iterable[Any], self)
         if norm.training or torch.is_grad_enabled():
             return super().forward(input)
-        # Folded at each call, which costs little, so that nothing goes stale.
+        # Folding at each call costs little, and never uses outdated weights.
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
         output = F.conv2d(input, weight, bias, conv.stride, conv.padding)

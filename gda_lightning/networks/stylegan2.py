@@ -228,7 +228,7 @@ class _PlainConv(_Filtered):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        # The activation's gain commutes with it, and is cheaper to apply to the weights.
+        # The activation's gain can be applied before it, and costs less on the weights.
         weight = self.weight * math.sqrt(2 / self.weight[0].numel())
         bias = self.bias * math.sqrt(2)
         x = x.contiguous(memory_format=torch.channels_last)

@@ -53,7 +53,7 @@ def _to_grid(height: int, width: int, device: torch.device) -> Tensor:
     for axis, length in enumerate((width, height)):
         last, centre = len(_upsampler(length, length - 1, device)) - 1, PEAK_TAP + 3 * (length - 1)
         rows.append([4 / last * (axis == 0), 4 / last * (axis == 1), 2 * centre / last - 1])
-    with torch.inference_mode(False):  # Kept, because copying it to a GPU would wait for that.
+    with torch.inference_mode(False):  # Cached, as each copy to a GPU makes the host wait.
         return torch.tensor(rows, dtype=torch.float64).to(device)
 
 

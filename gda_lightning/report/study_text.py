@@ -48,7 +48,8 @@ def budget(results: Row) -> str:
     seeds = f"{results['study']['seeds']} seed(s)"
     if results["study"]["budget"] == "epochs":
         return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
-    budgets = {cell["steps"] for cell in results["cells"]}
+    if (budgets := {cell["steps"] for cell in results["cells"]}) == {1}:
+        return f"each classifier solved in one step, {seeds}"
     steps = f" ({budgets.pop():,})" if len(budgets) == 1 else " within each comparison"
     return f"equal steps{steps}, {seeds}"
 

@@ -62,7 +62,7 @@ class _Supervisor(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = progress_bar(self.name, self.total, "steps", self.step)
-        self.signal.start()  # Now, to replace the handler that Lightning has just set.
+        self.signal.start()  # Lightning sets its own handler just before this hook.
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # Each rank gets its own noise, and a resumed run the noise that it would have had.

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import Trainer
 
-from gda_lightning.files.integrity import checksum, intact, seal
+from gda_lightning.files.integrity import checksum, intact, store_checksum
 from gda_lightning.files.results import write_results
 from gda_lightning.files.storage import atomic, locked, read_json
 from gda_lightning.runtime.trainers import build_trainer
@@ -100,7 +100,7 @@ class Ranks:
             self.barrier()
 
     @contextmanager
-    def owning(self, entry: Path) -> Iterator[None]:
+    def locking(self, entry: Path) -> Iterator[None]:
         """Work together on a cache entry while other runs wait."""
         with locked(entry) if self.leads else nullcontext():
             self.barrier()
@@ -108,13 +108,13 @@ class Ranks:
             self.barrier()
 
     @contextmanager
-    def making(self, file: Path) -> Iterator[bool]:
+    def cache_entry(self, file: Path) -> Iterator[bool]:
         """Yield whether rank 0 must write this cache entry. Afterwards every node has it."""
-        with self.owning(file):
+        with self.locking(file):
             missing = not self.share(self.leads and intact(file))
             yield missing
             if missing and self.leads:
-                seal(file)
+                store_checksum(file)
             self.distribute(file)
 
     def leave(self) -> None:

@@ -74,14 +74,9 @@ def data_note(name: str, given: Overrides) -> str:
 
 
 def data_choice(given: Overrides) -> str:
-    usual = (
-        "files"
-        if given.get("data.path") or given.get("data.hub")
-        else "cifar10"
-        if cuda_device_count()
-        else "digits"
-    )
-    return given.get("data", usual)
+    if given.get("data.path") or given.get("data.hub"):
+        return given.get("data", "files")
+    return given["data"] if "data" in given else "cifar10" if cuda_device_count() else "digits"
 
 
 @contextmanager
@@ -135,14 +130,14 @@ class Draft:
         groups = {x: given[x] for x in ("generator", "model") if x in given}
         try:
             self.tree = tree = _from_hydra({**groups, "data": data_choice(given)}, config_dir)
-            # A plain value and no Hydra group, because data presets set it as one.
+            # Loaded here and not by Hydra, so that a data preset can say `augment: none`.
             augment = groups["augment"] = given.get("augment", tree["augment"])
             file = OmegaConf.load(_file_of("augment", augment, config_dir))
             tree["augment"] = OmegaConf.to_container(file)
             for group, choice in (groups | {"data": data_choice(given)}).items():
                 tree.setdefault(group, {}).setdefault("name", choice)
             self.chosen: dict[str, Any] = {x: GROUPS[x].chosen_by(tree[x]) for x in GROUPS}
-            if not self.chosen["model"].takes_the_presets_width:
+            if not self.chosen["model"].takes_the_presets_width:  # It is meant for our ResNets.
                 tree["model"].pop("width", None)
                 if "width" in keys_of(self.chosen["model"]):
                     tree["model"] |= _from_hydra({"model": groups["model"]}, config_dir)["model"]
@@ -166,6 +161,7 @@ class Draft:
         holder[last] = value
 
     def scale(self, scaled: Overrides) -> None:
+        """Set the keys that follow from a user's images, with the model's changes to them."""
         if "m_S" in scaled:
             scaled = {**scaled, **self.chosen["model"].scaled_keys(scaled["m_S"])}
         for name in scaled.keys() & self.settable:

@@ -35,7 +35,8 @@ def read_or_continue(kind: type[C], given: Overrides, config_dir: Path | None) -
                 and (found := kind.read({**given, KEY: FIRST}, config_dir)).folder in earlier
             ):
                 log.info(
-                    "%s began with the defaults of release 0.1, and keeps them.", found.folder.name
+                    "%s keeps the defaults of release 0.1. defaults_of=2 takes today's.",
+                    found.folder.name,
                 )
                 return found
     return kind.read(given, config_dir)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from gda_lightning.classifier.export import export_onnx
 from gda_lightning.datamodules.preparation import Preparation
-from gda_lightning.errors import import_extra
 from gda_lightning.files.results import Finished
 from gda_lightning.files.storage import content_digest
 from gda_lightning.settings.predict import ExportSettings

@@ -35,7 +35,7 @@ def _labeller(run: Run) -> Classifier:
     recipe += [(x, value) for x, value in identity(settings).items() if x in LATER_RECIPE]
     name = digest(FORMAT, recipe, settings.data.flip, data.train.digest(), data.classes)
     file = settings.cache / "labellers" / name / WEIGHTS
-    with run.ranks.making(file) as missing:
+    with run.ranks.cache_entry(file) as missing:
         if missing:
             session, mixed = run.session(file.parent, logged=False), mix(settings, data)
             fitted, _ = fit_classifier(settings, data, mixed, session, "Fitting the labeller")

@@ -39,7 +39,7 @@ class Synthetic:
 
 def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> None:
     session = run.session(file.parent)
-    with run.ranks.making(file) as missing:
+    with run.ranks.cache_entry(file) as missing:
         if missing:
             with run.timed("fit"), seeded(run.settings.seed, "generator fit"):
                 generator.fit(real, session)
