@@ -22,7 +22,7 @@ MOMENTUM_SWING = 0.05
 
 
 def one_cycle(position: float, length: float, warmup: float) -> tuple[float, float]:
-    """The share of the peak rate, and the height to the peak in 0..1, of torch's OneCycleLR.
+    """The share of the peak rate, and the same rescaled to 0..1, on torch's OneCycleLR.
 
     A function of the position has no state to lose, repeats for several cycles, and has no
     lengths at which it divides by zero.
