@@ -111,7 +111,7 @@ def _with_range(
 def _of_arrays(
     path: Path, preparation: Preparation, classes: Sequence[str], cache: Path, options: ReadOptions
 ) -> NewImages:
-    found = read_arrays(path, cache, replace(options, split="none"), labelled=False)
+    found = read_arrays(path, cache, options, labelled=False)
     notes: list[Note] = []
     if deep := next((x for x in found if x.images.dtype != np.uint8 and len(x.images)), None):
         sample = (deep.images[row] for row in spread_sample(range(len(deep.images))))
@@ -178,7 +178,8 @@ def open_new_images(
 ) -> NewImages:
     """Of the `options`, image, label, ignore, keep_masks and skip_unreadable count."""
     read = _of_arrays if path.suffix.lower() == ".npz" else _of_files
-    found = read(path, preparation, classes, cache, options or ReadOptions())
+    options = replace(options or ReadOptions(), split="none", group=None)
+    found = read(path, preparation, classes, cache, options)
     if not found.names:
         raise InputError(f"input={path} holds no images.")
     return found

@@ -55,6 +55,8 @@ def _labelled(listing: Listing, where: str, options: ReadOptions) -> list[Entry]
         raise InputError(f"{listing.doubt}.")
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in listing.entries:
+        if entry.label and entry.split in (None, OUTSIDE) and options.split == "none":
+            entry.split = "train"
         if entry.label and entry.split in SPLITS:
             entry.label = unicodedata.normalize("NFC", entry.label)
             counts[entry.split][entry.label] += 1

@@ -12,6 +12,7 @@ from gda_lightning.datamodules.reading.formats import suffix_of
 from gda_lightning.datamodules.reading.locating import Locator, as_place
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.reading.tables import Table, read_text_table
+from gda_lightning.datamodules.reading.words import split_in
 from gda_lightning.errors import InputError
 
 
@@ -65,7 +66,9 @@ def read_manifest(
     cells = table.columns.get(image, [])
     split_column = columns.split_column(table, options)
     splits = [split] * len(cells)
-    if split_column and options.split != "none":
+    if split_column and options.split == "none":  # They still tell files of one name apart.
+        splits = [split_in(cell)[0] or split for cell in table.columns[split_column]]
+    elif split_column:
         splits = columns.splits_in(table, split_column)
     group = columns.column_named(table.columns, options.group)
     labels = columns.labels_in(table, options, {image, split_column, group})

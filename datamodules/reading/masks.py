@@ -51,9 +51,10 @@ def _confirmed(tree: Tree, pairs: list[tuple[str, str]]) -> list[str]:
 def _stem(place: str) -> tuple[str, str]:
     """The name that a mask shares with its image, and the word that marks it as the mask."""
     stem = posixpath.splitext(place.rpartition("/")[2])[0]
+    mark = ""
     if match := _MARKED.fullmatch(stem):
-        return _IMAGE_MARK.sub("", match[1] or match[4]), (match[2] or match[3]).lower()
-    return _IMAGE_MARK.sub("", stem), ""
+        stem, mark = match[1] or match[4], (match[2] or match[3]).lower()
+    return _IMAGE_MARK.sub("", stem).rstrip(")]"), mark
 
 
 def _beside_their_images(tree: Tree, stems: dict[str, tuple[str, str]]) -> Iterator[str]:
