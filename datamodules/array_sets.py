@@ -10,13 +10,13 @@ from gda_lightning.datamodules.arrays import Arrays, first_release_range, read_a
 from gda_lightning.datamodules.decoding import Target, gathered, prepare_array
 from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.datamodules.intensity import measure_range, range_notes, spread_sample
-from gda_lightning.datamodules.npz import Streamed
+from gda_lightning.datamodules.npz import Streamed, member_names
 from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.reading.entries import NO_LABEL, LeftOut, Note
 from gda_lightning.datamodules.reading.labels import in_order, numbered, settle_classes
 from gda_lightning.datamodules.reading.options import Range, ReadOptions
 from gda_lightning.datamodules.reading.walking import identity
-from gda_lightning.datamodules.reading.words import SPLITS
+from gda_lightning.datamodules.reading.words import SPLITS, is_group_heading
 from gda_lightning.datamodules.splits import Parts, Survey, usual_training_rows
 from gda_lightning.errors import InputError
 
@@ -92,6 +92,9 @@ def read_npz(path: Path, cache: Path, options: ReadOptions, target: Target) -> P
             if len(rows := np.flatnonzero(arrays.splits == split)):
                 parts[split].append(images if len(rows) == len(images) else images.subset(rows))
     notes += range_notes(span, options.range)
+    if not options.group and (unused := list(filter(is_group_heading, member_names(path)))):
+        text = f"The array '{unused[0]}' looks like a group, and is not used. See data.group."
+        notes.append(Note(text, warning=True))
     count = depths.total()
     survey = Survey(
         "an npz file", {(height, width): count}, depths, {"npz": count}, left_out, notes

@@ -10,11 +10,13 @@ from gda_lightning.datamodules.intensity import usual_range
 from gda_lightning.datamodules.npz import map_member, member_names
 from gda_lightning.datamodules.reading.entries import quoted
 from gda_lightning.datamodules.reading.options import Range, ReadOptions
-from gda_lightning.datamodules.reading.words import SPLITS, plain_split, split_in, words
+from gda_lightning.datamodules.reading.words import FIRST_RELEASE_SPLITS, SPLITS, split_in, words
 from gda_lightning.errors import InputError
 
 IMAGE_WORDS = ("image", "images", "x", "data", "imgs", "img")
 LABEL_WORDS = ("label", "labels", "y", "target", "targets")
+_SPLIT_OF = FIRST_RELEASE_SPLITS | {"": "train", "training": "train", "testing": "test"}
+_SPLIT_OF |= {"dev": "validation"}
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,16 @@ class Arrays:
 
 def _key(names: list[str], meant: Sequence[str], split: str, path: Path) -> str | None:
     """The array whose name is one of those `meant`, with the split's name before or after it."""
-    wanted, found = [words(name) for name in meant], []
+    found = []
     for name in names:
-        parts = words(name)
-        if (
-            (split == "train" and parts in wanted)
-            or (parts[1:] in wanted and plain_split(parts[0]) == split)
-            or (parts[:-1] in wanted and plain_split(parts[-1]) == split)
-        ):
+        joined = "".join(words(name))
+        rests = {
+            rest
+            for word in ("".join(words(x)) for x in meant)
+            for rest in (joined.removeprefix(word), joined.removesuffix(word))
+            if rest != joined
+        }
+        if any(_SPLIT_OF.get(rest) == split for rest in rests):
             found.append(name)
     if len(found) > 1:
         raise InputError(

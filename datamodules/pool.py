@@ -10,6 +10,7 @@ import numpy as np
 from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape
 from gda_lightning.datamodules.npz import Streamed, map_member, member_names, write_npz
 from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.datamodules.reading.entries import Note
 from gda_lightning.errors import InputError
 from gda_lightning.files.storage import FORMAT, check_format
 from gda_lightning.system.seeding import lasting_permutation
@@ -20,6 +21,7 @@ class Pool:
     samples: ImageSet
     provenance: Provenance
     classes: list[str] | None = None
+    notes: Sequence[Note] = ()  # on the files that its reader left out
 
     def check_fits(self, shape: Shape, classes: Sequence[str], name: str) -> None:
         if self.samples.shape != shape:

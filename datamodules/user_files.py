@@ -22,31 +22,34 @@ from gda_lightning.datamodules.npz import member_names
 from gda_lightning.datamodules.pool import Pool, open_pool
 from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.datamodules.reading.archives import is_archive
 from gda_lightning.datamodules.reading.entries import (
     NO_LABEL,
     Entry,
     LeftOut,
     Listing,
     Note,
+    left_out_notes,
     quoted,
     unreadable_error,
 )
 from gda_lightning.datamodules.reading.folders import OUTSIDE
 from gda_lightning.datamodules.reading.formats import Header
 from gda_lightning.datamodules.reading.labels import in_order, numbered, settle_classes
-from gda_lightning.datamodules.reading.listing import list_images
+from gda_lightning.datamodules.reading.listing import is_table, list_images
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.reading.walking import identity
 from gda_lightning.datamodules.reading.words import SPLITS, class_key
 from gda_lightning.datamodules.splits import Parts, Survey, usual_training_rows
 from gda_lightning.errors import InputError, nearest
 
+NEARLY_BLACK = 32
 MOST_HASHED = 200_000  # images of a foreign pool, to find real ones among them
 
 
 def is_table_or_folder(path: Path) -> bool:
     """Whether `path` stands for image files, rather than arrays."""
-    return path.is_dir() or path.suffix.lower() != ".npz"
+    return path.is_dir() or is_table(path) or is_archive(path)
 
 
 def _labelled(listing: Listing, where: str, options: ReadOptions) -> list[Entry]:
@@ -93,6 +96,9 @@ def _survey(listing: Listing, entries: list[Entry], headers: list[Header | None]
             f"{len(stacks):,} file(s) hold several frames, and the first is read: {quoted(stacks)}."
         )
         listing.notes.append(Note(text, warning=True))
+    if len(depths := {x.depth for x in known} - {"8-bit"}) > 1:
+        text = f"Images of the depths {quoted(sorted(depths))} share one intensity range."
+        listing.notes.append(Note(f"{text} Check that their values are in the same units.", True))
     return Survey(
         listing.layout,
         Counter((x.height, x.width) for x in known),
@@ -131,7 +137,7 @@ def _read_files(path: Path | None, cache: Path, options: ReadOptions, target: Ta
 def _read(path: Path | None, cache: Path, options: ReadOptions, target: Target) -> Parts:
     if path and options.hub:
         raise InputError(f"data.path={path} and data.hub={options.hub} both name data. Use one.")
-    if path and not is_table_or_folder(path):
+    if path and path.suffix.lower() == ".npz" and not path.is_dir():
         return read_npz(path, cache, options, target)
     return _read_files(path, cache, options, target)
 
@@ -145,7 +151,12 @@ def read_images(
         path: A folder, a table, an archive or an npz file. None with `options.hub`.
         preferred_side: Without `options.size`, larger images are brought down to this side.
     """
-    return _read(path, cache, options, Target.of(options, preferred_side))
+    parts = _read(path, cache, options, Target.of(options, preferred_side))
+    sample = parts.train.subset(np.array(spread_sample(range(len(parts.train))), np.int64))
+    if (brightest := max((block.max() for block in sample.blocks()), default=255)) < NEARLY_BLACK:
+        text = f"The training images are nearly black: their pixels reach {brightest} of 255."
+        parts.survey.notes.append(Note(text, warning=True))
+    return parts
 
 
 def read_user_files(path: Path, size: Size | None, cache: Path, skip: bool = False) -> Parts:
@@ -195,14 +206,17 @@ def read_user_pool(
 ) -> Pool:
     """`shape` is the data's preparation. Files are always fitted to it, arrays with `resize`."""
     like = shape if isinstance(shape, Preparation) else Preparation.first_release(shape)
+    notes = []
     if is_table_or_folder(path):
         options = ReadOptions(skip_unreadable=skip, reader=like.reader, unlabelled=())
         target = Target(like.shape[:2], 0, like.fit, like.range, like.reader)
         parts = _read(path, cache, options, target)
+        notes = left_out_notes(parts.survey.left_out)
         samples = prepare_set(parts.train, like, cache)
         samples.labels = _matched(np.array(parts.classes)[samples.labels], classes, path)
     elif "gda_header" in member_names(path):
         return open_pool(path, cache)
     else:
         samples = _pool_of_arrays(path, like, classes, cache, resize)
-    return Pool(samples, Provenance(samples.subset(slice(MOST_HASHED)).fingerprints()))
+    seen = Provenance(samples.subset(slice(MOST_HASHED)).fingerprints())
+    return Pool(samples, seen, notes=notes)

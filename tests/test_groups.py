@@ -74,6 +74,8 @@ def test_groups_in_an_npz_and_in_file_names():
     data = cut(read("set.npz", image="scans", label="dx", group="who"))
     assert_apart(data)
     assert data.test.names[0] == f"set.npz[{BY_PIXELS[data.test.images[0].tobytes()].n}]"
+    np.savez("set.npz", x=pixels, y=labels, patient_id=np.arange(18) % 9)
+    assert "'patient_id' looks like a group" in said(read("set.npz"))
     write_images("{label}/Patient_{part}_{n}.png")
     assert r"data.group='Patient_\d+'" in said(read())
 

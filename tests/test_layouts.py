@@ -31,6 +31,7 @@ from tests.image_sets import ROWS, expected, found, read, reasons, said, save, w
         ("1_train", "2_dev"),
         ("archive/My set v2/train", "archive/My set v2/test"),
         ("train/images", "valid/images"),
+        ("training_data/train", "training_data/test"),
         ("images/trainval", "images/test"),
         ("fruits-360-train", "fruits-360-test"),
         ("训练集", "测试集"),
@@ -102,6 +103,7 @@ def test_classes_that_only_sound_like_something_else(classes):
         ("", "test"),
         ("", "Unlabelled"),
         ("", "to_predict"),
+        ("labeled/", "unlabeled"),
     ],
 )
 def test_unlabelled_images_are_neither_a_class_nor_a_test_split(train, unlabelled):
@@ -143,6 +145,8 @@ def test_a_class_called_unknown_is_kept_with_a_warning_or_left_out():
             1,
         ),
         ("train/{label}/{n}.png", "test/{number}/{n}.png", "Name them alike", None, 0),
+        ("insects/{label}/{n}.png", "examples/{n}.png", "only 'insects'", None, 0),
+        ("{label}/{n}.png", "copy/{label}/{n}.png", "only 'copy'", None, 0),
         ("{label}/{n}.png", "{Label}/{n}.png", "both 'Ant', 'ant'", None, 0),
         ("train/{label}/{n}.png", "train_aug/{label}/{n}.png", "data.ignore=train_aug", None, 0),
     ],

@@ -138,6 +138,11 @@ def test_one_odd_float_spoils_nothing(odd):
     assert np.array_equal(read("set.npz").train.images[1:, ..., 0], PIXELS[1:])
 
 
+def test_a_set_that_was_crushed_before_it_came_is_warned_of():
+    np.savez("set.npz", Xtrain=PIXELS // 128, ytrain=LABELS)
+    assert "nearly black" in said(read("set.npz"))
+
+
 def test_a_hot_pixel_in_every_image_crushes_nothing():
     values = PIXELS.repeat(4, 1).repeat(4, 2) + np.uint16(100)
     values[:, 0, 0] = 65535

@@ -43,6 +43,7 @@ WHOLE, NUMBERS = expected("train"), expected("train", "{number}")
         ("img/{n}.png", "image,ant,bee,cow", "{n},{marks}", WHOLE),
         ("img/{n}.png", "image,age,ant,bee,cow,Unlabeled", "{n},{n},{marks},0", WHOLE),
         ("img/{n}.png", "image,label", '{n},"[{marks}]"', NUMBERS),
+        ("img/{n}.png", "image,ant,bee,cow", "{n},{marks}.0e+00", WHOLE),
         ("img/{n}.png", "image,labels", "{n},['{label}']", WHOLE),
         ("img/{n}.png", "", "img/{n}.png {number}", NUMBERS),
         ("img/a {n}.png", "", "a {n}.png {label}", WHOLE),
@@ -182,6 +183,13 @@ def test_json(form):
     assert found(read()) == found(read("set/dataset.json")) == right
 
 
+def test_stylegans_numbered_folders_are_no_classes():
+    write_images("0000{number}/{n}.png")
+    Path("set/dataset.json").write_text('{"labels": null}')
+    with pytest.raises(InputError, match="gives no labels"):
+        read()
+
+
 def test_keys_name_the_columns_outright():
     write_images("img/{n}.png")
     write_table("t.csv", "a,b,c,label,set,x,y,z", "{n},{label},{split},no,7,{marks}")
@@ -211,6 +219,22 @@ def test_several_labels_on_one_image_are_refused(header, line, extra, path):
     Path("set/labels.csv").write_text(Path("set/labels.csv").read_text() + extra)
     with pytest.raises(InputError, match="line 20 gives one image several labels"):
         read(path)
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "extra", "told"),
+    [
+        ("id,ant,bee,cow", "{n},{marks}", "18,#REF!,0,0", "line 20: '#REF!' in the column 'ant'"),
+        ("id,label", "{n},[{number}]", '18,"[0, 1]"', "line 20 gives one image several"),
+        ("id,label", "{n},{label}", "0.png,ant.", "both 'ant' and 'ant.'"),
+    ],
+)
+def test_one_odd_cell_is_named(header, line, extra, told):
+    write_images("{n}.png")
+    write_table("labels.csv", header, line)
+    Path("set/labels.csv").write_text(Path("set/labels.csv").read_text() + extra)
+    with pytest.raises(InputError, match=told):
+        read()
 
 
 def test_labels_of_several_words_are_single():

@@ -7,7 +7,9 @@ from pathlib import Path
 from common import print_table
 from PIL import Image
 
-from gda_lightning.datamodules.readers import load_dataset
+from gda_lightning.datamodules.reading.options import ReadOptions
+from gda_lightning.datamodules.splits import split
+from gda_lightning.datamodules.user_files import read_images
 from speed.bench import Bench, in_turns, noise_images, rate_of, written
 from speed.sampling import pool_rate, untrained
 
@@ -22,12 +24,16 @@ def _photos(folder: Path, count: int) -> Path:
     return folder
 
 
+def _read_and_check(photos: Path, cache: Path) -> None:
+    split("files", read_images(photos, cache, ReadOptions()), None, None, 0).notes()
+
+
 def _reading(bench: Bench, count: int):
     photos = _photos(bench.folder / str(count), count)
 
     def rate() -> float:
         with tempfile.TemporaryDirectory(dir=bench.folder) as cache:
-            return rate_of(lambda: load_dataset("files", Path(cache), photos), count)
+            return rate_of(partial(_read_and_check, photos, Path(cache)), count)
 
     return rate
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from gda_lightning.datamodules.reading.entries import Note, quoted
@@ -11,8 +12,8 @@ from gda_lightning.datamodules.reading.formats import has_image_suffix
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.reading.tables import Table
 from gda_lightning.datamodules.reading.words import (
-    GROUP_WORDS,
     UNLABELLED,
+    is_group_heading,
     plain_split,
     split_in,
     words,
@@ -29,7 +30,7 @@ LABEL_OR_KIN = (
 )
 SPLIT = r"split|set|subset|partition"
 SPLIT_FLAG = r"(?:is|for|in)_(\w+?)(?:_image|_img|_set)?"
-TRUE, FALSE = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no", ""}
+MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
 SAMPLED = 40  # cells of a column, to see whether they name images
 
 
@@ -102,8 +103,18 @@ def _flag_split(heading: str) -> str | None:
     return plain_split(match[1] if match else heading)
 
 
+@lru_cache(256)
+def _mark(cell: str) -> float | None:
+    """1 or 0, however a spreadsheet spells them. None for anything else."""
+    try:
+        value = MARKS[cell.lower()] if cell.lower() in MARKS else float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return value if value in (0, 1) else None
+
+
 def _is_binary(cells: list[str]) -> bool:
-    return any(cells) and {cell.lower() for cell in set(cells)} <= TRUE | FALSE
+    return any(cells) and None not in map(_mark, set(cells))
 
 
 def split_column(table: Table, options: ReadOptions) -> str | None:
@@ -128,7 +139,7 @@ def splits_in(table: Table, column: str) -> list[str | None]:
     cells = table.columns[column]
     if (flag := _flag_split(column)) and _is_binary(cells):
         other = "test" if flag == "train" else "train"
-        return [flag if cell.lower() in TRUE else other for cell in cells]
+        return [flag if _mark(cell) else other for cell in cells]
     for row, cell in enumerate(cells):
         if not split_in(cell)[0]:
             said = f": the split '{cell}' is not train, val or test" if cell else " has no split"
@@ -149,11 +160,23 @@ def several_labels(where: str, labels: str) -> InputError:
 def _one_hot(table: Table, columns: list[str]) -> Labels:
     values = []
     for row, cells in enumerate(zip(*(table.columns[x] for x in columns), strict=True)):
-        marked = [x.strip() for x, cell in zip(columns, cells, strict=True) if cell.lower() in TRUE]
+        marked = [x.strip() for x, cell in zip(columns, cells, strict=True) if _mark(cell)]
         if len(marked) > 1:
             raise several_labels(table.where(row), quoted(marked))
         values.append("".join(marked))
     return Labels(f"the one-hot columns {quoted(columns)}", values)
+
+
+def _check_marks(table: Table, columns: list[str]) -> None:
+    """One stray cell must not take a whole class out of the one-hot columns."""
+    for column in columns:
+        marks = list(map(_mark, cells := table.columns[column]))
+        if {0, 1} <= set(marks) and 0 < 4 * marks.count(None) <= len(marks):
+            row = marks.index(None)
+            raise InputError(
+                f"{table.where(row)}: '{cells[row]}' in the column '{column}' is not 0 or 1. "
+                "Mend it, or name the classes' columns with data.label=a,b,c."
+            )
 
 
 def _says_the_same(table: Table, columns: list[str]) -> bool:
@@ -187,8 +210,9 @@ def labels_in(table: Table, options: ReadOptions, taken: Collection[str | None])
         if not rest or (numbers and not table.columns[first][0].isdecimal()):
             return of(first, guessed=True)
     if len(binary_columns) > 1:
+        _check_marks(table, [x for x in free if x not in binary_columns])
         return _one_hot(table, binary_columns)._replace(guessed=len(binary_columns) < len(free))
-    others = [x for x in free if not _is_group_like(x) and not _headed([x], PATH_OR_ID)]
+    others = [x for x in free if not is_group_heading(x) and not _headed([x], PATH_OR_ID)]
     possible = possible_labels(table, taken)
     return of(possible[0], guessed=True) if len(possible) == 1 == len(others) else None
 
@@ -199,21 +223,28 @@ def possible_labels(table: Table, taken: Collection[str | None]) -> list[str]:
         column
         for column, cells in table.columns.items()
         if column not in taken
-        and not (_is_group_like(column) or _headed([column], f"{PATH_OR_ID}|width|height"))
+        and not (is_group_heading(column) or _headed([column], f"{PATH_OR_ID}|width|height"))
         and 1 < len(set(cells)) <= len(cells) / 2
     ]
 
 
-def _unlisted(label: str, where: str) -> str:
-    """The one label of `['cat']`, or of the one-hot `[0, 1, 0]`."""
-    if not (listed := re.fullmatch(r"\[(.*)\]", label)):
-        return label
-    items = [x.strip(" '\"") for x in listed[1].split(",")]
-    if len(items) > 1 and _is_binary(items):
-        items = [str(index) for index, item in enumerate(items) if item.lower() in TRUE]
-    if len(items) > 1:
-        raise several_labels(where, label)
-    return "".join(items)
+def _from_lists(table: Table, first_rows: dict[str, int]) -> dict[str, str]:
+    """The one label in each cell such as `['cat']`, or the one-hot `[0, 1, 0]`."""
+    lists = {
+        cell: [item.strip(" '\"") for item in cell[1:-1].split(",")]
+        for cell in first_rows
+        if cell.startswith("[") and cell.endswith("]")
+    }
+    lengths = set(map(len, lists.values()))
+    if len(lengths) == 1 and lengths != {1} and all(map(_is_binary, lists.values())):
+        lists = {
+            cell: [str(place) for place, item in enumerate(items) if _mark(item)]
+            for cell, items in lists.items()
+        }
+    for cell, items in lists.items():
+        if len(items) > 1:
+            raise several_labels(table.where(first_rows[cell]), cell)
+    return {cell: "".join(items) for cell, items in lists.items()}
 
 
 def _check_single(table: Table, first_rows: dict[str, int]) -> None:
@@ -236,10 +267,10 @@ def _check_single(table: Table, first_rows: dict[str, int]) -> None:
 def cleaned(table: Table, values: list[str], options: ReadOptions) -> list[str]:
     """One spelling for each class, and the empty text where there is no label."""
     first_rows = {label: row for row, label in reversed(list(enumerate(values)))}
+    unlisted = {} if options.as_first_release else _from_lists(table, first_rows)
     spelt, spellings = {}, dict[str, str]()
     for label, row in sorted(first_rows.items(), key=lambda pair: pair[1]):
-        where = table.where(row)
-        text = label if options.as_first_release else _unlisted(label, where)
+        where, text = table.where(row), unlisted.get(label, label)
         text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", text))
         if len(text) > 1 and (first := spellings.setdefault(text.casefold(), text)) != text:
             raise InputError(f"{where}: is '{text}' the class '{first}'? Spell them alike.")
@@ -247,11 +278,6 @@ def cleaned(table: Table, values: list[str], options: ReadOptions) -> list[str]:
     if not options.as_first_release:
         _check_single(table, {spelt[label]: row for label, row in first_rows.items()})
     return [spelt[label] for label in values]
-
-
-def _is_group_like(heading: str) -> bool:
-    pattern = rf"(.* )?(({GROUP_WORDS})s?(id| .*)?|\w+ u?id)"
-    return bool(re.fullmatch(pattern, " ".join(words(heading))))
 
 
 def group_hints(table: Table, labels: list[str], taken: Collection[str | None]) -> list[Note]:
@@ -263,7 +289,7 @@ def group_hints(table: Table, labels: list[str], taken: Collection[str | None]) 
         )
         for column, cells in table.columns.items()
         if column not in taken
-        and _is_group_like(column)
+        and is_group_heading(column)
         and not _headed([column], f"{LABEL_OR_KIN}|.*(age|sex|gender|date)")
         and 1 < len(values := set(cells) - {""}) < sum(map(bool, cells))
         and not len(values) == len(set(labels)) == len(set(zip(cells, labels, strict=False)))

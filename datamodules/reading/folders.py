@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gda_lightning.datamodules.reading.entries import Note, quoted, some
 from gda_lightning.datamodules.reading.words import (
     FIRST_RELEASE_SPLITS,
+    SPLITS,
     UNLABELLED,
     class_key,
     is_container,
@@ -63,52 +64,72 @@ def _are_splits(children: dict[str, bool]) -> bool:
     )
 
 
+def _split_levels(children: dict[Folder, dict[str, bool]]) -> list[Folder]:
+    """The outermost folders that hold split folders: one, or as in `cat/train` one per class."""
+    levels = [parent for parent, below in children.items() if _are_splits(below)]
+    depth = min(map(len, levels), default=0)
+    levels = [level for level in levels if len(level) == depth]
+    if len(levels) > 1:  # A rare class may lack a split.
+        return [x for x in children if len(x) == depth and any(map(plain_split, children[x]))]
+    return levels
+
+
+def _doubt_about_splits(
+    layout: FolderLayout,
+    children: dict[Folder, dict[str, bool]],
+    levels: list[Folder],
+    rests: dict[Folder, Folder],
+) -> str | None:
+    depth = len(levels[0])
+    if len(levels) > 1 and len({x[depth] for x in rests.values() if x[depth:]} - {"images"}) > 1:
+        return (
+            f"{quoted(sorted('/'.join(x) for x in levels))} each hold split folders with "
+            "subfolders. Give one of them as data.path, or say which folders are the classes: "
+            "data.label=folder for these, data.label=subfolder for the innermost"
+        )
+    outside = sorted(
+        {x[: depth + 1] for x, split in layout.splits.items() if x and split == OUTSIDE}
+    )
+    if set(layout.splits.values()) == {"train", OUTSIDE} and (
+        len(outside) > 1 or any(folder in children for folder in outside)
+    ):
+        return (
+            f"one folder is named as the training split, but {quoted(map('/'.join, outside))} "
+            "as none. Rename it to val or test, leave it out with data.ignore, or make all of "
+            "them classes with data.split=none data.label='^([^/]+)/'"
+        )
+    return None
+
+
 def _cut_splits(folders: Collection[Folder], layout: FolderLayout) -> dict[Folder, Folder]:
     """Fill in the splits. Returns what remains of each folder's path to name its class."""
     children = _children(folders)
-    levels = [parent for parent, below in children.items() if _are_splits(below)]
-    if not levels:
+    if not (levels := _split_levels(children)):
         return {folder: folder for folder in folders}
-    depth = min(map(len, levels))
-    levels = [level for level in levels if len(level) == depth]
-    if several := len(levels) > 1:  # cat/train and dog/train, though a rare class may lack a test
-        levels = [x for x in children if len(x) == depth and any(map(plain_split, children[x]))]
+    depth, parents = len(levels[0]), set(levels)
     trains = {name for x in levels for name in children[x] if split_in(name)[0] == "train"}
+    divided = {
+        (*x, name) for x in levels for name in trains if _are_splits(children.get((*x, name), {}))
+    }
     rests, labelled = {}, defaultdict(set)
     for folder in folders:
-        inside = folder[:depth] in levels and len(folder) > depth
-        split, said = split_in(folder[depth]) if inside else (None, "")
+        at = depth + (folder[: depth + 1] in divided)  # as in training/train and training/val
+        inside = folder[:depth] in parents and len(folder) > at
+        split, said = split_in(folder[at]) if inside else (None, "")
         layout.splits[folder] = split or OUTSIDE
         if split and split != UNLABELLED:
-            rest = folder[depth + 1 :]
-            if rest:
-                labelled[split].add(folder[depth])
+            if rest := folder[at + 1 :]:
+                labelled[split].add(folder[at])
             elif said and len(trains) > 1:
                 rest = (said,)  # cats_train beside dogs_train
-            rests[folder] = folder[:depth] + rest if several else rest
-    outside = sorted(
-        {"/".join(x[: depth + 1]) for x, split in layout.splits.items() if x and split == OUTSIDE}
-    )
+            rests[folder] = folder[:depth] + rest if len(levels) > 1 else rest
+    layout.doubt = _doubt_about_splits(layout, children, levels, rests)
     for split, names in labelled.items():
         if len(names) > 1:
             layout.doubt = (
                 f"{quoted(sorted(names))} each name the {split} split. Rename one, or leave it "
                 f"out with data.ignore={max(names)}/"
             )
-    if several and len({x[depth] for x in rests.values() if x[depth:]} - {"images"}) > 1:
-        layout.doubt = (
-            f"{quoted(sorted('/'.join(x) for x in levels))} each hold split folders with "
-            "subfolders. Give one of them as data.path, or say which folders are the classes: "
-            "data.label=folder for these, data.label=subfolder for the innermost"
-        )
-    elif set(layout.splits.values()) == {"train", OUTSIDE} and (
-        len(outside) > 1 or any(children[levels[0]].get(x.rpartition("/")[2]) for x in outside)
-    ):
-        layout.doubt = (
-            f"{quoted(trains)} looks like a split, but {quoted(outside)} beside it does not. "
-            "Rename it to val or test, leave it out with data.ignore, or make all of them "
-            "classes with data.split=none data.label='^([^/]+)/'"
-        )
     return rests
 
 
@@ -127,6 +148,7 @@ def _check_classes(rests: Collection[Folder], layout: FolderLayout) -> None:
     """`rests` are the training folders, from the supposed class down."""
     classes = sorted({rest[0] for rest in rests})
     inner = Counter(name for _, name in {x[:2] for x in rests if x[1:] and not is_container(x[1])})
+    nested = {x[0] for x in rests if x[1:]} - {x[0] for x in rests if not x[1:]}
     choice = "data.label=folder takes the outer ones as classes, data.label=subfolder the innermost"
     if held_out := [x[0] for x in rests if x[1:] and plain_split(x[0]) in ("validation", "test")]:
         layout.doubt = (
@@ -148,6 +170,12 @@ def _check_classes(rests: Collection[Folder], layout: FolderLayout) -> None:
             f"{quoted(classes)} hold the same subfolders, {quoted(sorted(inner))}, so either "
             f"could be the classes. Name splits train, val and test. Otherwise {choice}"
         )
+    elif len(inner) > 1 and len(nested) == 1 and (len(classes) == 2 or inner.keys() & classes):
+        layout.doubt = (
+            f"only {quoted(nested)} among {quoted(classes)} holds subfolders "
+            f"({some(sorted(inner))}), which may be the classes. Give it as data.path, or leave "
+            f"it out with data.ignore. Otherwise {choice}"
+        )
     elif len(inner) > 1:
         layout.notes.append(
             Note(
@@ -158,34 +186,54 @@ def _check_classes(rests: Collection[Folder], layout: FolderLayout) -> None:
         )
 
 
+def _without_unlabelled(
+    rests: dict[Folder, Folder], known: Collection[str]
+) -> dict[Folder, Folder]:
+    """Such as `to_predict`, `val/images`, or a loose `test` beside the class folders."""
+    names = {rest[0] for rest in rests.values()}
+    dropped = {
+        name
+        for name in names
+        if class_key(name) not in known
+        and (
+            split_in(name)[0] == UNLABELLED
+            or plain_split(name) in ("validation", "test")
+            or (len(names) == 1 and (is_container(name) or plain_split(name)))
+        )
+    }
+    return {folder: rest for folder, rest in rests.items() if rest[0] not in dropped}
+
+
 def read_folders(counts: Counter[Folder], at_face_value: bool) -> FolderLayout:
     """`counts` are the images in each folder. `at_face_value` doubts no class's name."""
     layout = FolderLayout()
     rests = _cut_splits(counts, layout)
-    known: set[str] = set()
-    for split in ("train", "validation", "test"):
-        mine = {x: rest for x, rest in rests.items() if layout.splits.get(x, "train") == split}
-        depth = _class_depth(Counter({rest: counts[x] for x, rest in mine.items()}), known)
-        mine = {folder: rest[depth:] for folder, rest in mine.items() if rest[depth:]}
-        names = {rest[0] for rest in mine.values()}
-        if not at_face_value:
-            # Such as `val/images`, or a loose `test` beside the class folders.
-            no_classes = {
-                name
-                for name in names
-                if class_key(name) not in known
-                and (len(names) == 1 or name.isalpha() or "_" in name)
-                and (plain_split(name) not in (None, "train") or split_in(name)[0] == UNLABELLED)
-            }
-            if len(names) == 1:
-                no_classes |= set(filter(lambda x: is_container(x) or plain_split(x), names))
-            if split == "train" and len(names) > 1 and not layout.doubt:
-                _check_classes(mine.values(), layout)
-            mine = {folder: rest for folder, rest in mine.items() if rest[0] not in no_classes}
-        layout.labels |= {folder: rest[0] for folder, rest in mine.items()}
-        known = known or {class_key(rest[0]) for rest in mine.values()}
     if at_face_value and layout.doubt and "data.label=folder" in layout.doubt:
         layout.doubt = None
+    known: set[str] = set()
+    for split in SPLITS:
+        mine = {x: rest for x, rest in rests.items() if layout.splits.get(x, "train") == split}
+        labelled = {
+            x: rest for x, rest in mine.items() if rest and split_in(rest[0])[0] != UNLABELLED
+        }
+        depth = _class_depth(
+            Counter({rest: counts[x] for x, rest in (labelled or mine).items()}), known
+        )
+        mine = {
+            x: rest[depth:]
+            for x, rest in (labelled if depth and labelled else mine).items()
+            if rest[depth:]
+        }
+        if not at_face_value:
+            if (
+                split == "train"
+                and len({rest[0] for rest in mine.values()}) > 1
+                and not layout.doubt
+            ):
+                _check_classes(mine.values(), layout)
+            mine = _without_unlabelled(mine, known)
+        layout.labels |= {folder: rest[0] for folder, rest in mine.items()}
+        known = known or {class_key(rest[0]) for rest in mine.values()}
     return layout
 
 

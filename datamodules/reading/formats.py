@@ -89,7 +89,7 @@ def _reasons() -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except UnidentifiedImageError as error:
-        raise Unreadable("it is not an image in a known format") from error
+        raise Unreadable("it is damaged, or not in a format that Pillow reads") from error
     except Exception as error:  # Some forty decoders, each with its own errors on a damaged file.
         raise Unreadable(getattr(error, "strerror", None) or str(error) or repr(error)) from error
 
@@ -115,6 +115,13 @@ def _raw_mode(tile: Any) -> str:
 def _is_deep_colour(image: Any) -> bool:
     modes = [_raw_mode(tile) for tile in image.tile[:1]] if image.format in ("PNG", "TIFF") else []
     return any(mode.startswith("RGB") and mode[-4:-1] == ";16" for mode in modes)
+
+
+def _is_deep_in_planes(image: Any) -> bool:
+    """Pillow would give wrong pixels for such a TIFF, and no error."""
+    tags = image.tag_v2 if image.format == "TIFF" and image.mode.startswith("RGB") else {}
+    planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2
+    return planar and 16 in tags.get(ExifTags.Base.BitsPerSample, ())
 
 
 def _deep_colour(file: str, image: Image.Image) -> np.ndarray:
@@ -186,6 +193,8 @@ def read_pixels(file: str, side: int | None = None, deep_colour: bool = True) ->
         if _is_dicom(file):
             return _dicom(file)
         with _opened(file) as image:
+            if deep_colour and _is_deep_in_planes(image):
+                raise ValueError("16-bit colour in separate planes is not read; interleave them")
             if deep_colour and _is_deep_colour(image):
                 return _deep_colour(file, image)
             if side and image.format in ("JPEG", "MPO"):

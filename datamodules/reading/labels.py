@@ -1,6 +1,5 @@
 """One list of classes for all splits, and the labels that are no class at all."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -51,9 +50,9 @@ def _meaningless(names: Collection[str], options: ReadOptions) -> set[str]:
 def _check_spellings(training: Collection[str], where: str) -> None:
     spellings = defaultdict(list)
     for name in sorted(training):
-        spellings[unicodedata.normalize("NFKC", name).casefold().strip()].append(name)
+        spellings[class_key(name)].append(name)
     for key, names in spellings.items():
-        if len(names) > 1 and len(key) > 1:  # `a` and `A` are two letters.
+        if len(names) > 1 and not (len(key) == 1 and key.isalpha()):  # `a` and `A` are two letters.
             raise InputError(
                 f"{where} has both {quoted(names)}. If they are one class, spell them alike. "
                 "Folders that are really different classes are read with data.label=folder."
@@ -107,6 +106,9 @@ def settle_classes(counts: Mapping[str, Counter[str]], where: str, options: Read
     if not chosen and (odd := [x for x in training if class_key(x) in PERHAPS_NO_CLASS]):
         text = f"'{odd[0]}' is read as a class. If it is none, use data.unlabelled=[{odd[0]}]."
         notes.append(Note(text, warning=True))
+    if 2 * len(training) > training.total() >= 2 * FEWEST_IN_A_DUMMY_CLASS:
+        text = f"{training.total():,} training images have {len(training):,} different labels."
+        notes.append(Note(f"{text} If those are not classes, set data.label.", warning=True))
     of = {("train", name): name for name in training}
     for split in sorted(counts.keys() - {"train"}):
         found, said = _held_out(split, counts[split], training, where, chosen)

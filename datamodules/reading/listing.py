@@ -157,6 +157,12 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
                 listing.doubt = (
                     f"{_no_label_column(unclear[0])}. As for the folders, {layout.doubt}"
                 )
+        elif (
+            "dataset.json" in tree.others
+            and "00000" in layout.labels.values()
+            and not listing.tabled
+        ):
+            listing.doubt = f"{tree.name('dataset.json')} gives no labels, so there are no classes"
         elif not training and (by_folder or not options.label or not tree.images):
             listing.doubt = f"{tree.shown} cannot be trained on: {_no_classes(tree, listing)}"
     if faults and (listing.doubt or not has_classes(layout)):

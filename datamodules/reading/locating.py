@@ -83,7 +83,7 @@ class Locator:
         return [place for place, score in scores.items() if score == best]
 
     def _is_there(self, place: str) -> bool:
-        escapes = self.tree.root != self.tree.shown and (place[:1] == "/" or ".." in place)
+        escapes = self.tree.is_unpacked and (place[:1] == "/" or ".." in place)
         return not escapes and os.path.isfile(self.tree.file(place))
 
     def exists(self, cell: str, folder: str) -> bool:

@@ -86,7 +86,7 @@ def read_manifest(
             except InputError as error:
                 raise InputError(f"{table.where(row)}: {error}") from error
             entry = locator.tree.entry(found or as_place(cell, folder))
-            if not found and locator.tree.root != locator.tree.shown:
+            if not found and locator.tree.is_unpacked:
                 entry.file = locator.tree.file(f"absent/{row}")  # never a file outside an archive
         entry.label, entry.split = label or None, its_split
         if group:

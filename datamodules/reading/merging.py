@@ -130,6 +130,6 @@ def merge(
     if any(label == layout.labels.get(folder_of(place)) for place, label in labels.items()):
         sources.append("class folders")
         notes += layout.notes
-    sources += [os.path.relpath(x.table.name, tree.shown) for x in manifests]
+    sources += [f"the table {os.path.relpath(x.table.name, tree.shown)}" for x in manifests]
     headings = [heading for x in manifests for heading in x.table.columns]
     return Listing(some(sources, 5) or "image files", entries, [], notes, headings, tabled=tabled)

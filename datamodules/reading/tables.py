@@ -198,10 +198,13 @@ def _records(content: Any, is_image: Callable[[str], bool]) -> list[Record]:
 
 def _json(name: str, text: str, exists: Callable[[str], bool]) -> Table:
     try:
-        if suffix_of(name) != ".json" or re.search(r"}\s*\n\s*{", text):
+        if re.match(r"\s*{.*}\s*[\r\n]\s*{", text):  # a record on each line
             content = [json.loads(line) for line in re.split(r"[\r\n]+", text) if line.strip()]
         else:
             content = json.loads(text)
+            content = (
+                [content] if isinstance(content, dict) and suffix_of(name) != ".json" else content
+            )
         records = _records(content, lambda cell: has_image_suffix(cell) or exists(cell))
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 30) : error.pos + 30]

@@ -40,6 +40,10 @@ class Tree:
     left_out: list[LeftOut] = field(default_factory=list)
     closed: list[LeftOut] = field(default_factory=list)
 
+    @property
+    def is_unpacked(self) -> bool:
+        return self.root != self.shown
+
     def file(self, place: str) -> str:
         return os.path.join(self.root, place)
 

@@ -36,7 +36,7 @@ GROUP_WORDS = (
 
 def words(name: str) -> list[str]:
     """`seg_trainSet2` gives seg, train, set and 2."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFC", name))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
 
 
@@ -73,6 +73,11 @@ def is_container(name: str) -> bool:
     return bool(_CONTAINER.fullmatch(" ".join(words(name))))
 
 
+def is_group_heading(heading: str) -> bool:
+    pattern = rf"(.* )?(({GROUP_WORDS})s?(id| .*)?|\w+ u?id)"
+    return bool(re.fullmatch(pattern, " ".join(words(heading))))
+
+
 def is_group_name(name: str) -> bool:
     return bool(re.fullmatch(rf"({GROUP_WORDS})( id)? \d+", " ".join(words(name))))
 
@@ -80,5 +85,5 @@ def is_group_name(name: str) -> bool:
 @lru_cache(2**14)
 def class_key(name: str) -> str:
     """The same for spellings of one class: `No Tumor` and `no_tumor`, or `07` and `7`."""
-    folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    folded = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
     return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])|^0+(?=\d+$)", "", folded)
