@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,10 +101,17 @@ def attempts(
             yield from waiting.popleft().result()
 
 
+def measure_files(files: Sequence[str], where: str) -> Range | None:
+    """The range of deep image files, one in memory at a time. None if none can be read."""
+    found = (x for file in files for x in attempts(read_pixels, [file], False))
+    images = (x for x in found if isinstance(x, np.ndarray))
+    first = next(images, None)
+    return None if first is None else measure_range(chain([first], images), where)
+
+
 def _range_of(files: Sequence[str], deep: list[int], training: np.ndarray) -> Range | None:
     rows = np.intersect1d(deep, training).tolist() or deep
-    found = (next(attempts(read_pixels, [files[row]], False)) for row in spread_sample(rows))
-    return measure_range((x for x in found if isinstance(x, np.ndarray)), "the training images")
+    return measure_files([files[row] for row in spread_sample(rows)], "the training images")
 
 
 def _plan(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gda_lightning.datamodules.arrays import read_arrays
-from gda_lightning.datamodules.decoding import attempts
+from gda_lightning.datamodules.decoding import attempts, measure_files
 from gda_lightning.datamodules.intensity import in_same_units, measure_range, spread_sample
 from gda_lightning.datamodules.preparation import Preparation, prepare, prepare_file
 from gda_lightning.datamodules.reading.archives import is_archive
@@ -23,7 +23,7 @@ from gda_lightning.datamodules.reading.entries import (
     left_out_notes,
     quoted,
 )
-from gda_lightning.datamodules.reading.formats import Unreadable, read_header, read_pixels
+from gda_lightning.datamodules.reading.formats import Unreadable, read_header
 from gda_lightning.datamodules.reading.listing import is_table, list_images
 from gda_lightning.datamodules.reading.options import Range, ReadOptions
 from gda_lightning.datamodules.reading.walking import identity
@@ -94,10 +94,9 @@ def _true_classes(
 
 
 def _with_range(
-    preparation: Preparation, deep: Iterable[np.ndarray], path: Path
+    preparation: Preparation, measured: Range, path: Path
 ) -> tuple[Preparation, list[Note]]:
     """The run's range holds. A run on 8-bit images has none, so the input's own is taken."""
-    measured: Range = measure_range(deep, str(path))
     values = f"The values of {path} run from {measured[0]:g} to {measured[1]:g}"
     if preparation.range is None:
         return replace(preparation, range=measured), [Note(f"{values}, taken as black and white.")]
@@ -115,7 +114,7 @@ def _of_arrays(
     notes: list[Note] = []
     if deep := next((x for x in found if x.images.dtype != np.uint8 and len(x.images)), None):
         sample = (deep.images[row] for row in spread_sample(range(len(deep.images))))
-        preparation, notes = _with_range(preparation, sample, path)
+        preparation, notes = _with_range(preparation, measure_range(sample, str(path)), path)
     texts: list[str | None] = []
     for x in found:
         texts += [None] * len(x.images) if x.labels is None else map(str, x.labels.tolist())
@@ -157,11 +156,8 @@ def _of_files(
         probed = files[:: max(1, len(files) // FILES_PROBED)]
         headers = zip(probed, attempts(read_header, probed, False), strict=True)
         deep = [file for file, x in headers if not isinstance(x, Unreadable) and x.depth != "8-bit"]
-        if deep and (preparation.range or len(files) > 1):
-            sample = (x for file in deep for x in attempts(read_pixels, [file], False))
-            preparation, said = _with_range(
-                preparation, (x for x in sample if isinstance(x, np.ndarray)), path
-            )
+        if (preparation.range or len(files) > 1) and (span := measure_files(deep, str(path))):
+            preparation, said = _with_range(preparation, span, path)
             notes += said
     names, stamp = [x.name for x in listing.entries], digest(list(map(identity, files)), texts)
     decode = partial(attempts, partial(prepare_file, preparation=preparation), files)

@@ -58,7 +58,7 @@ class Dataset:
     @property
     def preparation(self) -> Preparation:
         """What makes a new image like these."""
-        return self.prepared_by or Preparation(self.train.shape)
+        return self.prepared_by or Preparation(self.train.shape, "crop")
 
     @property
     def splits(self) -> dict[str, ImageSet]:

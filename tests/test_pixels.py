@@ -226,6 +226,14 @@ def test_small_images_of_one_size_are_the_same_under_both_readers():
     assert len({split("files", read(reader=x), 6, None, 0).digest() for x in (1, 2)}) == 1
 
 
+@pytest.mark.parametrize("fit", ["stretch", "pad"])
+def test_square_images_are_resized_alike_by_every_fit(fit, digits):
+    few, shape = digits.train.subset(slice(20)), (13, 13, 1)
+    resized = prepare_set(few, Preparation(shape, fit))
+    assert resized.digest() == prepare_set(few, Preparation.first_release(shape)).digest()
+    assert list(resized.names) == list(few.names)
+
+
 def test_any_array_meets_a_classifier_of_8_bit_images():
     like, image = Preparation((8, 8, 1)), ROWS[0].pixels
     opaque = np.dstack([image] * 3 + [np.full_like(image, 255)])

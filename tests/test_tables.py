@@ -190,6 +190,14 @@ def test_stylegans_numbered_folders_are_no_classes():
         read()
 
 
+def test_a_yes_or_no_label_is_told_from_a_class_called_target():
+    write_images("img/{n}.png")
+    write_table("one_hot.csv", "image,ant,target,cow", "{n},{marks}")
+    write_table("flags.csv", "image,target,male,smoker", "{n},{marks:.1},1,0")
+    assert read("set/one_hot.csv").classes == ["ant", "cow", "target"]
+    assert found(read("set/flags.csv")) == expected("train", "{marks:.1}")
+
+
 def test_keys_name_the_columns_outright():
     write_images("img/{n}.png")
     write_table("t.csv", "a,b,c,label,set,x,y,z", "{n},{label},{split},no,7,{marks}")

@@ -167,6 +167,11 @@ def _one_hot(table: Table, columns: list[str]) -> Labels:
     return Labels(f"the one-hot columns {quoted(columns)}", values)
 
 
+def _is_one_hot(table: Table, columns: list[str]) -> bool:
+    rows = set(zip(*(table.columns[x] for x in columns), strict=True))
+    return len(columns) > 2 and all(sum(bool(_mark(cell)) for cell in row) == 1 for row in rows)
+
+
 def _check_marks(table: Table, columns: list[str]) -> None:
     """One stray cell must not take a whole class out of the one-hot columns."""
     for column in columns:
@@ -202,7 +207,8 @@ def labels_in(table: Table, options: ReadOptions, taken: Collection[str | None])
     for found in (_headed(free, LABEL), _headed(free, LABEL_OR_KIN)):
         if len(found) > 1 and _says_the_same(table, found) and "label" not in map(_word, found):
             return of(min(found, key=lambda x: table.columns[x][0].isdecimal()))
-        if found and not (set(found) < set(binary_columns) == set(free) and len(free) > 2):
+        # In one-hot columns, a class may be called `target`.
+        if found and not (set(found) <= set(binary_columns) and _is_one_hot(table, binary_columns)):
             return of(_only(table, found, "label", "label"))
     if free and all(x.isdecimal() for x in table.columns):  # no header
         first, *rest = free

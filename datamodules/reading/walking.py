@@ -16,6 +16,7 @@ from gda_lightning.datamodules.reading.formats import (
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.errors import InputError
 
+BROKEN_LINK = "a link that leads nowhere"
 SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
 SYSTEM_NAMES |= {"Thumbs.db", "desktop.ini", "lost+found"}
 
@@ -59,10 +60,12 @@ class Tree:
 
 def _sort_file(tree: Tree, place: str, child: os.DirEntry[str], options: ReadOptions) -> None:
     if not child.is_file():
-        if child.is_symlink() and not os.path.exists(child):
-            tree.closed.append(LeftOut(tree.name(place), "it is a link that leads nowhere"))
-        else:
+        if os.path.exists(child):
             tree.leave_out([place], "not a regular file")
+        elif has_image_suffix(place) or not (suffix_of(place) or options.as_first_release):
+            tree.closed.append(LeftOut(tree.name(place), f"it is {BROKEN_LINK}"))
+        else:
+            tree.leave_out([place], BROKEN_LINK)
     elif not options.as_first_release:
         (tree.images if is_image(child.path) else tree.others).append(place)
     elif suffix_of(place) in FIRST_RELEASE_SUFFIXES:
