@@ -12,8 +12,10 @@ from gda_lightning.datamodules.images import ImageSet
 from gda_lightning.datamodules.reading.entries import Note, some
 
 SIDE, AXES, CANDIDATES = 16, 12, 4  # of a thumbnail; searched along; compared in full
-# A near-duplicate is this much closer than an image usually is to the nearest of a few others.
-NEARNESS, OTHERS = 0.2, 64
+# As shares of an image's usual distance to the nearest of a few others. Between the two, a match
+# must also be far closer than the closest of a crowd, since plain shapes are alike by chance.
+SURELY_NEAR, PERHAPS_NEAR, STANDS_OUT = 0.15, 0.5, 0.45
+FEW, CROWD = 64, 1024
 SPOKEN = {"train": "training"}
 
 
@@ -62,28 +64,35 @@ def _thumbnails(images: ImageSet) -> np.ndarray:
     return np.concatenate(found)
 
 
+def _distances(queries: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.maximum(2 - 2 * queries @ others.T, 0))
+
+
 def _near(earlier: np.ndarray, later: np.ndarray) -> Iterator[tuple[int, int]]:
     """Rows of thumbnails that nearly match, also when mirrored."""
     from scipy.spatial import KDTree
 
     flat = earlier.reshape(len(earlier), -1)
-    spread = flat[:: max(1, len(flat) // 1024)]
-    sample = np.unique(spread[:: max(1, len(spread) // OTHERS)], axis=0)
-    if len(sample) < 3:
-        return
-    apart = np.sqrt(np.sort(np.maximum(2 - 2 * sample @ sample.T, 0))[:, 1])
-    if not (limit := NEARNESS * float(np.median(apart))):
+    crowd = flat[:: max(1, len(flat) // CROWD)]
+    few = np.unique(crowd[:: max(1, len(crowd) // FEW)], axis=0)
+    if len(few) < 3 or not (usual := np.median(np.sort(_distances(few, few))[:, 1])):
         return
     # Projecting only shortens distances, so a few axes rule out nearly every pair.
-    axes = np.linalg.eigh(spread.T @ spread).eigenvectors[:, -AXES:]
+    axes = np.linalg.eigh(crowd.T @ crowd).eigenvectors[:, -AXES:]
     tree, found = KDTree(flat @ axes), {}
     for view in (later[:, :, ::-1], later):
         queries = view.reshape(len(view), -1)
-        _, candidates = tree.query(queries @ axes, CANDIDATES, eps=1, distance_upper_bound=limit)
-        for row, place in np.argwhere(candidates < len(flat))[::-1]:
-            other = candidates[row, place]
-            if queries[row].any() and np.linalg.norm(flat[other] - queries[row]) < limit:
-                found[int(row)] = int(other)
+        _, candidates = tree.query(
+            queries @ axes, CANDIDATES, eps=1, distance_upper_bound=PERHAPS_NEAR * usual
+        )
+        for row in np.flatnonzero((candidates[:, 0] < len(flat)) & queries.any(1)).tolist():
+            others = candidates[row][candidates[row] < len(flat)]
+            gaps = _distances(queries[row], flat[others])
+            if gaps.min() < SURELY_NEAR * usual or (
+                gaps.min() < PERHAPS_NEAR * usual
+                and gaps.min() < STANDS_OUT * np.sort(_distances(queries[row], crowd))[2]
+            ):
+                found[row] = int(others[gaps.argmin()])
     yield from ((other, row) for row, other in sorted(found.items()))
 
 
