@@ -12,6 +12,7 @@ from gda_lightning.datamodules.reading.formats import suffix_of
 from gda_lightning.datamodules.reading.locating import Locator, as_place
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.reading.tables import Table, read_text_table
+from gda_lightning.datamodules.reading.words import split_in
 from gda_lightning.errors import InputError
 
 
@@ -65,7 +66,9 @@ def read_manifest(
     cells = table.columns.get(image, [])
     split_column = columns.split_column(table, options)
     splits = [split] * len(cells)
-    if split_column and options.split != "none":
+    if split_column and options.split == "none":  # They still tell files of one name apart.
+        splits = [split_in(cell)[0] or split for cell in table.columns[split_column]]
+    elif split_column:
         splits = columns.splits_in(table, split_column)
     group = columns.column_named(table.columns, options.group)
     labels = columns.labels_in(table, options, {image, split_column, group})
@@ -83,7 +86,7 @@ def read_manifest(
             except InputError as error:
                 raise InputError(f"{table.where(row)}: {error}") from error
             entry = locator.tree.entry(found or as_place(cell, folder))
-            if not found and locator.tree.root != locator.tree.shown:
+            if not found and locator.tree.is_unpacked:
                 entry.file = locator.tree.file(f"absent/{row}")  # never a file outside an archive
         entry.label, entry.split = label or None, its_split
         if group:
