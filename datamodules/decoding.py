@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gda_lightning.datamodules.images import ImageSet, Shape
+from gda_lightning.datamodules.images import ImageSet
 from gda_lightning.datamodules.intensity import measure_range, spread_sample, to_bytes
 from gda_lightning.datamodules.npz import Streamed, map_member, write_npz
-from gda_lightning.datamodules.preparation import AnyImage, Preparation, prepare, prepare_file
+from gda_lightning.datamodules.preparation import Preparation, prepare, prepare_file
 from gda_lightning.datamodules.reading.formats import Header, Unreadable, read_header, read_pixels
 from gda_lightning.datamodules.reading.options import Range, ReadOptions
 from gda_lightning.datamodules.reading.walking import identity
@@ -227,11 +227,3 @@ def prepare_set(images: ImageSet, preparation: Preparation, cache: Path | None =
         for row, piece in enumerate(pieces):
             result[row] = piece[0]
     return ImageSet(result, images.labels).named(images.names, images.groups)
-
-
-def conform(image: AnyImage, shape: Shape) -> np.ndarray:
-    return prepare(image, Preparation.first_release(shape))
-
-
-def conform_all(images: ImageSet, shape: Shape) -> ImageSet:
-    return prepare_set(images, Preparation.first_release(shape))

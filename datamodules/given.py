@@ -8,11 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from gda_lightning.datamodules.decoding import conform_all
-from gda_lightning.datamodules.images import ImageSet, Shape
+from gda_lightning.datamodules.decoding import prepare_set
+from gda_lightning.datamodules.images import ImageSet
 from gda_lightning.datamodules.pool import check_same_classes, open_pool
+from gda_lightning.datamodules.preparation import Preparation
+from gda_lightning.datamodules.reading.entries import tell
+from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.splits import Parts
-from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_files, read_user_pool
+from gda_lightning.datamodules.user_files import (
+    is_table_or_folder,
+    read_images,
+    read_like,
+    read_user_pool,
+)
 from gda_lightning.errors import InputError, nearest
 from gda_lightning.files.storage import default_cache
 
@@ -58,18 +66,21 @@ def read_real(real: Images, classes: Sequence[str] | None) -> Parts:
         return Parts(list(classes or ()), _in_memory(real))
     if not is_table_or_folder(path := existing_path(real)):
         return Parts(list(classes or ()), open_pool(path, default_cache()).samples)
-    parts = read_user_files(path, None, default_cache())
+    parts = read_images(path, default_cache(), ReadOptions())
+    tell(parts.survey.all_notes())
     if classes is None:
         return parts
     validation, test = (
         x and _relabelled(x, parts.classes, classes, path) for x in (parts.validation, parts.test)
     )
     train = _relabelled(parts.train, parts.classes, classes, path)
-    return Parts(list(classes), train, validation, test)
+    return Parts(list(classes), train, validation, test, parts.preparation)
 
 
-def read_other(images: Images, split: str, shape: Shape, classes: Sequence[str] | None) -> ImageSet:
-    """Image files are fitted to `shape` and matched by class name. Arrays stay as they are.
+def read_other(
+    images: Images, split: str, like: Preparation, classes: Sequence[str] | None
+) -> ImageSet:
+    """Files are prepared `like` the real ones and matched by class name. Arrays stay as they are.
 
     Of a folder or table with splits, it takes `split`: "train", "validation" or "test".
     """
@@ -78,14 +89,15 @@ def read_other(images: Images, split: str, shape: Shape, classes: Sequence[str] 
     path, cache = existing_path(images), default_cache()
     if not is_table_or_folder(path):
         if classes is not None and split == "train":
-            pool = read_user_pool(path, shape, classes, cache, False, False)
+            pool = read_user_pool(path, like, classes, cache, False, False)
         else:
             pool = open_pool(path, cache)
         if classes is not None:
             check_same_classes(pool.classes, classes, str(path))
         return pool.samples
-    parts = read_user_files(path, shape[:2], cache)
+    parts = read_like(path, cache, ReadOptions(), like)
+    tell(parts.survey.all_notes())
     chosen = getattr(parts, split) if parts.validation or parts.test else parts.train
     if chosen is None:
         raise InputError(f"{path} has splits, but no {split} split. Give one of its folders.")
-    return _relabelled(conform_all(chosen, shape), parts.classes, classes, path)
+    return _relabelled(prepare_set(chosen, like), parts.classes, classes, path)

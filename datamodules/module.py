@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -17,9 +18,12 @@ from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
 from gda_lightning.datamodules.mixing import MixPlan
 from gda_lightning.datamodules.pool import draw_rows
+from gda_lightning.datamodules.preparation import Preparation
+from gda_lightning.datamodules.reading.entries import tell
+from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.splits import split
 from gda_lightning.datamodules.strong import StrongAugment
-from gda_lightning.datamodules.user_files import read_user_files
+from gda_lightning.datamodules.user_files import read_images, read_like
 from gda_lightning.errors import InputError
 from gda_lightning.files.storage import default_cache
 from gda_lightning.system.hardware import evaluation_batch_size
@@ -77,6 +81,7 @@ class GDADataModule(LightningDataModule):
         super().__init__()
         parts = read_real(real, None if classes is None else [str(name) for name in classes])
         self.real, self._names = parts.train, parts.classes or None
+        self.preparation = parts.preparation or Preparation(self.real.shape)
         self._check_labels(self.real, "real")
         validation = parts.validation if validation is None else validation
         self.validation = self._like_real(validation, "validation", "validation")
@@ -107,7 +112,6 @@ class GDADataModule(LightningDataModule):
         *,
         size: int | tuple[int, int] | None = None,
         m_S: int | None = None,
-        skip_unreadable: bool = False,
         cache: str | os.PathLike[str] | None = None,
         seed: int = 0,
         **options: Any,
@@ -117,7 +121,8 @@ class GDADataModule(LightningDataModule):
         Args:
             size: The side, or the height and width, to decode the images at.
             m_S: Train on this many of the training images, and by default on all.
-            options: Those of the constructor, except `validation`, `test` and `classes`.
+            options: The `data.*` keys that say how to read, such as `label`, `group` and `fit`;
+                and those of the constructor, except `validation`, `test` and `classes`.
         """
         sides = (size, size) if isinstance(size, int) else size
         if sides is not None and (len(sides) != 2 or min(sides) < 1):
@@ -125,8 +130,14 @@ class GDADataModule(LightningDataModule):
         if taken := sorted({"validation", "test", "classes"} & set(options)):
             raise InputError(f"from_path takes {taken[0]} from {path}. Use GDADataModule(...).")
         folder = default_cache() if cache is None else Path(cache)
-        parts = read_user_files(existing_path(path), sides, folder, skip_unreadable)
-        data = split("files", parts, m_S, None, seed)
+        keys = {x.name: options.pop(x.name) for x in fields(ReadOptions) if x.name in options}
+        path, reading = existing_path(path), ReadOptions(**keys)
+        if sides:
+            like = Preparation((*sides, 3), reading.chosen_fit, reading.range, reading.reader)
+        parts = (
+            read_like(path, folder, reading, like) if sides else read_images(path, folder, reading)
+        )
+        tell((data := split("files", parts, m_S, None, seed)).notes())
         splits: dict[str, Any] = {"validation": data.validation, "test": data.test}
         return cls(data.train, synthetic, classes=data.classes, seed=seed, **splits, **options)
 
@@ -158,7 +169,7 @@ class GDADataModule(LightningDataModule):
     def _like_real(self, images: Images | None, name: str, split_name: str) -> ImageSet:
         if images is None:
             return self.real.subset(slice(0))
-        found = read_other(images, split_name, self.real.shape, self._names)
+        found = read_other(images, split_name, self.preparation, self._names)
         self._check_labels(found, name)
         if found.shape != self.real.shape:
             raise InputError(

@@ -31,6 +31,9 @@ class Survey:
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
+    def all_notes(self) -> list[Note]:
+        return [*self.notes, *left_out_notes(self.left_out)]
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -91,11 +94,7 @@ class Dataset:
     def notes(self, duplicates: Duplicates | None = None) -> list[Note]:
         """All that the user should hear of the data. It reads every pixel, so ask once."""
         found = duplicates or self.duplicates(near=self.prepared_by is not None)
-        return [*self.survey.notes, *left_out_notes(self.survey.left_out), *found.notes()]
-
-    def overlaps(self) -> list[str]:
-        """The warnings among the notes."""
-        return [note.text for note in self.notes() if note.warning]
+        return [*self.survey.all_notes(), *found.notes()]
 
     def digest(self) -> str:
         return digest(self.classes, [x.digest() for x in (self.train, self.validation, self.test)])

@@ -10,8 +10,8 @@ import numpy as np
 
 from gda_lightning.datamodules.array_sets import read_npz
 from gda_lightning.datamodules.arrays import first_release_range, read_arrays
-from gda_lightning.datamodules.decoding import Size, Target, decode_all, prepare_array, prepare_set
-from gda_lightning.datamodules.images import ImageSet, Shape
+from gda_lightning.datamodules.decoding import Target, decode_all, prepare_array, prepare_set
+from gda_lightning.datamodules.images import ImageSet
 from gda_lightning.datamodules.intensity import (
     in_same_units,
     measure_range,
@@ -159,9 +159,9 @@ def read_images(
     return parts
 
 
-def read_user_files(path: Path, size: Size | None, cache: Path, skip: bool = False) -> Parts:
-    options = ReadOptions(size=size and size[0], skip_unreadable=skip, reader=1)
-    return read_images(path, cache, options)
+def read_like(path: Path, cache: Path, options: ReadOptions, like: Preparation) -> Parts:
+    """At the size, fit and range of other images. Grey ones may still have one channel."""
+    return _read(path, cache, options, Target(like.shape[:2], 0, like.fit, like.range, like.reader))
 
 
 def _matched(labels: np.ndarray, classes: Sequence[str], path: Path) -> np.ndarray:
@@ -198,19 +198,17 @@ def _pool_of_arrays(
 
 def read_user_pool(
     path: Path,
-    shape: Shape | Preparation,
+    like: Preparation,
     classes: Sequence[str],
     cache: Path,
     resize: bool,
     skip: bool,
 ) -> Pool:
-    """`shape` is the data's preparation. Files are always fitted to it, arrays with `resize`."""
-    like = shape if isinstance(shape, Preparation) else Preparation.first_release(shape)
+    """`like` is the data's preparation. Files are always fitted to it, arrays with `resize`."""
     notes = []
     if is_table_or_folder(path):
         options = ReadOptions(skip_unreadable=skip, reader=like.reader, unlabelled=())
-        target = Target(like.shape[:2], 0, like.fit, like.range, like.reader)
-        parts = _read(path, cache, options, target)
+        parts = read_like(path, cache, options, like)
         notes = left_out_notes(parts.survey.left_out)
         samples = prepare_set(parts.train, like, cache)
         samples.labels = _matched(np.array(parts.classes)[samples.labels], classes, path)

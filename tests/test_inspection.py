@@ -20,7 +20,7 @@ def test_the_findings_of_a_set_with_planted_faults():
     save("set/test/bee/copy.png", ROWS[0].pixels)
     Path("set/notes.doc").write_text("text")
     data = split("files", read(), None, 0, 0)
-    findings = json.loads(json.dumps(inspect_dataset(data).to_json()))
+    findings = json.loads(json.dumps(vars(inspect_dataset(data))))
     assert findings["counts"] == {"train": [8, 4, 4], "validation": [0, 0, 0], "test": [2, 3, 2]}
     assert (findings["imbalance"], findings["depths"]) == (2, {"8-bit": 23})
     assert (
@@ -64,7 +64,7 @@ from gda_lightning.datamodules.user_files import read_images
 from gda_lightning.report.inspection_text import inspection_lines
 from gda_lightning.workflows.inspection import class_picture, inspect_dataset
 data = split("files", read_images(Path("set"), Path("cache"), ReadOptions()), None, None, 0)
-inspection_lines(inspect_dataset(data).to_json()), class_picture(data)
+inspection_lines(vars(inspect_dataset(data))), class_picture(data)
 print({"torch", "pytorch_lightning"} & set(sys.modules))
 """
     result = python("-c", code)

@@ -1,11 +1,13 @@
 """What a reader finds before it decodes anything, and what it has to say about it."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gda_lightning.errors import InputError
+from gda_lightning.system.console import log
 
 NOT_AN_IMAGE = "not an image"
 NO_LABEL = "no label"
@@ -93,3 +95,8 @@ def unreadable_error(failures: list[LeftOut]) -> InputError:
         f"{len(failures):,} file(s) cannot be read:{lines}{more}\n"
         "Mend them, or leave them out with data.skip_unreadable=true."
     )
+
+
+def tell(notes: Iterable[Note]) -> None:
+    for note in notes:
+        log.log(logging.WARNING if note.warning else logging.INFO, "%s", note.text)

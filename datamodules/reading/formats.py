@@ -42,7 +42,7 @@ class Header(NamedTuple):
 def _formats() -> tuple[str, ...]:
     Image.init()
     if find_spec("pillow_heif"):
-        import_extra("pillow_heif", "Reading HEIC files").register_heif_opener()
+        import_extra("pillow_heif", "Reading HEIC files", "heic").register_heif_opener()
     common_first = sorted(Image.OPEN, key=lambda name: name not in KNOWN_BY_CONTENT)
     return tuple(name for name in common_first if name not in NOT_STILL_IMAGES)
 
@@ -102,7 +102,7 @@ def _check_size(height: int, width: int) -> None:
 @contextmanager
 def _opened(file: str) -> Iterator[Any]:
     if suffix_of(file) in HEIF_SUFFIXES:
-        import_extra("pillow_heif", "Reading HEIC files")
+        import_extra("pillow_heif", "Reading HEIC files", "heic")
     with Image.open(file, formats=_formats()) as image:
         _check_size(image.height, image.width)
         yield image
@@ -148,7 +148,9 @@ def plain(image: Image.Image) -> Pixels:
 
 
 def _dicom_header(file: str) -> tuple[Any, Header]:
-    tags = import_extra("pydicom", "Reading DICOM files").dcmread(file, stop_before_pixels=True)
+    tags = import_extra("pydicom", "Reading DICOM files", "dicom").dcmread(
+        file, stop_before_pixels=True
+    )
     _check_size(tags.Rows, tags.Columns)
     grey = tags.PhotometricInterpretation.startswith("MONOCHROME")
     depth = f"{tags.BitsStored if grey and tags.BitsAllocated > 8 else 8}-bit"

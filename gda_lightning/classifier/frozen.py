@@ -66,9 +66,6 @@ class FrozenNetwork(nn.Module):
         name = digest(FEATURES_VERSION, self.backbone.description, weights.hexdigest())
         self.cache = FeatureCache(folder / name, len(self.centre))
 
-    def detach_cache(self) -> None:
-        self.cache = None
-
     def fill_cache(self, images: ImageSet, rank: int = 0, world_size: int = 1) -> None:
         """Compute this rank's share of the features that the attached cache lacks."""
         if (cache := self.cache) is None:

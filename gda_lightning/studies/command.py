@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gda_lightning.datamodules.pool import Pool
+from gda_lightning.datamodules.reading.entries import tell
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import RESULTS, Finished, as_json, stored_form, write_results
@@ -130,8 +131,7 @@ def study(settings: StudySettings) -> Finished:
     plan = _checked_plan(settings, data)
     first = plan.cells(plan.arms)[0]
     log.info("%s", _arms_data(first.settings, first.arm, data).describe())
-    for note in [] if settings.data.is_public else data.notes():
-        log.log(logging.WARNING if note.warning else logging.INFO, "%s", note.text)
+    tell([] if settings.data.is_public else data.notes())
     if settings.study.dry_run:
         return Finished(out, as_json(forecast(plan)))
     with claimed(settings, out, {"data": data.digest()}) as finished:

@@ -1,6 +1,6 @@
 """What `gda inspect` finds in a data set. It loads neither torch nor Lightning."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,6 @@ class Inspection:
     duplicates: dict[str, dict[str, Any]]
     notes: list[str]
     warnings: list[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def _sizes(counts: dict[tuple[int, int], int]) -> dict[str, Any]:

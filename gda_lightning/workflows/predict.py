@@ -1,6 +1,5 @@
 """`gda predict`: labels images with a finished run's classifier, and scores it where it can."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from gda_lightning.classifier.trained import TrainedClassifier
 from gda_lightning.datamodules.new_images import NewImages, open_new_images
+from gda_lightning.datamodules.reading.entries import tell
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import RESULTS, Finished
 from gda_lightning.files.storage import content_digest, default_cache, digest, file_stamp, write_csv
@@ -19,8 +19,6 @@ from gda_lightning.system.console import progress_bar
 from gda_lightning.system.hardware import cuda_device_count
 from gda_lightning.workflows.run_folder import unless_finished
 from gda_lightning.workflows.stored_classifier import load_classifier, weights_file
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -98,8 +96,7 @@ def predict(settings: PredictSettings) -> Finished:
     out = settings.out or Path("runs", f"predict-{digest(inputs)[:6]}").absolute()
     # Before the folder is claimed, so that an unreadable file leaves it free.
     answers = None if (out / RESULTS).exists() else _answer(classifier, images)
-    for note in images.notes():
-        log.log(logging.WARNING if note.warning else logging.INFO, "%s", note.text)
+    tell(images.notes())
 
     def write() -> PredictResults:
         warnings = [note.text for note in images.notes() if note.warning]

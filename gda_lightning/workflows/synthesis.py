@@ -111,6 +111,8 @@ def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
             *map(describe_shape, (shape, run.data.train.shape)),
         )
     if isinstance(origin, Pool):
+        for note in origin.notes:
+            run.warn(f"in the pool: {note.text}")
         return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
     file = None
     if source.unfitted:
