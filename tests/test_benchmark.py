@@ -10,6 +10,8 @@ from gda_lightning import theory
 from gda_lightning.datamodules import GDADataModule
 from tests.helpers import ROOT, random_images
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def baseline(monkeypatch):

@@ -109,6 +109,7 @@ def true_risk(posterior, shift):
     return torch.special.ndtr(-(normal @ shift) / normal.norm(dim=1)).mean().item()
 
 
+@pytest.mark.slow
 def test_the_split_route_covers_the_true_risk():
     torch.manual_seed(0)
     shift, slack = torch.tensor([1.2, 0.5, 0]), []

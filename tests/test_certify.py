@@ -15,6 +15,8 @@ from gda_lightning.datamodules.images import to_float
 from gda_lightning.generators import load_generator
 from tests.helpers import QUICK, as_arguments, random_images, settings_for
 
+pytestmark = pytest.mark.slow
+
 SMALL = {**QUICK, "certify.steps": 5, "certify.draws": 50, "certify.prior_widths": 0.03}
 
 

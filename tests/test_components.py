@@ -127,6 +127,7 @@ def test_a_stored_model_is_imported_only_through_the_users_own_config(capsys):
     assert read_csv("new/predictions.csv")[0]["label"] == "plain"
 
 
+@pytest.mark.slow
 def test_they_reach_a_studys_workers():
     keys = ["study.mG=20", "study.seeds=1", "study.workers=2", "augment.share=0.1", "out=study"]
     cells = gda_lightning.study(*OWN, *keys, config_dir="conf")["cells"]

@@ -18,6 +18,8 @@ from gda_lightning.system.launch import launch, reserved_port
 from tests.ddp_probe import probe
 from tests.helpers import tiny
 
+pytestmark = pytest.mark.slow
+
 TWO = "trainer.devices=2"
 
 

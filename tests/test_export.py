@@ -17,6 +17,8 @@ from gda_lightning.networks.pretrained import TimmNetwork
 from gda_lightning.networks.resnet import ResNet
 from tests.helpers import ROOT, random_images
 
+pytestmark = pytest.mark.slow
+
 runtime = pytest.importorskip("onnxruntime")
 CLASSES = ["ромашка", 'a "b", c', "猫"]
 PILLOW = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}

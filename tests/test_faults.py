@@ -22,6 +22,8 @@ from gda_lightning.generators.edm import EDMTraining
 from gda_lightning.system.launch import reserved_port
 from tests.helpers import QUICK, ROOT, as_arguments, tiny
 
+pytestmark = pytest.mark.slow
+
 LONG = {**QUICK, "mG": 0, "steps": 10**5, "checkpoint_every": 20, "out": "run"}
 
 

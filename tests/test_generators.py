@@ -66,6 +66,7 @@ def test_an_interrupted_fit_continues_to_the_same_generator(name, sample, monkey
         ("edm", {"steps": 200, "width": 96, "batch_size": 32}),
     ],
 )
+@pytest.mark.slow
 def test_a_neural_generator_learns_which_half_each_class_lights(name, keys, sample):
     labels = np.arange(200) % 2
     lit = (np.arange(8) < 4)[None, :, None] == labels[:, None, None]

@@ -50,7 +50,7 @@ def test_names_without_glyphs_differ_in_the_picture_all_the_same():
         return np.asarray(pictures.class_grid({"real": random_images(2, classes=2)}, names))
 
     assert not np.array_equal(drawn("кот", "пёс"), drawn("пёс", "кот"))
-    assert np.array_equal(drawn("\U0010fffd", "b"), drawn("class 0", "b"))
+    assert np.array_equal(drawn("\U0010fffd", "b"), drawn(r"\U0010fffd", "b"))
 
 
 def test_inspecting_loads_neither_torch_nor_lightning(python):

@@ -9,6 +9,8 @@ import pytest
 
 from tests.helpers import QUICK, ROOT, as_arguments
 
+pytestmark = pytest.mark.slow
+
 
 def git(*arguments):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -17,7 +17,14 @@ from gda_lightning.quality.mistakes import draw_mistakes, most_confident_mistake
 from gda_lightning.report.confusion_figure import draw_confusion, shown_counts
 from gda_lightning.scoring import metrics
 from gda_lightning.scoring.calibration import calibrated, fit_temperature
-from gda_lightning.scoring.metrics import Scores, no_skill_warning, score
+from gda_lightning.scoring.metrics import (
+    METRICS,
+    Scores,
+    image_scores,
+    measure,
+    no_skill_warning,
+    score,
+)
 
 NAMES = [
     "ромашка",
@@ -181,3 +188,15 @@ def test_names_fit_their_room_and_stay_distinct(monkeypatch):
     assert len({text for text, _ in lines}) == 7
     assert all(font.getlength(text) <= 150 for text, font in lines)
     assert [lettering.fitted(x, 12, 150)[0] for x in ("ромашка", "猫")] == ["ромашка", r"\u732b"]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_each_images_score_is_its_jackknife_pseudo_value(metric):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 150, p=[0.55, 0.25, 0.2])
+    probabilities = softmax(rng.normal(size=(150, 3)) + 1.5 * np.eye(3)[labels], 1)
+    whole, rows = measure(metric, probabilities, labels), np.arange(150)
+    without = [measure(metric, probabilities[rows != x], labels[rows != x]) for x in rows[:40]]
+    found = image_scores(metric, probabilities, labels)
+    assert found.mean() == pytest.approx(whole)
+    np.testing.assert_allclose(found[:40], 150 * whole - 149 * np.array(without), atol=0.05)

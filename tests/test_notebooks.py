@@ -4,6 +4,8 @@ from nbclient import NotebookClient
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws_the_pictures_that_it_is_saved_with(path, tmp_path):

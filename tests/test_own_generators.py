@@ -88,6 +88,7 @@ class Typed(Generator):
         super().__init__(task)
 
 
+@pytest.mark.slow
 def test_unconditional_images_are_labelled_balanced_and_marked(sample, train, digits):
     keys = own_generator(f"_target_: {__name__}.UnlabelledDigits")
     results = sample("labelling.steps=150", **keys, mS=200, augment="none", out="run")

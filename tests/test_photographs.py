@@ -23,6 +23,8 @@ from gda_lightning.scoring.metrics import class_weights
 from tests.helpers import read_csv
 from tests.tiny_models import save_tiny
 
+pytestmark = pytest.mark.slow
+
 COUNTS = {"red": 60, "green": 20, "blue": 10}
 SCRATCH = {"data.path": "photos", "steps": 6, "batch_size": 16, "model.width": 2, "mG": 0}
 SCRATCH |= {"monitor.evaluations": 1, "quality.samples": 20, "trainer.accelerator": "cpu"}
@@ -85,7 +87,7 @@ def test_the_scores_are_scikit_learns_of_the_stored_answers_which_name_their_fil
 def test_a_classifier_without_skill_is_warned_of_and_the_frozen_model_is_offered(capsys):
     results = gda_lightning.train("optim.lr=1e-9", **SCRATCH)
     assert any("NO BETTER THAN ALWAYS" in warning for warning in results["warnings"])
-    assert "model=frozen uses a pretrained network" in capsys.readouterr().out
+    assert "model=frozen mG=0 uses a pretrained network" in capsys.readouterr().out
 
 
 def test_class_weights_move_the_answer_on_images_that_cannot_be_told_apart():
@@ -138,6 +140,19 @@ def test_a_frozen_model_is_studied_and_certified_like_any_other():
         "certify.declare=random", "certify.steps=5", "certify.draws=200", **keys
     )
     assert certified["test_error"] < certified["risk_bound"] < 0.6
+
+
+def test_a_study_of_uneven_classes_is_judged_by_balanced_accuracy(capsys):
+    keys = {**SCRATCH, "generator": "gaussian", "mG": 40, "steps": 12}
+    results = gda_lightning.study("study.seeds=2", "study.workers=1", **keys, out="study")
+    stored = [
+        json.loads(Path("study", x["run"], "results.json").read_text()) for x in results["cells"]
+    ]
+    for name in ("accuracy", "balanced_accuracy"):
+        own = [x["validation"][name] for x in stored]
+        assert [x[f"validation_{name}"] for x in results["cells"]] == pytest.approx(own)
+    assert results["arms"][1]["gain"] == pytest.approx(np.mean(own[2:]) - np.mean(own[:2]))
+    assert "Judged by balanced accuracy" in capsys.readouterr().out
 
 
 def test_two_ranks_solve_the_head_that_one_does():

@@ -93,6 +93,7 @@ def test_stored_work_is_found_and_none_of_it_is_repeated(name, moved, steps):
 
 
 @pytest.mark.parametrize("moved", [False, True], ids=["default folder", "out"])
+@pytest.mark.slow
 def test_a_stored_study_widens_by_its_new_cells_alone(moved, steps):
     command, folder = PINS["commands"]["half_study"].values()
     if moved:
@@ -104,6 +105,7 @@ def test_a_stored_study_widens_by_its_new_cells_alone(moved, steps):
 
 
 @pytest.mark.parametrize("name", [x for x in PINS["commands"] if x not in STEPS_LEFT])
+@pytest.mark.slow
 def test_a_new_run_has_every_field_that_the_stored_one_has(name):
     command, folder = PINS["commands"][name].values()
     assert main([*command.split(), "out=again"]) == 0

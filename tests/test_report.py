@@ -14,6 +14,8 @@ from gda_lightning.files.storage import write_csv
 from gda_lightning.report.study_text import verdict_sentence
 from tests.helpers import read_csv
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "{{ 7 * 7 }} $x$ é"]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 # Opens what the report holds, and writes down what the browser made of it.

@@ -65,6 +65,7 @@ def compiler(monkeypatch):
     return use
 
 
+@pytest.mark.slow
 def test_training_compiles_one_graph_once_and_saves_the_usual_weights(compiler, train):
     compiler(counter := CompileCounterWithBackend("eager"))
     keys = {"steps": None, "epochs": 2, "batch_size": 64}  # Each epoch ends with a shorter batch.
@@ -76,6 +77,7 @@ def test_training_compiles_one_graph_once_and_saves_the_usual_weights(compiler, 
     assert len({Path(x, "model.safetensors").read_bytes() for x in ("plain", "compiled")}) == 1
 
 
+@pytest.mark.slow
 def test_training_goes_on_if_compiling_fails(compiler, train, capsys):
     def broken(*_):
         raise OSError("no compiler")

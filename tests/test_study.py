@@ -27,6 +27,8 @@ from tests.helpers import (
     settings_for,
 )
 
+pytestmark = pytest.mark.slow
+
 SMALL = {key: value for key, value in QUICK.items() if key not in ("generator", "mG")}
 SMALL |= {"study.generators": "gaussian", "study.mG": 100, "study.seeds": 2, "study.workers": 1}
 SMALL |= {"monitor.evaluations": 1, "out": "study"}

@@ -25,6 +25,7 @@ def warned(results, text):
     return any(text in warning for warning in results["warnings"])
 
 
+@pytest.mark.slow
 def test_the_script_trains_a_classifier_whose_saved_weights_score_as_reported(python, digits):
     keys = {**QUICK, "steps": 120, "batch_size": 32, "mG": "1e3", "augment": "none", "out": "run"}
     done = python(ROOT / "train.py", *as_arguments(keys))
@@ -73,6 +74,7 @@ def test_a_short_budget_warns_of_unseen_images(train):
     assert warned(results, "100 real images")
 
 
+@pytest.mark.slow
 def test_a_generator_sees_the_m_S_images_only_and_is_fitted_once(train, digits):
     first, larger = train(), train(mG=3000)
     assert first["provenance"]["seen"] == {"train": 100, "validation": 0, "test": 0}
@@ -124,6 +126,7 @@ def test_results_are_never_overwritten(train):
         pytest.param({"steps": None, "epochs": 3, "batch_size": 76}, id="between epochs"),
     ],
 )
+@pytest.mark.slow
 def test_an_interrupted_run_continues_to_the_same_weights(budget, train, monkeypatch):
     keys = {**budget, "checkpoint_every": 4}
     whole, step = train(out="whole", **keys), Classifier.training_step
@@ -150,6 +153,7 @@ def test_a_diverging_run_fails_and_writes_no_result(train):
     assert not Path("run/results.json").exists()
 
 
+@pytest.mark.slow
 def test_measured_stability_feeds_the_bound_and_leaves_training_as_it_was(train):
     results, plain = train("stability.swaps=2", steps=30), train(steps=30)
     stability, inputs = results["stability"], results["bound"]["inputs"]

@@ -248,6 +248,7 @@ def test_the_preset_scales_to_the_images():
 
 
 @pytest.mark.parametrize("name", ["cdcgan", "stylegan2_ada", "edm"])
+@pytest.mark.slow
 def test_the_job_runs_at_128_pixels(name, train):
     np.savez("set.npz", x=random_images(12, (8, 8, 3)).images, y=np.arange(12) % 2)
     keys = {**tiny(name), "generator.steps": 1, "generator.batch_size": 2, "data.size": 128}

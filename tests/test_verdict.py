@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from gda_lightning.scoring.metrics import image_scores
 from gda_lightning.studies.intervals import PairedGain
 from gda_lightning.studies.plan import Arm
 from gda_lightning.studies.verdict import judge
@@ -35,6 +36,7 @@ def exactly(accuracies, images=2000):
 
 @pytest.mark.parametrize(("seeds", "arms"), [(2, 1), (3, 6), (5, 1), (5, 10), (10, 4)])
 @pytest.mark.parametrize(("by_seed", "by_image"), [(0, 0), (0.5, 0), (0, 1), (0.2, 0.7)])
+@pytest.mark.slow
 def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
     seeds, arms, by_seed, by_image
 ):
@@ -47,6 +49,25 @@ def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
         for _ in range(400)
     )
     assert wrong <= stats.binom.ppf(0.995, 400, 0.05)
+
+
+@pytest.mark.parametrize("counts", [(90, 10), (80, 10, 6, 4)])
+@pytest.mark.slow
+def test_so_it_is_by_balanced_accuracy_with_rare_classes(counts):
+    rng, labels, wrong = np.random.default_rng(0), np.repeat(range(len(counts)), counts), 0
+    answers = np.eye(len(counts))
+    for _ in range(150):
+        scores = {
+            name: {
+                seed: image_scores(
+                    "balanced_accuracy", answers[(labels + ~x) % len(counts)], labels
+                )
+                for seed, x in seeds.items()
+            }
+            for name, seeds in simulated(rng, {REAL_ONLY: -1, arm(1): -1}, images=100).items()
+        }
+        wrong += judge(scores, 0.05, 1).choice.m_G > 0
+    assert wrong <= stats.binom.ppf(0.995, 150, 0.05)
 
 
 def test_an_interval_over_seeds_alone_would_fail_that():

@@ -10,6 +10,8 @@ from wandb.proto.wandb_internal_pb2 import Record
 from gda_lightning.runtime import loggers
 from tests.helpers import tiny
 
+pytestmark = pytest.mark.slow
+
 BLOCK, HEADER = 32768, 7
 WHOLE, LAST_PIECE = 1, 4
 

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from gda_lightning.report.study_text import baseline_of, recipe
+from gda_lightning.report.study_text import baseline_of, metric, recipe, title
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
 
 Row = dict[str, Any]
@@ -21,6 +21,7 @@ class _Group:
 
     def __init__(self, results: Row, rows: list[Row]) -> None:
         self.split = "validation" if results["study"]["verdict"] else "test"
+        self.metric, self.title = metric(results), title(results)
         self.sizes = sorted({0, *(row["m_G"] for row in rows)})
         self.baseline = baseline_of(results, rows[0])
         self.lines = [
@@ -36,7 +37,7 @@ class _Group:
 
 
 def _accuracy(axes: Axes, group: _Group) -> None:
-    key = f"{group.split}_accuracy"
+    key = f"{group.split}_{group.metric}"
     for index, (name, colour, line) in enumerate(
         [*group.lines, ("real only", GREY, group.baseline)]
     ):
@@ -45,7 +46,7 @@ def _accuracy(axes: Axes, group: _Group) -> None:
         axes.errorbar(places, means, spreads, fmt="o-", color=colour, capsize=3, label=name)
     for row in group.baseline:
         axes.axhline(100 * row[key], color=GREY, linestyle=":", zorder=0)
-    axes.set(title=f"{group.split.title()} accuracy ± sd over seeds", ylabel="%")
+    axes.set(title=f"{group.split.title()} {group.title} ± sd over seeds", ylabel="%")
     axes.legend()
 
 

@@ -3,7 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.scoring.metrics import METRICS
+
 Row = dict[str, Any]
+
+
+def metric(results: Row) -> str:
+    return results.get("metric", "accuracy")
+
+
+def title(results: Row) -> str:
+    return METRICS[metric(results)].title
 
 
 def points(gain: float) -> str:
@@ -61,10 +71,11 @@ def verdict_sentence(results: Row) -> str:
             return "No verdict: too few cells finished."
         return "No verdict: this study only tabulates."
     if word == "helps":
+        key = f"test_{metric(results)}"
         doubt = " The verdict rests on the validation images; the test images do not confirm it."
         return (
-            f"Synthetic data helps: with {arm_name(results, chosen)}, test accuracy is "
-            f"{chosen['test_accuracy']:.1%} against {chosen['baseline_test_accuracy']:.1%} "
+            f"Synthetic data helps: with {arm_name(results, chosen)}, test {title(results)} is "
+            f"{chosen[key]:.1%} against {chosen['baseline_' + key]:.1%} "
             f"real-only, {points(chosen['gain'])} points (95% interval {interval(chosen)})."
         ) + ("" if chosen["gain_low"] > 0 else doubt)
     if word == "hurts":
@@ -89,7 +100,7 @@ def arm_table(results: Row) -> list[list[str]]:
             [
                 arm_name(results, row),
                 f"{row['steps']:,}",
-                with_spread(row, f"{split}_accuracy"),
+                with_spread(row, f"{split}_{metric(results)}"),
                 points(row["gain"]) if compared else "",
                 interval(row) if compared and row["seeds"] > 1 else "",
             ]
@@ -127,6 +138,7 @@ def study_lines(results: Row, place: Path) -> list[str]:
     if results.get("dry_run"):
         return _dry_run(results)
     lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
+    lines += [f"Judged by {title(results)}."] if metric(results) != "accuracy" else []
     lines += aligned(arm_table(results))
     lines += [f"Warning: {warning}" for warning in results["warnings"]]
     lines += [f"Failed: {cell['run']}: {cell['error']}" for cell in results["failed"]]

@@ -74,19 +74,56 @@ def _auroc(answers: Answers) -> float | None:
     return float(torch.stack(areas).double().mean())
 
 
+def _accuracy_influence(answers: Answers) -> np.ndarray:
+    return (right := answers.predicted == answers.labels) - right.mean()
+
+
+def _balanced_influence(answers: Answers) -> np.ndarray:
+    (right, _, present), labels = answers.counts, answers.labels
+    deviations = (answers.predicted == labels) - right[labels] / present[labels]
+    return deviations / (present[labels] - 1).clip(1) * len(labels) / np.count_nonzero(present)
+
+
+def _f1_influence(answers: Answers) -> np.ndarray:
+    (right, wrong, present), labels = answers.counts, answers.labels
+    totals = right + wrong + present
+    costs = 2 * right / totals.clip(1) ** 2  # To a class's F1, of one more image or answer in it.
+    gains = 2 * (answers.predicted == labels) / totals[labels]
+    return (
+        (gains - costs[labels] - costs[answers.predicted]) * len(labels) / np.count_nonzero(totals)
+    )
+
+
+def _auroc_influence(answers: Answers) -> np.ndarray:
+    """From the share of the other side that each image is ranked rightly against (DeLong 1988)."""
+    from scipy.stats import rankdata
+
+    found, present = np.zeros(len(answers.labels)), np.unique(answers.labels)
+    for label in present if len(present) > 1 else ():
+        scores, inside = answers.probabilities[:, label], answers.labels == label
+        for side, sign in ((inside, 1), (~inside, -1)):
+            beaten = (rankdata(scores)[side] - rankdata(scores[side])) / (~side).sum()
+            found[side] += sign * (beaten - beaten.mean()) / side.mean() / len(present)
+    return found
+
+
 @dataclass(frozen=True)
 class Metric:
-    """A share in 0..1, of which more is better; None where the labels leave it undefined."""
+    """A share in 0..1, of which more is better; None where the labels leave it undefined.
+
+    `influence` is how far each of the N images moves it, times N. A study's intervals rest on that.
+    """
 
     title: str
     compute: Callable[[Answers], float | None]
+    influence: Callable[[Answers], np.ndarray]
 
 
 METRICS = {
-    "accuracy": Metric("accuracy", _accuracy),
-    "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy),
-    "macro_f1": Metric("macro F1", _macro_f1),
-    "auroc": Metric("AUROC", _auroc),
+    "accuracy": Metric("accuracy", _accuracy, _accuracy_influence),
+    "balanced_accuracy": Metric("balanced accuracy", _balanced_accuracy, _balanced_influence),
+    "macro_f1": Metric("macro F1", _macro_f1, _f1_influence),
+    "auroc": Metric("AUROC", _auroc, _auroc_influence),
 }
 
 
@@ -140,6 +177,14 @@ def measure(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> float
     if metric not in METRICS:
         raise unknown_choice("metric", metric, METRICS)
     return METRICS[metric].compute(_checked(probabilities, labels))
+
+
+def image_scores(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A number for each image, with the metric as their mean and its noise as their spread."""
+    answers, entry = _checked(probabilities, labels), METRICS[metric]
+    if (value := entry.compute(answers)) is None:
+        raise InputError(f"metric={metric} is undefined on held-out images of one class.")
+    return value + entry.influence(answers)
 
 
 def score(probabilities: np.ndarray, labels: np.ndarray) -> Scores:

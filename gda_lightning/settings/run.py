@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 LARGEST_FOR_GENERATORS, USUAL_SIDES = 64, {False: 32, True: 64}  # pixels; without and with a GPU
 FROZEN_HINT = (
-    "This trains from scratch on small copies. model=frozen uses a pretrained network at full "
-    "size, and is usually far more accurate on photographs."
+    "This trains from scratch on small copies. model=frozen mG=0 uses a pretrained network at "
+    "full size, and is usually far more accurate on photographs."
 )
 
 

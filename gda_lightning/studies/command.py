@@ -22,7 +22,7 @@ from gda_lightning.settings.run import RunSettings
 from gda_lightning.settings.study import StudySettings
 from gda_lightning.studies.findings import cell_row, findings
 from gda_lightning.studies.forecast import forecast
-from gda_lightning.studies.outcomes import correctness, read_outcomes, validation_is_unusable
+from gda_lightning.studies.outcomes import by_arm, read_outcomes, validation_is_unusable
 from gda_lightning.studies.plan import Arm, Cell, Plan, Supply
 from gda_lightning.studies.results import CellName, Cost, Failure, StudyResults
 from gda_lightning.studies.runners import run_cells
@@ -86,15 +86,16 @@ def _needs_test_halves(cells: Sequence[Cell]) -> bool:
 
 def _measure(plan: Plan, data: Dataset) -> StudyResults:
     settings, arms, screening = plan.settings, plan.arms, plan.screening()
+    metric = settings.metric_for(data)
     failures = run_cells(screening, settings, "Screening") if screening else {}
     if screening:
-        screened = read_outcomes(screening, _needs_test_halves(screening))
-        arms = best_first(correctness(screened, "validation"))[: plan.study.confirm]
+        screened = read_outcomes(screening, _needs_test_halves(screening), metric)
+        arms = best_first(by_arm(screened, "validation"))[: plan.study.confirm]
     failures |= run_cells(cells := plan.cells(arms), settings, "Study")
 
     halved = _needs_test_halves(everything := [*screening, *cells])
-    found = findings(plan, outcomes := read_outcomes(cells, halved))
-    screening_rows = [cell_row(outcome) for outcome in read_outcomes(screening, halved)]
+    found = findings(plan, outcomes := read_outcomes(cells, halved, metric), metric)
+    screening_rows = [cell_row(x, metric) for x in read_outcomes(screening, halved, metric)]
     rows, full_grid = screening_rows + found.cells, sum(map(plan.steps_of, plan.cells(plan.arms)))
     keys = {name: x for name, x in plan.study.as_plain().items() if name not in HOW_IT_RUNS}
     if keys["arms"] == [{}]:  # So that a study stored without this key has the same results.
@@ -103,6 +104,7 @@ def _measure(plan: Plan, data: Dataset) -> StudyResults:
         data=data.name,
         classes=data.classes,
         m_S=plan.m_S,
+        metric=metric,
         study=keys,
         arms_tried=len(plan.arms),
         test_halved=halved,

@@ -9,7 +9,7 @@ import numpy as np
 
 from gda_lightning.files.results import as_json
 from gda_lightning.studies.intervals import Interval, PairedGain
-from gda_lightning.studies.outcomes import Outcome, correctness
+from gda_lightning.studies.outcomes import Outcome, by_arm
 from gda_lightning.studies.plan import Arm, Plan
 from gda_lightning.studies.results import (
     ArmName,
@@ -20,17 +20,17 @@ from gda_lightning.studies.results import (
     PerClass,
     Recommendation,
 )
-from gda_lightning.studies.verdict import Verdict, accuracy, best_first, differences, judge
+from gda_lightning.studies.verdict import Verdict, best_first, differences, judge, mean_score
 
 REPORTED_TAIL = 0.025  # The test gain and the per-class gains have two-sided 95% intervals.
 
 
-def cell_row(outcome: Outcome) -> CellRow:
-    results = outcome.results
+def cell_row(outcome: Outcome, metric: str) -> CellRow:
+    results, both = outcome.results, {"accuracy": outcome.right, metric: outcome.scores}
     return CellRow(
         CellName.of(outcome.cell),
         results["steps"],
-        **{f"{split}_accuracy": float(right.mean()) for split, right in outcome.right.items()},  # type: ignore[arg-type]
+        {f"{split}_{x}": float(both[x][split].mean()) for x in both for split in both[x]},
         **{part: results["gap"][part] for part in ("gap", "divergence", "mixed")},
         **{f"bound_{key}": results["bound"][key] for key in ("total", "label", "vacuous")},
         copy_rate=results["quality"] and results["quality"]["copy_rate"],
@@ -39,20 +39,15 @@ def cell_row(outcome: Outcome) -> CellRow:
 
 
 def _arm_row(arm: Arm, rows: Sequence[CellRow], verdict: Verdict | None) -> ArmRow:
-    mine, means = [row for row in rows if row.cell.arm == ArmName.of(arm)], {}
-    for key in (
-        "validation_accuracy",
-        "test_accuracy",
-        "gap",
-        "divergence",
-        "mixed",
-        "bound_total",
-        "copy_rate",
-    ):
+    mine = [row for row in rows if row.cell.arm == ArmName.of(arm)]
+    means: dict[str, float | None] = {}
+    for key in mine[0].scores:
+        values = [row.scores[key] for row in mine]
+        means[key] = float(np.mean(values))
+        means[f"{key}_sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    for key in ("gap", "divergence", "mixed", "bound_total", "copy_rate"):
         values = [getattr(row, key) for row in mine]
         means[key] = None if None in values else float(np.mean(values))
-        if key.endswith("accuracy"):
-            means[f"{key}_sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
     compared = (
         verdict.gains[arm].interval(verdict.tail)
         if verdict and arm in verdict.gains
@@ -71,18 +66,25 @@ def _arm_row(arm: Arm, rows: Sequence[CellRow], verdict: Verdict | None) -> ArmR
     )
 
 
-def _recommendation(plan: Plan, arm: Arm, outcomes: Sequence[Outcome]) -> Recommendation:
-    tested, gain = correctness(outcomes, "test"), Interval(0.0, 0.0, 0.0)
+def _recommendation(
+    plan: Plan, arm: Arm, outcomes: Sequence[Outcome], metric: str
+) -> Recommendation:
+    tested, gain = by_arm(outcomes, "test"), Interval(0.0, 0.0, 0.0)
     cell = next(outcome.cell for outcome in outcomes if outcome.cell.arm == arm)
     shown = {key: x for key, x in cell.keys.items() if not key.startswith(("monitor.", "wandb."))}
     if arm.m_G:
         gain = PairedGain.of(differences(tested, arm)).interval(REPORTED_TAIL)
-    accuracies, run = (accuracy(tested, arm), accuracy(tested, arm.baseline)), CellName.of(cell).run
-    return Recommendation(ArmName.of(arm), gain, *accuracies, run, plan.command("train", shown))
+    scores = {}
+    for name, table in (("accuracy", by_arm(outcomes, "test", plain=True)), (metric, tested)):
+        scores[f"test_{name}"] = mean_score(table, arm)
+        scores[f"baseline_test_{name}"] = mean_score(table, arm.baseline)
+    return Recommendation(
+        ArmName.of(arm), gain, scores, CellName.of(cell).run, plan.command("train", shown)
+    )
 
 
 def _per_class(arm: Arm, outcomes: Sequence[Outcome]) -> PerClass:
-    table = differences(correctness(outcomes, "validation"), arm)
+    table = differences(by_arm(outcomes, "validation", plain=True), arm)
     labels, rows = outcomes[0].labels["validation"], []
     for label, name in enumerate(outcomes[0].results["classes"]):
         if (members := labels == label).any():
@@ -107,17 +109,13 @@ def _cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) -> list[str]:
-    right, found = correctness(outcomes, "validation"), []
-    if others := {x.results.get("metric", "accuracy") for x in outcomes} - {"accuracy"}:
-        found.append(
-            f"the verdict is about plain accuracy. Each cell's results.json has its {min(others)}."
-        )
+    scores, found = by_arm(outcomes, "validation"), []
     if not plan.equal_steps:
         found.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
     if plan.study.verdict and min(gain.seeds for gain in verdict.gains.values()) < 2:
         found.append("one seed cannot show the noise between seeds. Use study.seeds=5.")
-    rival = next(arm for arm in best_first(right) if not arm.m_G)
-    if plan.study.verdict and accuracy(right, rival) > accuracy(right, verdict.choice):
+    rival = next(arm for arm in best_first(scores) if not arm.m_G)
+    if plan.study.verdict and mean_score(scores, rival) > mean_score(scores, verdict.choice):
         keys = {"model": rival.model, "augment": rival.augment, **rival.overrides}
         named = " ".join(f"{name}={value}" for name, value in keys.items())
         found.append(
@@ -127,20 +125,20 @@ def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) 
     return found
 
 
-def findings(plan: Plan, outcomes: Sequence[Outcome]) -> Findings:
-    right, rows = correctness(outcomes, "validation"), [cell_row(outcome) for outcome in outcomes]
-    verdict = judge(right, plan.study.alpha, len(plan.arms))
+def findings(plan: Plan, outcomes: Sequence[Outcome], metric: str) -> Findings:
+    scores, rows = by_arm(outcomes, "validation"), [cell_row(x, metric) for x in outcomes]
+    verdict = judge(scores, plan.study.alpha, len(plan.arms))
     warnings = _cell_warnings(outcomes) + (
         _design_warnings(plan, verdict, outcomes) if verdict else []
     )
-    found = Findings([_arm_row(arm, rows, verdict) for arm in right], rows, warnings)
+    found = Findings([_arm_row(arm, rows, verdict) for arm in scores], rows, warnings)
     if not verdict or not plan.study.verdict:
         return found
     unclear = verdict.word == "no clear effect"
     return replace(
         found,
         verdict=verdict.word,
-        recommendation=_recommendation(plan, verdict.choice, outcomes),
+        recommendation=_recommendation(plan, verdict.choice, outcomes, metric),
         per_class=_per_class(verdict.choice if verdict.choice.m_G else verdict.best, outcomes),
         to_settle=verdict.gains[verdict.best].to_settle(verdict.tail) if unclear else None,
     )

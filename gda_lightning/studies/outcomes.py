@@ -9,6 +9,7 @@ import numpy as np
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import ANSWERS, RESULTS
 from gda_lightning.files.storage import read_json
+from gda_lightning.scoring.metrics import image_scores
 from gda_lightning.studies.plan import Arm, Cell
 from gda_lightning.system.seeding import lasting_permutation
 
@@ -17,11 +18,15 @@ SPLITS = ("validation", "test")
 
 @dataclass(frozen=True)
 class Outcome:
-    """`right` and `labels` have an (n,) array for each of "validation" and "test"."""
+    """The last three have an (n,) array for each of "validation" and "test".
+
+    The mean of `scores` is the study's metric. For accuracy, they are `right`.
+    """
 
     cell: Cell
     results: dict[str, Any]
     right: dict[str, np.ndarray]
+    scores: dict[str, np.ndarray]
     labels: dict[str, np.ndarray]
 
 
@@ -38,7 +43,7 @@ def halves(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return by_class[::2], by_class[1::2]
 
 
-def read_outcomes(cells: Sequence[Cell], halve_test: bool) -> list[Outcome]:
+def read_outcomes(cells: Sequence[Cell], halve_test: bool, metric: str) -> list[Outcome]:
     outcomes = []
     for cell in cells:
         if not cell.finished:
@@ -47,19 +52,26 @@ def read_outcomes(cells: Sequence[Cell], halve_test: bool) -> list[Outcome]:
             raise InputError(
                 f"{cell.folder} lacks {ANSWERS}. Move the folder away to run it again."
             )
+        right, scores, labels = {}, {}, {}
         with np.load(cell.folder / ANSWERS) as stored:
-            labels = {split: stored[f"{split}_labels"] for split in SPLITS}
-            right = {split: stored[f"{split}_answers"] == labels[split] for split in SPLITS}
-        if halve_test:
-            rows = dict(zip(SPLITS, halves(labels["test"]), strict=True))
-            right, labels = ({x: both["test"][rows[x]] for x in SPLITS} for both in (right, labels))
-        outcomes.append(Outcome(cell, read_json(cell.folder / RESULTS), right, labels))
+            parts = halves(stored["test_labels"]) if halve_test else (slice(None),) * 2
+            for split, rows in zip(SPLITS, parts, strict=True):
+                source = "test" if halve_test else split
+                labels[split] = stored[f"{source}_labels"][rows]
+                scores[split] = right[split] = stored[f"{source}_answers"][rows] == labels[split]
+                if metric != "accuracy":  # Cells of format 1 stored no probabilities.
+                    probabilities = stored[f"{source}_probabilities"][rows]
+                    scores[split] = image_scores(metric, probabilities, labels[split])
+        outcomes.append(Outcome(cell, read_json(cell.folder / RESULTS), right, scores, labels))
     return outcomes
 
 
-def correctness(outcomes: Sequence[Outcome], split: str) -> dict[Arm, dict[int, np.ndarray]]:
-    """By arm and seed."""
+def by_arm(
+    outcomes: Sequence[Outcome], split: str, plain: bool = False
+) -> dict[Arm, dict[int, np.ndarray]]:
+    """Each image's score, or with `plain` whether it was right, by arm and seed."""
     found: dict[Arm, dict[int, np.ndarray]] = {}
     for outcome in outcomes:
-        found.setdefault(outcome.cell.arm, {})[outcome.cell.settings.seed] = outcome.right[split]
+        values = outcome.right if plain else outcome.scores
+        found.setdefault(outcome.cell.arm, {})[outcome.cell.settings.seed] = values[split]
     return found

@@ -39,8 +39,7 @@ class CellName:
 class CellRow:
     cell: CellName = field(metadata=INLINE)
     steps: int
-    validation_accuracy: float
-    test_accuracy: float
+    scores: dict[str, float] = field(metadata=INLINE)  # As validation_accuracy, and for the metric.
     gap: float
     divergence: float | None
     mixed: float | None
@@ -53,7 +52,7 @@ class CellRow:
 
 @dataclass(frozen=True)
 class ArmRow:
-    """`over_seeds` has the mean of each figure of its cells, and each accuracy's `_sd`."""
+    """`over_seeds` has the mean of each figure of its cells, and each score's `_sd`."""
 
     arm: ArmName = field(metadata=INLINE)
     seeds: int
@@ -69,8 +68,9 @@ class ArmRow:
 class Recommendation:
     arm: ArmName = field(metadata=INLINE)
     gain: Interval = field(metadata=INLINE)
-    test_accuracy: float
-    baseline_test_accuracy: float
+    scores: dict[str, float] = field(
+        metadata=INLINE
+    )  # As test_accuracy and baseline_test_accuracy.
     run: str
     command: str
 
@@ -110,6 +110,7 @@ class StudyResults:
     data: str
     classes: list[str]
     m_S: int
+    metric: str  # Of the gains and the verdict.
     study: dict[str, Any]  # Its keys.
     arms_tried: int
     test_halved: bool
