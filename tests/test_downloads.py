@@ -97,6 +97,7 @@ def test_a_cifar_batch_cannot_run_code():
     assert not Path("planted").exists()
 
 
+@pytest.mark.slow
 def test_the_full_width_cifar10_preset_trains_on_the_released_pool(server, monkeypatch, capsys):
     serve_cifar(server, monkeypatch, datasets.CIFAR10, 10)
     file = server.folder / "datasets/P2333/DM-Improves-AT/resolve/main/cifar10/5m.npz"

@@ -147,6 +147,7 @@ def test_writers_at_once_lose_and_mix_up_nothing(tmp_path):
             np.testing.assert_array_equal(found, rows)
 
 
+@pytest.mark.slow
 def test_onnx_runtime_gives_the_same_logits(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     save_tiny("dinov2", tmp_path / "model")
