@@ -1,5 +1,6 @@
 """Which real images a generator or a pool has seen."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,16 +18,18 @@ class Provenance:
         training_set_of: A public data set whose whole training part was seen.
         complete: Whether those two cover everything that was seen.
         model_labelled: Whether a classifier, rather than the generator, gave the labels.
+        resampling: How the hashed images were resampled. Hashes compare only if that is the same.
     """
 
     fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     training_set_of: str | None = None
     complete: bool = False
     model_labelled: bool = False
+    resampling: str = ""
 
     @classmethod
-    def fitted_on(cls, images: ImageSet) -> "Provenance":
-        return cls(np.unique(images.fingerprints()), complete=True)
+    def fitted_on(cls, images: ImageSet, resampling: str = "") -> "Provenance":
+        return cls(np.unique(images.fingerprints()), complete=True, resampling=resampling)
 
     @classmethod
     def released(cls, data: str) -> "Provenance":
@@ -38,7 +41,14 @@ class Provenance:
             "training_set_of": self.training_set_of,
             "complete": self.complete,
             "model_labelled": self.model_labelled,
+            "resampling": self.resampling,
         }
+
+    def could_miss(self, sets: Iterable[ImageSet], resampling: str) -> bool:
+        """Whether these may be the very images that were seen, with other pixels."""
+        if not self.complete or not len(self.fingerprints) or resampling == self.resampling:
+            return False
+        return not any(np.isin(x.fingerprints(), self.fingerprints).any() for x in sets)
 
     def count_seen(
         self, images: ImageSet, public_set: str | None, from_training_set: bool

@@ -27,6 +27,14 @@ def resized(data: Dataset, shape: Shape, cache: Path, fit: str = "stretch") -> D
     return replace(data, train=train, validation=validation, test=test, prepared_by=preparation)
 
 
+def resampling(data: Dataset, shape: Shape) -> str:
+    """How its images come to `shape`. Empty if they stay as stored, or as release 0.1 read them."""
+    how = data.preparation
+    changed = how.range or set(data.survey.sizes) - {data.train.shape[:2]}
+    steps = [repr(how)] if changed and (how.reader, how.fit) != (1, "crop") else []
+    return "; ".join(steps + [f"shrunk from {data.train.shape}"] * (shape != data.train.shape))
+
+
 class _Enlarged(ImageSet):
     """Enlarges rows as they are asked for, so that a pool stays small on disk."""
 

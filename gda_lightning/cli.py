@@ -1,6 +1,7 @@
 """The `gda` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -79,6 +80,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 for finished work, 2 for a mistake in the input."""
     if arguments is None:
         tune_own_process()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit its encoding.
+            sys.stdout.reconfigure(errors="backslashreplace")
         arguments = sys.argv[1:]
     verb, *rest = arguments or [""]
     try:

@@ -107,9 +107,18 @@ def test_a_text_setting_stays_text(typed, settings):
     assert (found["name"], found["tags"]) == (typed, ["a", typed])
 
 
+def test_interpolations_are_filled_in(settings, capsys):
+    assert (
+        settings("data=digits wandb.group=${data.name}-${augment}")["wandb"]["group"]
+        == "digits-standard"
+    )
+    assert main(["simulate", "seed=${trials}", "--cfg", "job"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["seed"] == 1000
+
+
 def test_a_key_of_another_verb_is_not_offered_back(capsys):
     assert main(["simulate", "data=digits"]) == 2
-    assert "Did you mean 'data'" not in capsys.readouterr().err
+    assert "gda simulate has no key 'data'" in capsys.readouterr().err
 
 
 def test_a_misspelt_verb_is_told_the_nearest(capsys):

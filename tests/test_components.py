@@ -142,7 +142,7 @@ def test_they_reach_a_studys_workers():
         ("model.width=wide", "not a count"),
         ("augment.share=2", "must be in 0..1"),
         ("augment.shar=1", "'augment.share'"),
-        ("generator.level=high", "not a finite number"),
+        ("generator.level=high", "not a number"),
     ],
 )
 def test_their_keys_are_checked_where_they_are_declared(line, told):

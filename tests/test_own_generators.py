@@ -123,7 +123,7 @@ def test_the_example_in_the_docs_runs(sample):
         ("size: 3", "_target_"),
         (
             f"_target_: {__name__}.Typed\nspread: wide",
-            "generator.spread=wide is not a finite number",
+            "generator.spread=wide is not a number",
         ),
         (f"_target_: {__name__}.Typed\nshare: 1.5", "generator.share=1.5 must be in 0..1"),
         (f"_target_: {__name__}.Typed\nmode: quik", "'quick'"),

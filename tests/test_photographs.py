@@ -20,7 +20,9 @@ from gda_lightning.errors import InputError
 from gda_lightning.networks.backbones import Backbone
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.scoring.metrics import class_weights
-from tests.helpers import read_csv
+from gda_lightning.settings.run import RunSettings
+from gda_lightning.workflows.recipe import build_classifier, mix
+from tests.helpers import random_images, read_csv
 from tests.tiny_models import save_tiny
 
 pytestmark = pytest.mark.slow
@@ -63,7 +65,8 @@ def test_a_frozen_model_sees_whole_images_and_computes_each_feature_once(passed,
     assert results["gap"]["heldout"] == 1 - results["validation"]["accuracy"]
     assert "Balanced accuracy test 100.0%" in capsys.readouterr().out
     assert sum(passed) == sum(COUNTS.values())
-    assert gda_lightning.train("model.penalty=0.5", **FROZEN)["head"]["penalty"] == 0.5
+    assert gda_lightning.train("model.penalty=0.5", "mixup=1", **FROZEN)["head"]["penalty"] == 0.5
+    assert "does not use mixup" in capsys.readouterr().out
     assert sum(passed) == sum(COUNTS.values())
     assert gda_lightning.train("data.fit=crop", **FROZEN)["test"]["balanced_accuracy"] < 0.8
 
@@ -126,6 +129,50 @@ def test_synthetic_images_even_out_the_classes_and_come_from_a_smaller_generator
     assert gda_lightning.train(**keys | pool)["provenance"]["seen"]["train"] == 58
     # Hashes of the same photographs at another size must not pass for other photographs.
     assert gda_lightning.train(**SCRATCH | pool)["provenance"]["seen"]["train"] is None
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [FROZEN, SCRATCH | {"defaults_of": 1}, SCRATCH | {"data.size": 64, "generator_size": 32}],
+)
+def test_a_generator_that_saw_the_photographs_at_another_size_never_certifies(keys):
+    gda_lightning.sample(**SCRATCH | {"generator": "gaussian", "mG": 20}, out="made")
+    stored = {"generator": "gaussian", "generator.source": "made/generator.safetensors", "mG": 20}
+    with pytest.raises(InputError, match="resized another way"):
+        gda_lightning.certify("certify.declare=imagenet", **keys | stored)
+
+
+def test_weights_follow_the_classes_of_the_pool_too():
+    settings = RunSettings.read(SCRATCH | {"generator": "gaussian", "mG": 300, "steps": 1000})
+    data = settings.load_data()
+    pool = random_images(300, data.train.shape, classes=3)
+    weights = build_classifier(settings, data, mix(settings, data, pool)).class_weights.numpy()
+    totals = weights * (data.class_counts + 100)
+    assert totals == pytest.approx([totals.mean()] * 3, rel=0.01)
+
+
+def test_a_generators_size_leaves_the_classifier_alone():
+    widths = {
+        RunSettings.read({"data.path": "photos", "generator_size": x}).model.width
+        for x in (None, 8, 64)
+    }
+    assert widths == {16}
+
+
+def test_a_study_with_the_first_defaults_does_not_take_in_a_frozen_model(capsys):
+    keys = {
+        "data.path": "photos",
+        "generator": "gaussian",
+        "mG": 20,
+        "study.seeds": 1,
+        "study.workers": 1,
+    }
+    keys |= {"steps": 2, "quality.samples": 20, "trainer.accelerator": "cpu"}
+    first = gda_lightning.study(**keys, defaults_of=1)["out"]
+    later = gda_lightning.study("study.augments=[none,strong]", **FROZEN | keys)
+    assert later["out"] != first
+    assert later["arms_tried"] == 1
+    assert "at 72x72x3" in capsys.readouterr().out
 
 
 def test_a_frozen_model_is_studied_and_certified_like_any_other():
@@ -222,6 +269,12 @@ def test_inspect_counts_what_was_read_and_loads_no_lightning(python):
         dict(zip(found["classes"], np.sum([*found["counts"].values()], 0), strict=True)) == COUNTS
     )
     assert Image.open("seen/classes.png").width > 100
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(python):
+    Path("photos/red").rename("photos/кот")
+    done = python("-m", "gda_lightning", "inspect", "data.path=photos", PYTHONIOENCODING="cp1252")
+    assert (done.returncode, r"\u043a" in done.stdout) == (0, True)
 
 
 def test_a_read_only_cache_is_told_without_a_traceback(monkeypatch, capsys):

@@ -173,6 +173,16 @@ def test_a_stopped_run_on_photographs_is_found_under_the_name_that_format_1_gave
     assert (fresh["preparation"]["fit"], fresh["preparation"]["reader"]) == ("stretch", 2)
 
 
+def test_a_stored_run_continues_where_a_config_file_names_its_folder(steps):
+    command, folder = PINS["commands"]["stopped_photos"].values()
+    Path(folder).rename("elsewhere")
+    shutil.rmtree("runs")
+    preset = "# @package _global_\ndefaults: [files, _self_]\nout: elsewhere\n"
+    Path("conf/data/mine.yaml").write_text(preset)
+    assert main([*command.split()[:-1], "data=mine", "--config-dir", "conf"]) == 0
+    assert len(steps) == STEPS_LEFT["stopped_photos"]
+
+
 def test_a_new_key_counts_once_it_is_used(capsys):
     command, folder = PINS["commands"]["finished"].values()
     assert main([*command.split(), "optim.nesterov=true", f"out={folder}"]) == 2

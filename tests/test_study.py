@@ -123,11 +123,13 @@ def test_arms_differ_in_any_key_and_each_has_a_baseline_that_trains_alike():
     assert finished() == before
 
 
-def test_an_arm_that_is_measured_on_other_images_is_refused():
-    images = random_images(100)
-    np.savez("set.npz", image=images.images, label=images.labels)
+@pytest.mark.parametrize("arm", [{"data.validation": 30}, {"data.path": Path("other.npz")}])
+def test_an_arm_that_is_measured_on_other_images_is_refused(arm):
+    for seed, name in enumerate(["set", "other"]):
+        images = random_images(100, seed=seed)
+        np.savez(name, image=images.images, label=images.labels)
     with pytest.raises(InputError, match="other validation or test images"):
-        study("data.path=set.npz", data="files", **{"study.arms": [{}, {"data.validation": 30}]})
+        study("data.path=set.npz", data="files", **{"study.arms": [{}, arm]})
 
 
 def test_a_failed_cell_is_reported_and_tried_again(monkeypatch):

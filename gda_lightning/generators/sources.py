@@ -1,11 +1,9 @@
 """Opens a pool or a generator that fits the data. Nothing is trained here."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gda_lightning.datamodules.download import download_released_pool
 from gda_lightning.datamodules.images import describe_shape
@@ -38,15 +36,6 @@ class Source:
     origin: Pool | Generator
     real: Dataset
     unfitted: bool = False
-
-    def as_far_as_known(self, provenance: Provenance) -> Provenance:
-        """Hashes cannot show that a ready-made source missed images that were resampled since."""
-        real, splits = self.real, self.real.splits.values()
-        resampled = set(real.survey.sizes) - {real.train.shape[:2]} and real.preparation.reader != 1
-        if self.unfitted or not resampled:
-            return provenance
-        recognised = any(np.isin(x.fingerprints(), provenance.fingerprints).any() for x in splits)
-        return provenance if recognised else replace(provenance, complete=False)
 
 
 def _task(real: Dataset) -> Task:

@@ -25,7 +25,9 @@ class Arm(NamedTuple):
 
     @classmethod
     def of(cls, keys: Overrides) -> "Arm":
-        others = sorted((name, json.dumps(x)) for name, x in keys.items() if name not in AXES)
+        others = sorted(
+            (name, json.dumps(x, default=str)) for name, x in keys.items() if name not in AXES
+        )
         arm = cls(keys["generator"], keys["mG"], keys["model"], keys["augment"], tuple(others))
         return arm if arm.m_G and arm.generator != "none" else arm.baseline
 
@@ -34,7 +36,7 @@ class Arm(NamedTuple):
         return {name: json.loads(value) for name, value in self.others}
 
     @property
-    def of_one_image(self) -> "Arm":
+    def without_its_size(self) -> "Arm":
         """The same for all its sizes, for checks that do not depend on the size."""
         return self._replace(m_G=min(self.m_G, 1))
 

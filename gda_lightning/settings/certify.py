@@ -68,7 +68,9 @@ class CertifySettings(RunSettings):
         if given.get("route") == "sensitivity":
             _refuse_fitted_parts(given)
             if given.get("certify.task", "auto") == "auto":
-                keys["certify.task"] = "data" if given.keys() & {"data", "data.path"} else "toy"
+                keys["certify.task"] = (
+                    "data" if given.keys() & {"data", "data.path", "data.hub"} else "toy"
+                )
         found = compose(cls, keys, config_dir)
         if found.route == "split" and (scaled := found.scaled_preset(keys, None)):
             found = compose(cls, keys, config_dir, scaled)

@@ -22,7 +22,7 @@ from gda_lightning.components.generator import PRESETS
 from gda_lightning.errors import InputError, unknown_choice, unknown_key
 from gda_lightning.keys import FROM_FILE, Settings, rules
 from gda_lightning.keys.fields import flatten, keys_of, plain
-from gda_lightning.settings.command import Overrides
+from gda_lightning.settings.command import Overrides, resolve_interpolations
 from gda_lightning.system.hardware import cuda_device_count
 
 S = TypeVar("S", bound=Settings)
@@ -121,7 +121,7 @@ def _section(tree: Tree, name: str) -> tuple[Tree, str]:
     return holder, last
 
 
-class Draft:
+class Presets:
     """The files of the components that `given` chooses, over the defaults of `kind`'s fields."""
 
     def __init__(self, kind: type[Settings], given: Overrides, config_dir: Path | None) -> None:
@@ -171,11 +171,11 @@ class Draft:
     def resolve(self, verbatim: Overrides) -> Tree:
         """Fill in each ${...}, except in the `verbatim` values."""
         rules.one_of(*PRESETS)("generator.preset", self.tree["generator"]["preset"])
-        try:
-            tree = OmegaConf.create(self.tree)
-            self.tree = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)  # type: ignore[assignment]
-        except OmegaConfBaseException as error:
-            raise InputError(f"the settings cannot be composed: {error}") from None
+        section = self.tree["augment"]  # ${augment} is its name.
+        self.tree = resolve_interpolations(
+            self.tree | {"augment": section["name"], "_augment": section}
+        )
+        self.tree["augment"] = self.tree.pop("_augment")
         for name, value in verbatim.items():
             self.set(name, value)
         return self.tree
@@ -185,18 +185,18 @@ def compose(
     kind: type[S], given: Overrides, config_dir: Path | None = None, scaled: Overrides | None = None
 ) -> S:
     """The presets, then whichever `scaled` keys apply, then `given`."""
-    draft, verbatim = Draft(kind, given, config_dir), {}
-    draft.scale(scaled or {})
+    presets, verbatim = Presets(kind, given, config_dir), {}
+    presets.scale(scaled or {})
     for budget, other in (("steps", "epochs"), ("epochs", "steps")):
         if given.get(budget) is not None:
-            draft.set(other, None)
+            presets.set(other, None)
     for name, value in given.items():
-        if (name in draft.keys and draft.keys[name].verbatim) or name == "generator.source":
+        if (name in presets.keys and presets.keys[name].verbatim) or name == "generator.source":
             verbatim[name], value = value, None
         if name not in GROUPS:
-            draft.set(name, value)
-    generator = (tree := draft.resolve(verbatim))["generator"]
-    scalable = draft.chosen["generator"].scales_its_steps and "generator.steps" not in given
+            presets.set(name, value)
+    generator = (tree := presets.resolve(verbatim))["generator"]
+    scalable = presets.chosen["generator"].scales_its_steps and "generator.steps" not in given
     if scaled and scalable and generator["preset"] == "small" and "steps" in generator:
         generator["steps"] = round(generator["steps"] * scaled["generator_budget"])
-    return kind.from_values(tree, chosen=draft.chosen)
+    return kind.from_values(tree, chosen=presets.chosen)

@@ -4,7 +4,7 @@ from dataclasses import MISSING
 from pathlib import Path
 from typing import Self
 
-from gda_lightning.components.data.files import Listed
+from gda_lightning.components.data.files import InputKeys
 from gda_lightning.keys import key, rules
 from gda_lightning.settings.command import CommandSettings, Overrides
 from gda_lightning.settings.compose import import_own_models
@@ -12,8 +12,13 @@ from gda_lightning.settings.compose import import_own_models
 
 class ExportSettings(CommandSettings):
     verb = "export"
+    # The paths do not affect results: what they hold is compared instead.
     run: Path = key(
-        MISSING, rules.existing_path, "A finished run's folder, or a study's.", verbatim=True
+        MISSING,
+        rules.existing_path,
+        "A finished run's folder, or a study's.",
+        verbatim=True,
+        affects_results=False,
     )
 
     @classmethod
@@ -29,5 +34,6 @@ class PredictSettings(ExportSettings):
         rules.existing_path,
         "An image, a folder at any depth, a table of paths, an archive or an npz.",
         verbatim=True,
+        affects_results=False,
     )
-    data: Listed
+    data: InputKeys

@@ -207,14 +207,20 @@ class RunSettings(CommandSettings):
         if not self.data.scales_the_preset or given.get("data", self.data.name) != self.data.name:
             return {}
         train = self.data.load(self.cache, m_S, self.seed, self.preferred_side()).train
-        side = self.generators_side(train.shape) or max(train.shape[:2])
+        side = self._shrunk_side(train.shape) or max(train.shape[:2])
         scaled = scaled_preset(side, len(train), self.batch_size, self.trainer.on_gpu)
-        return scaled | ({"m_S": len(train)} if self.data.follows_the_model else {})
+        return scaled | ({"m_S": len(train)} if self.data.decodes_at_the_models_side else {})
 
     def opening_line(self, given: Overrides) -> str | None:
         line = data_note(self.data.name, given)
-        if self.verb == RunSettings.verb and self.data.follows_the_model and "model" not in given:
+        if (
+            self.verb == RunSettings.verb
+            and self.data.decodes_at_the_models_side
+            and "model" not in given
+        ):
             line += f"\n{FROZEN_HINT}"
+        if unused := [name for name in given if name.startswith(self.model.unused_keys())]:
+            line += f"\nThis model does not use {', '.join(unused)}."
         return line
 
     def folder_words(self) -> list[str]:
@@ -223,14 +229,16 @@ class RunSettings(CommandSettings):
         return [*verb, self.data.name, self.generator.name, *sizes, f"seed{self.seed}"]
 
     def preferred_side(self) -> int | None:
-        side = self.model.preferred_side() if self.data.follows_the_model else None
+        side = self.model.preferred_side() if self.data.decodes_at_the_models_side else None
         return side and min(side, LARGEST_SIDE)
 
-    def generators_side(self, shape: tuple[int, int, int]) -> int | None:
-        """The longest side that a generator works at, or None for the data's own."""
-        if self.generator_size or max(shape[:2]) <= LARGEST_FOR_GENERATORS:
-            return self.generator_size
-        return USUAL_SIDES[self.trainer.on_gpu] if self.preferred_side() else None
+    def _shrunk_side(self, shape: tuple[int, int, int]) -> int | None:
+        """A generator's usual side, if only a pretrained model made the images large."""
+        large = max(shape[:2]) > LARGEST_FOR_GENERATORS and self.preferred_side()
+        return USUAL_SIDES[self.trainer.on_gpu] if large else None
+
+    def suits_first_defaults(self) -> bool:
+        return self.model.suits_first_defaults
 
     def load_data(self) -> "Dataset":
         return self.data.load(self.cache, self.mS, self.seed, self.preferred_side())
@@ -239,11 +247,8 @@ class RunSettings(CommandSettings):
         """None for a real-only run."""
         from gda_lightning.datamodules.resizing import resized, within
 
-        side = (
-            self.generator_size
-            if self.generator.keeps_its_own_size
-            else self.generators_side(real.train.shape)
-        )
+        usual = None if self.generator.keeps_its_own_size else self._shrunk_side(real.train.shape)
+        side = self.generator_size or usual
         if side and self.generator.makes_images:
             real = resized(real, within(real.train.shape, side), self.cache)
         return self.generator.open(real, self.data, self.cache, self.seed)

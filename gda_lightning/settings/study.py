@@ -23,7 +23,14 @@ from gda_lightning.keys.rules import (
 )
 from gda_lightning.settings.arms import AXES, Arm, set_of_overrides
 from gda_lightning.settings.command import Overrides
-from gda_lightning.settings.compose import CONFIGS, Draft, choices, compose, data_choice, read_file
+from gda_lightning.settings.compose import (
+    CONFIGS,
+    Presets,
+    choices,
+    compose,
+    data_choice,
+    read_file,
+)
 from gda_lightning.settings.run import RunSettings
 
 FINISH_ON_REAL = 0.3
@@ -151,10 +158,11 @@ class StudySettings(RunSettings):
         first = {"data": shared["data"], "generator": arms[0].generator, "model": arms[0].model}
         for group in ROUTED:
             names = [getattr(arm, group) for arm in arms]
-            drafts = {
-                x: Draft(RunSettings, {**first, group: x}, config_dir) for x in dict.fromkeys(names)
+            presets = {
+                x: Presets(RunSettings, {**first, group: x}, config_dir)
+                for x in dict.fromkeys(names)
             }
-            derived[AXES[group]] = _route(group, drafts, keys)
+            derived[AXES[group]] = _route(group, presets, keys)
         found = replace(found, **derived)._with_cells_checked()  # Before the images are read.
         if scaled := found.scaled_preset(real_only, found.mS):
             found = replace(compose(cls, real_only, config_dir, scaled), **derived, scaled=scaled)
@@ -162,12 +170,16 @@ class StudySettings(RunSettings):
         return found
 
     def _with_cells_checked(self) -> Self:
-        for arm in dict.fromkeys(arm.of_one_image for arm in self.study.all_arms()):
+        for arm in dict.fromkeys(arm.without_its_size for arm in self.study.all_arms()):
             self.cell_settings(self.cell_keys(arm))
         return self
 
     def folder_words(self) -> list[str]:
         return [self.verb, self.data.name, f"seed{self.seed}"]
+
+    def suits_first_defaults(self) -> bool:
+        cells = (self.cell_settings(self.cell_keys(arm.baseline)) for arm in self.study.all_arms())
+        return all(cell.suits_first_defaults() for cell in cells)
 
     def given_keys(self) -> dict[str, Any]:
         """Those that repeat this study, together with its `study.*` keys."""
@@ -180,15 +192,17 @@ class StudySettings(RunSettings):
     def cell_keys(self, arm: Arm) -> dict[str, Any]:
         """What `gda train` is given for one arm, before its seed and budget."""
         keys = {**self.shared, "model": arm.model, **self.models[arm.model]}
-        keys |= {"augment": arm.augment, **self.augments[arm.augment]}
+        keys |= {"augment": arm.augment, **self.augments.get(arm.augment, {})}
         if arm.overrides.keys() & {"steps", "epochs"}:
             keys = {name: x for name, x in keys.items() if name not in ("steps", "epochs")}
         finish = keys.pop("finish_on_real")
         if arm.m_G:
             keys |= {"generator": arm.generator, **self.generators[arm.generator]}
             if finish == "auto":  # Finishing on real images could hide a pool's wrong labels.
-                kind = Draft(RunSettings, keys, self.config_dir).chosen["generator"]
-                finish = 0 if kind.is_brought_by_the_user else FINISH_ON_REAL
+                kind = Presets(RunSettings, keys, self.config_dir).chosen["generator"]
+                # Release 0.1 knew a pool by its name, and so missed one in a user's own file.
+                known = self.defaults_of > 1 or arm.generator in kind.built_in_names
+                finish = 0 if kind.is_brought_by_the_user and known else FINISH_ON_REAL
             keys["finish_on_real"] = finish
         return keys | {"mG": arm.m_G} | arm.overrides
 
@@ -215,17 +229,23 @@ def _layered_keys(given: Overrides, config_dir: Path | None) -> dict[str, Any]:
     return keys
 
 
-def _route(group: str, drafts: Mapping[str, Draft], given: Overrides) -> dict[str, dict[str, Any]]:
+def _route(
+    group: str, presets: Mapping[str, Presets], given: Overrides
+) -> dict[str, dict[str, Any]]:
     """For each choice in the group, the given keys that are meant for it."""
-    routed: dict[str, dict[str, Any]] = {name: {} for name in drafts}
+    routed: dict[str, dict[str, Any]] = {name: {} for name in presets}
     for name in sorted((name for name in given if name.startswith(f"{group}.")), key=len):
         _, scope, *rest = name.split(".")
-        if rest and scope in drafts:
+        if rest and scope in presets:
             routed[scope][".".join([group, *rest])] = given[name]
             continue
-        if not (takers := [choice for choice, draft in drafts.items() if name in draft.settable]):
-            raise unknown_key(name, sorted(x for draft in drafts.values() for x in draft.settable))
-        needy = [x for x in takers if drafts[x].chosen["generator"].is_brought_by_the_user]
-        for choice in needy if needy and name == "generator.source" else takers:
+        if not (
+            having_it := [choice for choice, preset in presets.items() if name in preset.settable]
+        ):
+            raise unknown_key(
+                name, sorted(x for preset in presets.values() for x in preset.settable)
+            )
+        pools = [x for x in having_it if presets[x].chosen["generator"].is_brought_by_the_user]
+        for choice in pools if pools and name == "generator.source" else having_it:
             routed[choice][name] = given[name]
     return routed

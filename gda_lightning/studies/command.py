@@ -44,10 +44,13 @@ def _arms_data(own: RunSettings, arm: Arm, data: Dataset) -> Dataset:
         return data
     found = own.load_data()
     pairs = (data.validation, found.validation), (data.test, found.test)
-    if not all(np.array_equal(theirs.labels, mine.labels) for theirs, mine in pairs):
+    if not all(
+        np.array_equal(theirs.labels, mine.labels) and np.all(theirs.names == mine.names)
+        for theirs, mine in pairs
+    ):
         raise InputError(
             f"the arm with {arm.overrides} has other validation or test images than the study, so "
-            "it cannot be compared. Fix data.validation for all arms, or run it as its own study."
+            "it cannot be compared. Give all arms the same data, or run it as its own study."
         )
     return found
 
@@ -64,7 +67,7 @@ def _checked_plan(settings: StudySettings, data: Dataset) -> Plan:
         return own, own.open_source(real)
 
     def supply(arm: Arm) -> Supply:
-        if (source := opened(arm.of_one_image)[1]) is None:
+        if (source := opened(arm.without_its_size)[1]) is None:
             return Supply()
         return Supply(
             source.identity, len(source.origin.samples) if isinstance(source.origin, Pool) else None
@@ -73,7 +76,7 @@ def _checked_plan(settings: StudySettings, data: Dataset) -> Plan:
     plan = Plan(settings, len(data.train), supply)
     for arm in (*plan.arms, *plan.real_only_arms):
         opened(arm.baseline)
-        own, source = opened(arm.of_one_image)
+        own, source = opened(arm.without_its_size)
         if source:
             check_can_supply(own, source, arm.m_G)
     return plan

@@ -53,9 +53,14 @@ class Plan:
         self.settings, self.study, self.m_S, self.supply = settings, settings.study, m_S, supply
         self.seeds = [settings.seed + offset for offset in range(self.study.seeds)]
         self.equal_steps = self.study.budget == "steps"
-        listed = self.study.all_arms(self._usual_sizes)
+        listed = dict.fromkeys(map(self._as_trained, self.study.all_arms(self._usual_sizes)))
         self.arms = [arm for arm in listed if arm.m_G]
         self.real_only_arms = [arm for arm in listed if not arm.m_G]
+
+    def _as_trained(self, arm: Arm) -> Arm:
+        """A model that takes no augmentation has one arm for all of them."""
+        model = self.settings.cell_settings(self.settings.cell_keys(arm.baseline)).model
+        return arm._replace(augment="none") if model.is_solved_at_once else arm
 
     def _usual_sizes(self, arm: Arm) -> list[int]:
         own = self.settings.cell_settings(self.settings.cell_keys(arm))

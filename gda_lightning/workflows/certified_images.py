@@ -14,6 +14,7 @@ from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
 from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.system.seeding import lasting_permutation
+from gda_lightning.workflows.run import Run
 
 FEWEST_IN_A_PART = 4
 
@@ -64,24 +65,25 @@ def two_parts(settings: CertifySettings) -> tuple[Dataset, ImageSet]:
     return replace(data, train=first), second
 
 
-def _seen_by(source: Source, public_set: str | None, certifying: ImageSet) -> int | None:
-    origin, shape = source.origin, source.real.train.shape
-    certifying = prepare_set(certifying, Preparation(shape, "stretch"))
-    if isinstance(origin, Pool):
-        held = np.isin(certifying.fingerprints(), origin.samples.fingerprints()).sum()
-        return int(held) or source.as_far_as_known(origin.provenance).count_seen(
-            certifying, public_set, True
-        )
-    if source.unfitted:
+def _seen_by(run: Run, source: Source, certifying: ImageSet) -> int | None:
+    origin, real = source.origin, source.real
+    if source.unfitted and not isinstance(origin, Pool):
         return 0 if origin.self_contained else None
-    return source.as_far_as_known(origin.provenance).count_seen(certifying, public_set, True)
+    certifying = prepare_set(certifying, Preparation(real.train.shape, "stretch"))
+    if origin.provenance.could_miss([certifying, *real.splits.values()], run.resampling):
+        raise InputError(
+            f"generator={run.settings.generator.name} was fitted on images that were resized "
+            "another way, so it cannot be shown that they are not the certifying ones. Fit a "
+            "generator here, with generator.source=train."
+        )
+    held = origin.samples.fingerprints() if isinstance(origin, Pool) else np.empty(0)
+    seen = origin.provenance.count_seen(certifying, run.settings.data.public_name, True)
+    return int(np.isin(certifying.fingerprints(), held).sum()) or seen
 
 
-def check_never_seen(
-    settings: CertifySettings, certifying: ImageSet, source: Source | None
-) -> None:
+def check_never_seen(run: Run, settings: CertifySettings, certifying: ImageSet) -> None:
     unknown, name = [], f"generator={settings.generator.name}"
-    if seen := (_seen_by(source, settings.data.public_name, certifying) if source else 0):
+    if seen := (_seen_by(run, run.source, certifying) if run.source else 0):
         raise InputError(
             f"{name} saw {seen:,} of the {len(certifying):,} certifying images, so a prior built "
             "on it could memorise them. Fit a generator here, with generator.source=train."

@@ -152,7 +152,7 @@ def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         data, certifying = two_parts(settings)
         run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
-        check_never_seen(settings, certifying, run.source)
+        check_never_seen(run, settings, certifying)
         check_training(settings, data)
     inputs = {"certifying images": certifying.digest()}
     return run.unless_finished(lambda: _certify(run, settings, certifying), inputs)

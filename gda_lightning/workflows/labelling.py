@@ -33,6 +33,7 @@ def _labeller(run: Run) -> Classifier:
     settings, data = run.settings.for_steps(run.settings.labelling.steps), run.data
     recipe = [identity_of_part(settings, name) for name in RECIPE]
     recipe += [(x, value) for x, value in identity(settings).items() if x in LATER_RECIPE]
+    recipe += filter(None, [settings.model.files_digest()])
     name = digest(FORMAT, recipe, settings.data.flip, data.train.digest(), data.classes)
     file = settings.cache / "labellers" / name / WEIGHTS
     with run.ranks.cache_entry(file) as missing:

@@ -56,20 +56,36 @@ def _compiles(settings: RunSettings, steps: int) -> bool:
     return settings.trainer.on_gpu and whole_graph and steps >= FEWEST_STEPS_TO_COMPILE
 
 
+def _classes_shown(settings: RunSettings, data: Dataset, mixed: GDADataModule | None) -> np.ndarray:
+    """Each class's images over the run. A user's pool need not be as uneven as the real images."""
+    if not mixed or not mixed.m_G:
+        return data.class_counts
+    real, synthetic = mixed.shown(settings.total_steps(mixed.m_S, mixed.m_G))
+    in_pool = np.bincount(mixed.synthetic.labels, minlength=len(data.classes))
+    return data.class_counts * real / mixed.m_S + in_pool * synthetic / mixed.m_G
+
+
 def build_classifier(
-    settings: RunSettings, data: Dataset, m_G: int = 0, compile_for: int | None = None
+    settings: RunSettings,
+    data: Dataset,
+    mixed: GDADataModule | None = None,
+    compile_for: int | None = None,
 ) -> Classifier:
     optim, classes = settings.optim, len(data.classes)
     with seeded(settings.seed, "classifier"):
         network = settings.model.build(data.train.shape, classes)
-    hold = batch_count(len(data.train) + m_G, settings.batch_size) if optim.per_epoch else 1
+    hold = (
+        batch_count(len(data.train) + (mixed.m_G if mixed else 0), settings.batch_size)
+        if optim.per_epoch
+        else 1
+    )
     weighted = settings.balance_for(data) == "weights"
     recipe = Recipe(
         classes,
         *(optim.lr, optim.momentum, optim.weight_decay, optim.warmup, optim.cycles),
         hold=hold,
         compile_for=compile_for,
-        class_weights=class_weights(data.class_counts) if weighted else None,
+        class_weights=class_weights(_classes_shown(settings, data, mixed)) if weighted else None,
         real_fraction=settings.real_fraction,
         seed=settings.seed,
         cache=settings.cache,
@@ -103,7 +119,7 @@ def fit_classifier(
     epochs, ranks = settings.epochs or 1, session.ranks
     compiles = _compiles(settings, epochs * mixed.batches_per_pass)
     compile_for = mixed.batch_size // ranks.world_size if compiles else None
-    classifier = build_classifier(settings, data, mixed.m_G, compile_for)
+    classifier = build_classifier(settings, data, mixed, compile_for)
     classifier.prepare(mixed, ranks)
     resumed = session.fit(classifier, mixed, name, epochs, callbacks, for_generator=False)
     # Each rank has its own batch statistics.

@@ -32,7 +32,8 @@ class Review:
 
 def _real_images_seen(run: Run, source: Source, provenance: Provenance) -> dict[str, int | None]:
     data, public_set = source.real, run.settings.data.public_name
-    provenance = source.as_far_as_known(provenance)
+    if provenance.could_miss(data.splits.values(), run.resampling):
+        provenance = replace(provenance, complete=False)
     seen = {
         name: provenance.count_seen(images, public_set, from_training_set=name != "test")
         for name, images in (
@@ -77,6 +78,11 @@ def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
         run.warn(warning)
     logged = ("kid", "precision", "recall", "tv_lower", "copy_rate")
     run.log_metrics({f"quality/{name}": getattr(quality, name) for name in logged}, step=0)
-    known, file = synthetic.provenance, str(synthetic.file) if synthetic.file else None
-    facts = known.model_labelled, known.training_set_of, _real_images_seen(run, run.source, known)
-    return Review(quality, Origin(settings.generator.source_name, file, *facts))
+    origin = Origin(
+        source=settings.generator.source_name,
+        generator_file=str(synthetic.file) if synthetic.file else None,
+        model_labelled=synthetic.provenance.model_labelled,
+        training_set_of=synthetic.provenance.training_set_of,
+        seen=_real_images_seen(run, run.source, synthetic.provenance),
+    )
+    return Review(quality, origin)

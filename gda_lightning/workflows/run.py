@@ -14,6 +14,7 @@ from PIL import Image
 from pytorch_lightning.loggers import Logger
 
 from gda_lightning.datamodules.preparation import Preparation
+from gda_lightning.datamodules.resizing import resampling
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.files.results import RESULTS
 from gda_lightning.files.storage import atomic
@@ -59,6 +60,11 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def resampling(self) -> str:
+        """Of the real images, on their way to the generator."""
+        return resampling(self.data, (self.source.real if self.source else self.data).train.shape)
+
     def unless_finished(
         self, work: Callable[[], Any], inputs: Inputs | None = None
     ) -> dict[str, Any]:
@@ -71,6 +77,8 @@ class Run:
             self.ranks,
             {"data": self.data.digest(), **(inputs or {})},
         )
+        if weights := settings.model.files_digest():
+            inputs["model's files"] = weights
         if self.source:
             inputs["generator"] = self.source.identity
         with ExitStack() as stack:
@@ -91,17 +99,20 @@ class Run:
             return ranks.written_once(self.out / RESULTS, work)
 
     def facts(self) -> RunFacts:
-        data, settings = self.data, self.settings
-        sizes, world_size = (len(data.train), settings.mG), self.ranks.world_size
-        what = data.name, data.classes, settings.generator.name, *sizes, settings.seed, world_size
         return RunFacts(
-            *what,
-            data.heldout_split,
-            data.preparation,
-            self.notes,
-            self.seconds,
-            self.warnings,
-            versions(),
+            data=self.data.name,
+            classes=self.data.classes,
+            generator=self.settings.generator.name,
+            m_S=len(self.data.train),
+            m_G=self.settings.mG,
+            seed=self.settings.seed,
+            world_size=self.ranks.world_size,
+            heldout_split=self.data.heldout_split,
+            preparation=self.data.preparation,
+            notes=self.notes,
+            seconds=self.seconds,
+            warnings=self.warnings,
+            versions=versions(),
         )
 
     def session(self, folder: Path, logged: bool = True) -> Session:

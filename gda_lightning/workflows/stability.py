@@ -65,7 +65,9 @@ def _mistakes(
 
 
 def _generator_stability(fitted: Any, swapped: ImageSet, m_G: int) -> float:
-    refitted = fitted.create(fitted.task, fitted.settings, {})
+    # With balance=synthetic, the task's own counts are those to sample.
+    counts = tuple(np.bincount(swapped.labels, minlength=fitted.task.classes).tolist())
+    refitted = fitted.create(replace(fitted.task, class_counts=counts), fitted.settings, {})
     refitted.fit(swapped)
     return total_variation_from_kl(fitted.divergence_from(refitted), m_G).total
 

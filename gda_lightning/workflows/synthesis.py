@@ -43,7 +43,7 @@ def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> Non
         if missing:
             with run.timed("fit"), seeded(run.settings.seed, "generator fit"):
                 generator.fit(real, session)
-            fitted_on = Provenance.fitted_on(real)
+            fitted_on = Provenance.fitted_on(real, run.resampling)
             generator.provenance = replace(fitted_on, complete=generator.self_contained)
             if run.ranks.leads:
                 generator.save(file)

@@ -97,11 +97,21 @@ def _train(run: Run, features: Features | None) -> TrainResults:
     with run.timed("train"):
         classifier, resumed = fit_classifier(settings, data, mixed, session, "Training", callbacks)
         evaluation = evaluate(run, classifier, mixed)
-    last = {name: value for name, value in monitor.history[-1].items() if name != "step"}
-    history = [{"step": record["step"], **record["gap"]} for record in monitor.history]
-    training = settings.model.name, steps, *seen, resumed, settings.balance_for(data)
-    measured = classifier.solved, evaluation, last, history
-    results = TrainResults(run.facts(), reviewed, stability, *training, *measured)
+    results = TrainResults(
+        facts=run.facts(),
+        review=reviewed,
+        stability=stability,
+        model=settings.model.name,
+        steps=steps,
+        real_seen=seen[0],
+        synthetic_seen=seen[1],
+        resumed_from_step=resumed,
+        balance=settings.balance_for(data),
+        head=classifier.solved,
+        evaluation=evaluation,
+        last_evaluation={name: x for name, x in monitor.history[-1].items() if name != "step"},
+        history=[{"step": record["step"], **record["gap"]} for record in monitor.history],
+    )
     if run.ranks.leads:
         temperature = evaluation.temperature if len(data.validation) else None
         save_classifier(classifier.network, settings.model, data, run.out / WEIGHTS, temperature)

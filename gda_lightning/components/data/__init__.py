@@ -63,7 +63,7 @@ class DataSettings(Component):
         return resized(data, shape, cache, data.preparation.fit)
 
     @property
-    def follows_the_model(self) -> bool:
+    def decodes_at_the_models_side(self) -> bool:
         """Whether `read_at` heeds the side."""
         return False
 

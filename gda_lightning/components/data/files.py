@@ -16,7 +16,7 @@ def _as_typed(doc: str) -> str | None:
     return key(None, optional(text), doc, verbatim=True)
 
 
-class Listed(Settings):
+class InputKeys(Settings):
     """Which files are images, and where their labels are."""
 
     image: str | None = _as_typed("The column or array of the images or their paths.")
@@ -33,7 +33,7 @@ class Listed(Settings):
         return ReadOptions(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
 
-class Files(Listed, DataSettings):
+class Files(InputKeys, DataSettings):
     """Your own images, at `data.path`. A pattern is a regular expression on a file's path."""
 
     built_in_names = ("files",)
@@ -71,7 +71,7 @@ class Files(Listed, DataSettings):
         return super().resolved()
 
     @property
-    def follows_the_model(self) -> bool:
+    def decodes_at_the_models_side(self) -> bool:
         return not self.options.as_first_release
 
     def read(self, cache: Path) -> "Parts":

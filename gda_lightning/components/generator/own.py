@@ -7,15 +7,22 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 from gda_lightning.components.base import import_target
 from gda_lightning.components.data import DataSettings
 from gda_lightning.components.generator import GeneratorSettings
+from gda_lightning.errors import InputError
 from gda_lightning.keys import rules
 
 if TYPE_CHECKING:
     from gda_lightning.datamodules.splits import Dataset
     from gda_lightning.generators.sources import Source
 
+
+def _a_number(key: str, value: Any) -> Any:
+    if not isinstance(value, int | float):
+        raise InputError(f"{key}={value} is not a number.")
+    return value
+
+
 # As lenient as Python's own callers are: a float for an int, or 0 for False.
-NUMBERS = dict.fromkeys([int, float], rules.number(-float("inf")))
-BY_TYPE: dict[Any, rules.Rule] = NUMBERS | {bool: rules.one_of(False, True)}
+BY_TYPE: dict[Any, rules.Rule] = {int: _a_number, float: _a_number, bool: rules.one_of(False, True)}
 
 
 class Own(GeneratorSettings):

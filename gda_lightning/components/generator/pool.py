@@ -40,5 +40,10 @@ class Pool(GeneratorSettings):
             return released_pool(real, cache)
         path = Path(self.source_name)
         return users_pool(
-            path, real, cache, data.size is not None, data.skip_unreadable, data.follows_the_model
+            path,
+            real,
+            cache,
+            data.size is not None,
+            data.skip_unreadable,
+            data.decodes_at_the_models_side,
         )

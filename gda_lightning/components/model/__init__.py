@@ -1,9 +1,11 @@
 """What `model=` chooses from."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gda_lightning.components.base import Component
+from gda_lightning.files.storage import content_digest, digest
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,6 +22,9 @@ class ModelSettings(Component):
     has_residual_blocks: ClassVar[bool] = False
     is_solved_at_once: ClassVar[bool] = False
     """Whether it takes no steps, and costs one pass through the network for each image."""
+
+    suits_first_defaults: ClassVar[bool] = True
+    """False if it needs more than the small, cropped images that release 0.1 read."""
 
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
@@ -39,6 +44,16 @@ class ModelSettings(Component):
         from gda_lightning.classifier import Classifier
 
         return Classifier(network, **recipe.for_sgd())
+
+    def unused_keys(self) -> tuple[str, ...]:
+        """The starts of the keys that have no effect on it, of which the user is told."""
+        return ()
+
+    def files_digest(self) -> str | None:
+        """Of its folder, if its name is one, so that other weights make another run."""
+        if not (folder := Path(self.name).expanduser()).joinpath("config.json").is_file():
+            return None
+        return digest([content_digest(file) for file in sorted(folder.glob("*.safetensors"))])
 
     def describe(self, network: Any) -> Any:
         """JSON that is stored with the weights, for `rebuild`."""

@@ -31,7 +31,7 @@ class Frozen(ModelSettings):
     """A pretrained backbone, frozen, under a linear head. Steps and augmentation do not apply."""
 
     built_in_names = ("frozen",)
-    is_solved_at_once = True
+    is_solved_at_once, suits_first_defaults = True, False
     library: str = key(FROM_FILE, rules.one_of("frozen"), "")
     name: str = key(
         FROM_FILE, rules.text, "A timm or transformers model, or its folder.", verbatim=True
@@ -63,6 +63,9 @@ class Frozen(ModelSettings):
         from gda_lightning.classifier.head_solver import HeadSolver
 
         return HeadSolver(network, recipe, self.penalty)
+
+    def unused_keys(self) -> tuple[str, ...]:
+        return "steps", "epochs", "optim.", "augment", "mixup", "cutmix", "finish_on_real"
 
     def describe(self, network: Any) -> Any:
         return network.backbone.description

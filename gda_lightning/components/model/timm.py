@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 SMALLEST_SIDE, LARGEST_SIDE = 64, 224  # These shrink an image 32 times, and most learnt at 224.
 # They turn the usual values of `optim.*`, which are SGD's, into those that suit AdamW.
-ADAMW_RATE, ADAMW_DECAY = 0.3, 100
+ADAMW_RATE, ADAMW_DECAY, ADAMW_WARMUP = 0.3, 100, 4
 BATCH_SIZE, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 10, 150, 3000
 
 
@@ -63,7 +63,7 @@ class Timm(ModelSettings):
         from gda_lightning.classifier.fine_tuning import FineTuner
 
         lr = recipe.lr * (1.0 if self.lr_scale is FROM_FILE else self.lr_scale)
-        if self.recipe == "sgd" or not self.pretrained:
+        if not self._takes_adamw:
             return super().classifier(network, replace(recipe, lr=lr))
         return FineTuner(
             network,
@@ -71,9 +71,17 @@ class Timm(ModelSettings):
             network.classifier,
             lr=ADAMW_RATE * lr,
             weight_decay=ADAMW_DECAY * recipe.weight_decay,
+            warmup=min(1.0, ADAMW_WARMUP * recipe.warmup),
             compile_for=recipe.compile_for,
             class_weights=recipe.class_weights,
         )
+
+    @property
+    def _takes_adamw(self) -> bool:
+        return self.pretrained and self.recipe == "adamw"
+
+    def unused_keys(self) -> tuple[str, ...]:
+        return ("optim.momentum", "optim.cycles", "optim.per_epoch") if self._takes_adamw else ()
 
     def describe(self, network: Any) -> Any:
         return network.description
