@@ -170,10 +170,12 @@ def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: 
     present = len(np.unique(train.labels))
     if present < 2:
         said = "".join(f" {note.text}" for note in left_out_notes(parts.survey.left_out))
+        advice = "Use a folder for each class, or say where the labels are with data.label."
+        if present < len(parts.classes):
+            advice = "The other classes are all held out. data.split=none splits them afresh."
         raise InputError(
             f"the training images need 2 or more classes, and have {present}: "
-            f"{quoted(parts.classes[label] for label in np.unique(train.labels))}.{said} "
-            "Use a folder for each class, or say where the labels are with data.label."
+            f"{quoted(parts.classes[label] for label in np.unique(train.labels))}.{said} {advice}"
         )
     available = len(train) - (held_out or 0)
     if available < present:

@@ -156,6 +156,9 @@ def read_images(
     if (brightest := max((block.max() for block in sample.blocks()), default=255)) < NEARLY_BLACK:
         text = f"The training images are nearly black: their pixels reach {brightest} of 255."
         parts.survey.notes.append(Note(text, warning=True))
+    elif 2 * sum((np.ptp(x, (1, 2, 3)) == 0).sum() for x in sample.blocks()) > len(sample):
+        text = "Most training images are blank. Check data.range, and their transparency."
+        parts.survey.notes.append(Note(text, warning=True))
     return parts
 
 

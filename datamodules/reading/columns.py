@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gda_lightning.datamodules.reading.entries import Note, quoted
 from gda_lightning.datamodules.reading.formats import has_image_suffix
+from gda_lightning.datamodules.reading.labels import MISSING
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.reading.tables import Table
 from gda_lightning.datamodules.reading.words import (
@@ -28,6 +29,7 @@ LABEL_OR_KIN = (
     r"(class|label|category|target)(id|idx|index|name|num|number)|y|gt|groundtruth|tag|choice"
     r"|diagnosi|dx|specie|breed|finding(label)?|finelabel|classe|clase|klasse|etiqueta"
 )
+NEVER_LABEL = rf"{PATH_OR_ID}|width|height|.*(date|time|timestamp)"
 SPLIT = r"split|set|subset|partition"
 SPLIT_FLAG = r"(?:is|for|in)_(\w+?)(?:_image|_img|_set)?"
 MARKS = {"true": 1, "yes": 1, "false": 0, "no": 0, "": 0}
@@ -150,6 +152,14 @@ def splits_in(table: Table, column: str) -> list[str | None]:
     return [split_in(cell)[0] for cell in cells]
 
 
+def split_notes(table: Table, column: str | None, options: ReadOptions) -> list[Note]:
+    """A yes-or-no column such as `valid` may mean something else."""
+    if options.split or not (column and _flag_split(column) and _is_binary(table.columns[column])):
+        return []
+    text = f"The column '{column}' is read as the split. If it is none, use data.split=none."
+    return [Note(text, warning=True)]
+
+
 def several_labels(where: str, labels: str) -> InputError:
     return InputError(
         f"{where} gives one image several labels: {labels}. Multi-label sets are not supported: "
@@ -208,7 +218,8 @@ def labels_in(table: Table, options: ReadOptions, taken: Collection[str | None])
         if len(found) > 1 and _says_the_same(table, found) and "label" not in map(_word, found):
             return of(min(found, key=lambda x: table.columns[x][0].isdecimal()))
         # In one-hot columns, a class may be called `target`.
-        if found and not (set(found) <= set(binary_columns) and _is_one_hot(table, binary_columns)):
+        marks = set(found) <= set(binary_columns) and "label" not in map(_word, found)
+        if found and not (marks and _is_one_hot(table, binary_columns)):
             return of(_only(table, found, "label", "label"))
     if free and all(x.isdecimal() for x in table.columns):  # no header
         first, *rest = free
@@ -229,7 +240,7 @@ def possible_labels(table: Table, taken: Collection[str | None]) -> list[str]:
         column
         for column, cells in table.columns.items()
         if column not in taken
-        and not (is_group_heading(column) or _headed([column], f"{PATH_OR_ID}|width|height"))
+        and not (is_group_heading(column) or _headed([column], NEVER_LABEL))
         and 1 < len(set(cells)) <= len(cells) / 2
     ]
 
@@ -256,7 +267,7 @@ def _from_lists(table: Table, first_rows: dict[str, int]) -> dict[str, str]:
 def _check_single(table: Table, first_rows: dict[str, int]) -> None:
     """`cat dog` is several labels if `cat` and `dog` are labels too. `hot dog` is one."""
     labels = first_rows.keys() - {""}
-    tokens = {x: set(re.findall(r"[^|;,+\s]+", x)) for x in labels}
+    tokens = {x: set(re.findall(r"[^|;,+/&\s]+", x)) for x in labels}
     pieces = {x: set(re.split(r"\s*[|;,]\s*", x)) for x in labels}
     uses = Counter(piece for found in pieces.values() for piece in found)
     # Tags combine freely: more labels than words, and of many lengths.
@@ -266,7 +277,9 @@ def _check_single(table: Table, first_rows: dict[str, int]) -> None:
     for label in sorted(labels, key=first_rows.__getitem__):
         shared = [uses[piece] > 1 for piece in pieces[label]]
         listed = len(shared) > 1 and (any(shared) if re.search("[|;]", label) else all(shared))
-        if len(tokens[label]) > 1 and (tags or listed or tokens[label] <= labels):
+        listed |= len(shared) > 1 and bool(pieces[label] & labels)
+        numbers = bool(re.fullmatch(r"\d+(\s+\d+)+", label)) and any(map(str.isdecimal, labels))
+        if len(tokens[label]) > 1 and (tags or listed or numbers or tokens[label] <= labels):
             raise several_labels(table.where(first_rows[label]), f"'{label}'")
 
 
@@ -278,7 +291,8 @@ def cleaned(table: Table, values: list[str], options: ReadOptions) -> list[str]:
     for label, row in sorted(first_rows.items(), key=lambda pair: pair[1]):
         where, text = table.where(row), unlisted.get(label, label)
         text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", text))
-        if len(text) > 1 and (first := spellings.setdefault(text.casefold(), text)) != text:
+        first = spellings.setdefault(text.casefold(), text)
+        if len(text) > 1 and first != text and not all(map(MISSING.fullmatch, (first, text))):
             raise InputError(f"{where}: is '{text}' the class '{first}'? Spell them alike.")
         spelt[label] = text
     if not options.as_first_release:

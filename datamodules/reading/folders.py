@@ -14,6 +14,7 @@ from gda_lightning.datamodules.reading.words import (
     is_group_name,
     plain_split,
     split_in,
+    without_split,
 )
 
 Folder = tuple[str, ...]
@@ -121,7 +122,7 @@ def _cut_splits(folders: Collection[Folder], layout: FolderLayout) -> dict[Folde
             if rest := folder[at + 1 :]:
                 labelled[split].add(folder[at])
             elif said and len(trains) > 1:
-                rest = (said,)  # cats_train beside dogs_train
+                rest = (without_split(folder[at]),)  # cats_train beside dogs_train
             rests[folder] = folder[:depth] + rest if len(levels) > 1 else rest
     layout.doubt = _doubt_about_splits(layout, children, levels, rests)
     for split, names in labelled.items():
@@ -181,7 +182,8 @@ def _check_classes(rests: Collection[Folder], layout: FolderLayout) -> None:
             Note(
                 f"The class folders' subfolders ({some(sorted(inner))}) are read as one. If each "
                 "is a patient, part or scene, use data.group=subfolder; if each is a class, "
-                "data.label=subfolder."
+                "data.label=subfolder.",
+                warning=True,
             )
         )
 
@@ -204,7 +206,9 @@ def _without_unlabelled(
     return {folder: rest for folder, rest in rests.items() if rest[0] not in dropped}
 
 
-def read_folders(counts: Counter[Folder], at_face_value: bool) -> FolderLayout:
+def read_folders(
+    counts: Counter[Folder], at_face_value: bool, keep_unlabelled: bool = False
+) -> FolderLayout:
     """`counts` are the images in each folder. `at_face_value` doubts no class's name."""
     layout = FolderLayout()
     rests = _cut_splits(counts, layout)
@@ -231,7 +235,11 @@ def read_folders(counts: Counter[Folder], at_face_value: bool) -> FolderLayout:
                 and not layout.doubt
             ):
                 _check_classes(mine.values(), layout)
-            mine = _without_unlabelled(mine, known)
+            if not (keep_unlabelled and split == "train"):
+                mine = _without_unlabelled(mine, known)
+        names = {rest[0] for rest in mine.values()}
+        if layout.splits and len(names) > 1 and all(split_in(x)[0] == split for x in names):
+            mine = {x: (without_split(rest[0]),) for x, rest in mine.items()}  # train/cat_train
         layout.labels |= {folder: rest[0] for folder, rest in mine.items()}
         known = known or {class_key(rest[0]) for rest in mine.values()}
     return layout

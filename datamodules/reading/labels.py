@@ -1,5 +1,6 @@
 """One list of classes for all splits, and the labels that are no class at all."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from gda_lightning.datamodules.reading.words import class_key, words
 from gda_lightning.errors import InputError
 from gda_lightning.files.limits import MOST_CLASSES
 
-NO_CLASS = {"unlabeled", "unlabelled", "nolabel", "unsorted", "nan", "null", "na", "n/a", "#n/a"}
-NO_CLASS |= {"?", "<na>", "-"}
+NO_CLASS = {"unlabeled", "unlabelled", "nolabel", "unsorted"}
+# As programs spell a missing value. `Na` is sodium, and `na` a syllable.
+MISSING = re.compile(r"NA|<NA>|NaN|nan|NULL|null|(?i:#?n/a)|#[A-Z/0]+[!?]|[-?]")
 PERHAPS_NO_CLASS = {"unknown", "unclassified", "uncategorized", "uncategorised", "todo", "tbd"}
 FEWEST_IN_A_DUMMY_CLASS = 10
 
@@ -41,10 +43,14 @@ def numbered(labels: Iterable[str | None], classes: Iterable[str]) -> np.ndarray
 def _meaningless(names: Collection[str], options: ReadOptions) -> set[str]:
     if options.unlabelled is not None or options.as_first_release:
         keys = {class_key(str(name)) for name in options.unlabelled or ()}
-    else:  # -1 beside 1 is a class, and beside 0, 1, 2 it is the usual mark for none.
-        marks_none = "-2" not in names and ("1" not in names or "0" in names)
-        keys = NO_CLASS | ({"-1"} if marks_none else set())
-    return {name for name in names if class_key(name) in keys}
+        return {name for name in names if class_key(name) in keys}
+    marks = set(filter(MISSING.fullmatch, names))
+    if any(not words(name) for name in set(names) - marks):  # `-` beside `+` is a class.
+        marks -= {"-", "?"}
+    # -1 beside 1 is a class, and beside 0, 1, 2 it is the usual mark for none.
+    if "-2" not in names and ("1" not in names or "0" in names):
+        marks.add("-1")
+    return {name for name in names if name in marks or class_key(name) in NO_CLASS}
 
 
 def _check_spellings(training: Collection[str], where: str) -> None:
@@ -60,13 +66,14 @@ def _check_spellings(training: Collection[str], where: str) -> None:
 
 
 def _held_out(
-    split: str, counts: Counter[str], training: Collection[str], where: str, keep: bool
+    split: str, counts: Counter[str], training: Collection[str], where: str, options: ReadOptions
 ) -> tuple[dict[str, str], list[Note]]:
     """Matches a held-out split's labels to the training classes."""
     by_key, notes = {class_key(name): name for name in sorted(training)}, []
     found = {x: x if x in training else by_key.get(class_key(x), x) for x in counts}
     if changed := [f"'{x}' as '{name}'" for x, name in found.items() if x != name]:
         notes.append(Note(f"In the {split} split, read {', '.join(changed[:5])}."))
+    keep = options.unlabelled is not None
     strangers = sorted(set(found.values()) - set(training))
     if len(counts) == 1 and len(training) > 1 and not keep:
         many = counts.total() >= FEWEST_IN_A_DUMMY_CLASS
@@ -76,10 +83,11 @@ def _held_out(
             return {}, [Note(text, warning=True)]
         if many:
             notes.append(Note(f"{said}. If that is a dummy, use data.ignore.", warning=True))
-    if strangers and len(strangers) == len(counts) > 1:
+    if strangers and len(strangers) == len(counts) > 1 and options.split != "none":
         raise InputError(
             f"{where} has the {split} classes {quoted(strangers)}, but the training classes "
-            f"{quoted(sorted(training))}. Name them alike, or split afresh with data.split=none."
+            f"{quoted(sorted(training))}. Name them alike. If all are different classes, use "
+            "data.split=none."
         )
     dummies = {x for x in strangers if not keep and PERHAPS_NO_CLASS & set(words(x))}
     if unseen := [name for name in strangers if name not in dummies]:
@@ -111,7 +119,7 @@ def settle_classes(counts: Mapping[str, Counter[str]], where: str, options: Read
         notes.append(Note(f"{text} If those are not classes, set data.label.", warning=True))
     of = {("train", name): name for name in training}
     for split in sorted(counts.keys() - {"train"}):
-        found, said = _held_out(split, counts[split], training, where, chosen)
+        found, said = _held_out(split, counts[split], training, where, options)
         of |= {(split, label): name for label, name in found.items()}
         notes += said
     return Classes(of, notes)

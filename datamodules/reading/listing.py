@@ -10,6 +10,7 @@ from pathlib import Path
 from gda_lightning.datamodules.reading import masks, tables
 from gda_lightning.datamodules.reading.archives import is_archive, unpack
 from gda_lightning.datamodules.reading.arrow import read_hub
+from gda_lightning.datamodules.reading.columns import is_header
 from gda_lightning.datamodules.reading.entries import NOT_AN_IMAGE, LeftOut, Listing, Note, quoted
 from gda_lightning.datamodules.reading.folders import (
     OUTSIDE,
@@ -32,6 +33,8 @@ from gda_lightning.errors import InputError
 MOST_TABLES = 200  # that are tried in one folder, the outermost first
 NEVER_LABELS = re.compile(r"(?i)submission|prediction|licen[cs]e|readme|copying|credits")
 TABLE_FOLDERS = re.compile(r"(?i)^(anno|meta|label|csv|split|list|table)")
+CELLS_TRIED = 40  # of a column, to see whether its table speaks of these images
+SPREADSHEETS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 UNLISTED = "in no table"
 
 
@@ -52,11 +55,9 @@ def _stem(place: str) -> str:
 def _table_places(tree: Tree) -> list[str]:
     """Not the notes that lie beside single images, and not a list that only joins two others."""
     stems = set(map(_stem, tree.images))
-    places = [
-        place
-        for place in tree.others
-        if is_table(place) and not NEVER_LABELS.search(_stem(place)) and _stem(place) not in stems
-    ]
+    places = [x for x in tree.others if is_table(x) and not NEVER_LABELS.search(_stem(x))]
+    if sum(_stem(x) in stems for x in places) > 1:  # `labels.png` may be a chart of `labels.csv`.
+        places = [x for x in places if _stem(x) not in stems]
     if any(split_in(_stem(place))[0] == "validation" for place in places):
         places = [x for x in places if not re.search(r"(?i)train[\W_]?val", _stem(x))]
     texts = sorted((x for x in places if suffix_of(x) != ".parquet"), key=lambda x: x.count("/"))
@@ -91,6 +92,24 @@ def _no_label_column(table: Table) -> str:
     )
 
 
+def _first_and_spread(cells: list[str]) -> list[str]:
+    """People download a part of a set, and all of its table."""
+    return cells[:CELLS_TRIED] + cells[:: max(1, len(cells) // CELLS_TRIED)]
+
+
+def _unread_labels(tree: Tree, unused: dict[str, Table], options: ReadOptions) -> list[Note]:
+    """For files that may hold the true labels, while the folders' names are taken."""
+    texts = [
+        f"{table.name} is not used: it names none of the images. Its first row is "
+        f"{quoted(cells[0] for cells in table.columns.values())}."
+        for table in unused.values()
+        if is_header(list(table.columns), options) and all(table.columns.values())
+    ]
+    if sheets := [tree.name(x) for x in tree.others if suffix_of(x) in SPREADSHEETS]:
+        texts.append(f"{quoted(sheets)} is not read. If it holds the labels, save it as CSV.")
+    return [Note(text, warning=True) for text in texts]
+
+
 def _manifests(
     found: dict[str, Table], locator: Locator, layout: FolderLayout, options: ReadOptions
 ) -> tuple[dict[str, Manifest], list[Note]]:
@@ -98,8 +117,8 @@ def _manifests(
     manifests, notes = {}, []
     for place, table in found.items():
         folder = posixpath.dirname(place)
-        firsts = (cell for cells in table.columns.values() for cell in cells[:20] if cell)
-        if not any(locator.exists(cell, folder) for cell in firsts):
+        sample = (x for cells in table.columns.values() for x in _first_and_spread(cells) if x)
+        if not any(locator.exists(cell, folder) for cell in sample):
             continue
         try:
             split = split_in(_stem(place))[0] or plain_split(posixpath.basename(folder))
@@ -119,6 +138,11 @@ def _no_classes(tree: Tree, listing: Listing) -> str:
     advice = "Put them in class folders, such as cat/1.png or train/cat/1.png, or add a table"
     if 1 < len(names) <= len(tree.images) / 2:
         advice = f"If the names give the classes {quoted(sorted(names))}, use data.label=filename"
+    elif len(folders := {x.rpartition("/")[0] for x in tree.images}) > 2 and not listing.columns:
+        advice += (
+            f". If {quoted(sorted(folders))} are the classes, use data.label=subfolder "
+            "data.split=none"
+        )
     elif listing.columns:
         advice = (
             f"Name the label among {quoted(dict.fromkeys(listing.columns), 12)} with data.label"
@@ -133,8 +157,8 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
     if options.as_first_release:
         layout = read_folders_as_first_release(counts)
     else:
-        layout = read_folders(counts, at_face_value=by_folder)
-    found, faults = {}, []
+        layout = read_folders(counts, by_folder, keep_unlabelled=options.unlabelled == ())
+    found, faults, faulty = {}, [], set()
     for place in [] if options.as_first_release and counts else _table_places(tree):
         try:
             found[place] = open_table(place, locator, cache, options)
@@ -143,6 +167,7 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
                 raise
             if not isinstance(error, tables.NotAboutImages):
                 faults.append(Note(f"A table is not used: {error}", warning=True))
+                faulty.add(suffix_of(place))
     if embedded := {place: table for place, table in found.items() if table.files is not None}:
         listing, used = _of_embedded("Parquet files", embedded, options), set(embedded)
         tree.leave_out(tree.images, UNLISTED)
@@ -151,12 +176,15 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
         listing, used = merge(tree, layout, list(manifests.values()), options), set(manifests)
         listing.notes += notes
         training = [x for x in listing.entries if x.split == "train" and x.label]
-        if layout.doubt and (by_folder or not (listing.tabled or options.label)):
-            listing.doubt = f"in {tree.shown}, {layout.doubt}"
-            if unclear := [x.table for x in manifests.values() if x.spare_columns]:
-                listing.doubt = (
-                    f"{_no_label_column(unclear[0])}. As for the folders, {layout.doubt}"
-                )
+        unclear = [_no_label_column(x.table) for x in manifests.values() if x.spare_columns]
+        if only_folders := not (listing.tabled or options.label):
+            unused = {place: table for place, table in found.items() if place not in used}
+            faults += _unread_labels(tree, unused, options)
+        if layout.doubt and (by_folder or only_folders):
+            where = f"{unclear[0]}. As for the folders" if unclear else f"in {tree.shown}"
+            listing.doubt = f"{where}, {layout.doubt}"
+        elif only_folders and unclear and training and not has_classes(layout):
+            listing.doubt = unclear[0]
         elif (
             "dataset.json" in tree.others
             and "00000" in layout.labels.values()
@@ -165,7 +193,9 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
             listing.doubt = f"{tree.name('dataset.json')} gives no labels, so there are no classes"
         elif not training and (by_folder or not options.label or not tree.images):
             listing.doubt = f"{tree.shown} cannot be trained on: {_no_classes(tree, listing)}"
-    if faults and (listing.doubt or not has_classes(layout)):
+    # Beside a sound table, a faulty one of its kind may be another split. Other files are notes.
+    needed = not listing.tabled or faulty & set(map(suffix_of, used))
+    if faults and (listing.doubt or (needed and not has_classes(layout))):
         listing.doubt = faults[0].text.rstrip(".")
     listing.notes += faults
     listed = {entry.place for entry in listing.entries}

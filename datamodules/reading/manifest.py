@@ -12,7 +12,7 @@ from gda_lightning.datamodules.reading.formats import suffix_of
 from gda_lightning.datamodules.reading.locating import Locator, as_place
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.reading.tables import Table, read_text_table
-from gda_lightning.datamodules.reading.words import split_in
+from gda_lightning.datamodules.reading.words import group_key, split_in
 from gda_lightning.errors import InputError
 
 
@@ -90,11 +90,12 @@ def read_manifest(
                 entry.file = locator.tree.file(f"absent/{row}")  # never a file outside an archive
         entry.label, entry.split = label or None, its_split
         if group:
-            entry.group = table.columns[group][row] or f"(none, {entry.name})"
+            entry.group = group_key(table.columns[group][row]) or f"(none, {entry.name})"
         entries.append(entry)
     _check_one_label_each(table, entries)
     taken = {image, split_column, columns.column_named(table.columns, options.label)}
     notes = [] if options.group else columns.group_hints(table, values, taken)
+    notes += columns.split_notes(table, split_column, options)
     split_names = sorted(set(table.columns[split_column])) if split_column else []
     spare = columns.possible_labels(table, taken | {group})
     return Manifest(table, entries, labels, split_names, spare, notes)

@@ -12,11 +12,13 @@ from gda_lightning.datamodules.reading.walking import Tree
 from gda_lightning.datamodules.reading.words import is_container, words
 
 REASON = "a mask; data.keep_masks=true keeps it"
-MASK_WORDS = "masks?|seg|segmentations?|gt|ground.?truth|labels?|annotations?|anno|trimaps?"
+ONLY_MASKS = "masks|segmentations|ground.?truths?|trimaps"
+MASK_WORDS = f"{ONLY_MASKS}|mask|segs?|segmentation|gts?|labels?|annotations?|anno?|trimap|rois?"
 _MARKED = re.compile(
     rf"(?i)(.+?)(?:[\W_]+|(?<=\d))({MASK_WORDS})(?:[\W_]*\d+)?|({MASK_WORDS})[\W_]+(.+)"
 )
 _IMAGE_MARK = re.compile(r"(?i)^(image|img)[\W_]+|[\W_]+(image|img|sat|rgb|raw|orig(inal)?)$")
+_TAIL = re.compile(r"(.+?)[-_. ]+([^\W\d_]+\d?)")
 _MASK_FOLDER = re.compile(rf"(.* )?({MASK_WORDS})( .*)?")
 FEW_SHADES, SAMPLED = 8, 6
 
@@ -70,6 +72,11 @@ def _beside_their_images(tree: Tree, stems: dict[str, tuple[str, str]]) -> Itera
                     yield place
                 else:
                     doubtful[mark, suffix_of(place), suffix_of(image)].append((place, image))
+            elif (tail := _TAIL.fullmatch(stems[place][0])) and not mark:  # as in 1_lesion.png
+                for image in namesakes.get((place.rpartition("/")[0], tail[1].rstrip(")]")), [])[
+                    :1
+                ]:
+                    doubtful[tail[2], suffix_of(place), suffix_of(image)].append((place, image))
     for pairs in doubtful.values():
         yield from _confirmed(tree, pairs)
 
@@ -93,11 +100,12 @@ def _in_their_own_folders(tree: Tree, stems: dict[str, tuple[str, str]]) -> Iter
     for folder, places in suspects.items():
         pairs = [(place, images[stems[place][0]]) for place in places if stems[place][0] in images]
         sample = pairs[:: max(1, len(pairs) // SAMPLED)]
+        beside_images = any(map(is_container, siblings[folder[:-1]] - {folder[-1]}))
+        if 2 * len(pairs) <= len(places):
+            if beside_images and re.fullmatch(f"{ONLY_MASKS}|mask|gt", folder[-1].lower()):
+                yield from places
         # A folder called `mask` may also be a class, of people who wear one.
-        if 2 * len(pairs) > len(places) and (
-            any(map(is_container, siblings[folder[:-1]] - {folder[-1]}))
-            or 2 * sum(_is_mask_of(tree, *pair) for pair in sample) > len(sample)
-        ):
+        elif beside_images or 2 * sum(_is_mask_of(tree, *x) for x in sample) > len(sample):
             yield from places
 
 

@@ -100,6 +100,21 @@ def _unused_columns(manifest: Manifest, labels: dict[str, str]) -> list[Note]:
     return [Note(text, warning=True)] if columns else []
 
 
+def _held_out_but_trained(entries: list[Entry], layout: FolderLayout) -> list[Note]:
+    moved = [
+        entry.name
+        for entry in entries
+        if entry.label
+        and entry.split == "train"
+        and layout.splits.get(folder_of(entry.place)) in ("validation", "test")
+    ]
+    text = (
+        f"{len(moved):,} image(s) in a held-out folder are trained on, because a table's name or "
+        f"split column says so: {quoted(moved)}."
+    )
+    return [Note(text, warning=True)] if moved else []
+
+
 def merge(
     tree: Tree, layout: FolderLayout, manifests: list[Manifest], options: ReadOptions
 ) -> Listing:
@@ -126,10 +141,11 @@ def merge(
         )
         splits = _splits(found, by_folder, place in labels, others_train)
         entries += [replace(entry, split=split) for split in splits]
+    notes += _held_out_but_trained(entries, layout) if options.split != "none" else []
     sources = ["split folders"] if layout.splits else []
     if any(label == layout.labels.get(folder_of(place)) for place, label in labels.items()):
         sources.append("class folders")
-        notes += layout.notes
+        notes += [] if options.group or options.label else layout.notes
     sources += [f"the table {os.path.relpath(x.table.name, tree.shown)}" for x in manifests]
     headings = [heading for x in manifests for heading in x.table.columns]
     return Listing(some(sources, 5) or "image files", entries, [], notes, headings, tabled=tabled)

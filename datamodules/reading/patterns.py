@@ -8,7 +8,7 @@ from functools import partial
 from gda_lightning.datamodules.reading.columns import column_named
 from gda_lightning.datamodules.reading.entries import Listing, Note, quoted
 from gda_lightning.datamodules.reading.options import ReadOptions, compile_pattern
-from gda_lightning.datamodules.reading.words import split_in
+from gda_lightning.datamodules.reading.words import group_key, split_in
 from gda_lightning.errors import InputError, nearest
 
 _GROUP_IN_PATH = re.compile(
@@ -95,6 +95,6 @@ def apply_patterns(listing: Listing, options: ReadOptions, labelled: bool) -> No
                 raise InputError(f"data.split: '{text}' in {entry.name} is not train, val or test.")
     if groups := _from_paths("group", options.group, listing):
         for entry, group in zip(entries, groups, strict=True):
-            entry.group = group
+            entry.group = group_key(group)
     elif not options.group:
         listing.notes += _group_hint(listing)

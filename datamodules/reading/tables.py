@@ -60,8 +60,10 @@ def _text(file: Path, name: str) -> str:
         content = file.read_bytes()
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from error
-    match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=10).best()
-    if match is None or "\0" in (text := str(match)):
+    matches = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=10)
+    # The library ranks by likeness to prose, which a short table is not.
+    ranked = sorted(matches, key=lambda x: (x.encoding != "utf_8", x.encoding != "cp1252"))
+    if (text := next((x for x in map(str, ranked) if "\0" not in x), None)) is None:
         raise InputError(f"{name} is not text in a known encoding. Save it as CSV in UTF-8.")
     return text.rstrip("\x1a")
 

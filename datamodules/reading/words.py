@@ -62,6 +62,16 @@ def plain_split(name: str) -> str | None:
     return None if rest else split
 
 
+def without_split(name: str) -> str:
+    """The class in a name such as `Grade1_train_images`, as it is spelt there."""
+
+    def kept(word: re.Match[str]) -> str:
+        return word[0] if word[0].isdecimal() or split_in(word[0])[1] else ""
+
+    pieces = r"(?i:(?:hold|held)[\W_]out)|[A-Z]*[^\W\d_A-Z]*\d*"
+    return re.sub(r"^[\W_]+|[\s_.-]+$", "", re.sub(pieces, kept, name))
+
+
 def split_along(place: str) -> str | None:
     """The split that the innermost such part of a path names."""
     return next(filter(None, (split_in(part)[0] for part in reversed(place.split("/")))), None)
@@ -87,3 +97,8 @@ def class_key(name: str) -> str:
     """The same for spellings of one class: `No Tumor` and `no_tumor`, or `07` and `7`."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip().removesuffix(".")
     return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])|^0+(?=\d+$)", "", folded)
+
+
+def group_key(name: str) -> str:
+    """The same for spellings of one group: `P7` and `p7`, or `007` and a spreadsheet's `7.0`."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", unicodedata.normalize("NFC", name).casefold())
