@@ -1,5 +1,6 @@
 """What every command's settings share: how they are read, and the folder that they name."""
 
+import copy
 import difflib
 import re
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ Overrides = Mapping[str, Any]  # Dotted keys and their values, as the user gave 
 
 
 def resolve_interpolations(tree: dict[str, Any]) -> Any:
+    if "${" not in (text := str(tree)) and "???" not in text:
+        return copy.deepcopy(tree)
     try:
         return OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:

@@ -32,6 +32,20 @@ GROUPS: dict[str, type[Component]] = {
     base.config_group: base
     for base in (DataSettings, GeneratorSettings, ModelSettings, AugmentSettings)
 }
+# Hydra's groups for its own logging and launching, which are unused and take a third of its time.
+WITHOUT_HYDRAS_OWN = [
+    f"~hydra/{x}"
+    for x in (
+        "help",
+        "hydra_help",
+        "job_logging",
+        "hydra_logging",
+        "launcher",
+        "sweeper",
+        "output",
+        "env",
+    )
+]
 DEFAULT_DATA_NOTES = {
     "digits": "Data: digits, as no CUDA GPU was found. data=cifar10 runs the paper's recipe.",
     "cifar10": "Data: cifar10 with the paper's recipe, as a GPU was found. data=digits is quick.",
@@ -94,7 +108,7 @@ def _own_hydra() -> Iterator[None]:
 @cache
 def _composed(*overrides: str) -> Any:
     with _own_hydra():
-        return OmegaConf.to_container(hydra.compose("train", list(overrides)))
+        return OmegaConf.to_container(hydra.compose("train", [*overrides, *WITHOUT_HYDRAS_OWN]))
 
 
 def _file_of(group: str, choice: Any, config_dir: Path | None) -> Path:

@@ -2,16 +2,20 @@
 
 import logging
 import sys
-
-from tqdm import tqdm
+from typing import TYPE_CHECKING
 
 from gda_lightning.system.launch import launched_rank
+
+if TYPE_CHECKING:  # It is imported when needed, so that a mistake need not wait for it.
+    from tqdm import tqdm
 
 log = logging.getLogger("gda_lightning")
 
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         warning = record.levelno >= logging.WARNING
         file = sys.stderr if warning else sys.stdout
         tqdm.write(("Warning: " if warning else "") + record.getMessage(), file=file)
@@ -27,8 +31,10 @@ def show_messages() -> None:
         log.setLevel(logging.ERROR if launched_rank() else logging.INFO)
 
 
-def progress_bar(description: str, total: int, unit: str, done: int = 0) -> tqdm:
+def progress_bar(description: str, total: int, unit: str, done: int = 0) -> "tqdm":
     """A bar with the time remaining. It stays hidden for quick work, and is sparse in a file."""
+    from tqdm import tqdm
+
     interval = 0.5 if sys.stderr.isatty() else 10
     return tqdm(
         desc=description,
