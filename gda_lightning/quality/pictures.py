@@ -19,17 +19,20 @@ def _draw(
 ) -> Image.Image:
     zoom = max(1, round(CELL / max(shape[:2])))
     height, width = shape[0] * zoom, shape[1] * zoom
-    names = distinct_names([name for name, _ in rows], range(len(rows)), FONT_SIZE, CAPTION_WIDTH)
-    captions = [fitted(name, FONT_SIZE, CAPTION_WIDTH) for name in names]
+    # A page shrinks a grid of large images to fit, so their text grows with them.
+    scale = max(1, round(height / (2 * CELL)))
+    font_size, caption_width, header = scale * FONT_SIZE, scale * CAPTION_WIDTH, scale * HEADER
+    names = distinct_names([name for name, _ in rows], range(len(rows)), font_size, caption_width)
+    captions = [fitted(name, font_size, caption_width) for name in names]
     margin = int(max((its_font.getlength(text) for text, its_font in captions), default=0)) + 16
     stride = per_group * (width + SPACE) + GROUP_SPACE
-    size = (margin + len(headings) * stride, HEADER + len(rows) * (height + SPACE) + SPACE)
+    size = (margin + len(headings) * stride, header + len(rows) * (height + SPACE) + SPACE)
     page = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(page)
     for column, heading in enumerate(headings):
-        pen.text((margin + column * stride, HEADER / 2), heading, "black", font(FONT_SIZE), "lm")
+        pen.text((margin + column * stride, header / 2), heading, "black", font(font_size), "lm")
     for index, ((caption, its_font), (_, groups)) in enumerate(zip(captions, rows, strict=True)):
-        top = HEADER + index * (height + SPACE)
+        top = header + index * (height + SPACE)
         pen.text((margin - 8, top + height / 2), caption, "black", its_font, "rm")
         for column, group in enumerate(groups):
             for place, image in enumerate(group):
