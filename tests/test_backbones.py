@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save_file
 from torchvision.transforms.functional import normalize
 
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.networks.backbones import load_backbone, preferred_side, rebuild_backbone
+from gda_lightning.networks.architectures import describe
+from gda_lightning.networks.backbones import load_backbone, rebuild_backbone
 from gda_lightning.networks.pretrained import TimmNetwork
 from tests.tiny_models import MEAN, SIDE, SPREAD, TIMM, TRANSFORMERS, edit_json, save_tiny
 
@@ -41,7 +42,7 @@ def test_a_backbone_gives_its_librarys_features_and_is_rebuilt_without_its_folde
     capfd.readouterr()
     backbone = load_backbone(str(folder))
     assert capfd.readouterr() == ("", "")
-    assert preferred_side(str(folder)) == backbone.side == SIDE
+    assert describe(str(folder)).side == backbone.side == SIDE
     features = backbone.train()(IMAGES)
     assert features.shape == (3, sum(backbone.blocks))
     torch.testing.assert_close(features[:, : backbone.blocks[0]], expected)
@@ -173,7 +174,7 @@ def test_a_wrong_config_is_named(config, message, folder):
 )
 def test_a_wrong_name_is_refused_without_the_hub(name, message):
     with pytest.raises(InputError, match=message):
-        preferred_side(name)
+        describe(name)
 
 
 @pytest.fixture
@@ -192,7 +193,7 @@ def hub_at(monkeypatch, tmp_path):
 def test_a_model_is_fetched_once_and_a_misspelt_one_is_refused(server, hub_at):
     hub_at(server.url)
     model = save_tiny("resnet10t", server.folder / "owner/tiny/resolve/main")
-    assert preferred_side("owner/tiny") == SIDE
+    assert describe("owner/tiny").side == SIDE
     assert not any("safetensors" in request for request in server.requests)
     features = load_backbone("hf-hub:owner/tiny")(IMAGES)
     torch.testing.assert_close(features[:, :16], own_summary("resnet10t", model))

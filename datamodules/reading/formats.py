@@ -1,6 +1,7 @@
 """Which files are images, and how to get at their pixels with no bit lost."""
 
 import os
+import posixpath
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,6 +57,10 @@ def _suffixes() -> frozenset[str]:
 
 def suffix_of(name: str) -> str:
     return os.path.splitext(name)[1].lower()
+
+
+def stem_of(place: str) -> str:
+    return posixpath.splitext(place.rpartition("/")[2])[0]
 
 
 def has_image_suffix(name: str) -> bool:

@@ -19,7 +19,7 @@ from gda_lightning.datamodules.reading.folders import (
     read_folders,
     read_folders_as_first_release,
 )
-from gda_lightning.datamodules.reading.formats import has_image_suffix, suffix_of
+from gda_lightning.datamodules.reading.formats import has_image_suffix, stem_of, suffix_of
 from gda_lightning.datamodules.reading.locating import Locator
 from gda_lightning.datamodules.reading.manifest import Manifest, open_table, read_manifest
 from gda_lightning.datamodules.reading.merging import has_classes, merge
@@ -48,25 +48,21 @@ def _without_masks(tree: Tree, options: ReadOptions) -> set[str]:
     return found
 
 
-def _stem(place: str) -> str:
-    return posixpath.splitext(place.rpartition("/")[2])[0]
-
-
 def _table_places(tree: Tree) -> list[str]:
     """Not the notes that lie beside single images, and not a list that only joins two others."""
-    stems = set(map(_stem, tree.images))
-    places = [x for x in tree.others if is_table(x) and not NEVER_LABELS.search(_stem(x))]
-    if sum(_stem(x) in stems for x in places) > 1:  # `labels.png` may be a chart of `labels.csv`.
-        places = [x for x in places if _stem(x) not in stems]
-    if any(split_in(_stem(place))[0] == "validation" for place in places):
-        places = [x for x in places if not re.search(r"(?i)train[\W_]?val", _stem(x))]
+    stems = set(map(stem_of, tree.images))
+    places = [x for x in tree.others if is_table(x) and not NEVER_LABELS.search(stem_of(x))]
+    if sum(stem_of(x) in stems for x in places) > 1:  # `labels.png` may be a chart of `labels.csv`.
+        places = [x for x in places if stem_of(x) not in stems]
+    if any(split_in(stem_of(place))[0] == "validation" for place in places):
+        places = [x for x in places if not re.search(r"(?i)train[\W_]?val", stem_of(x))]
     texts = sorted((x for x in places if suffix_of(x) != ".parquet"), key=lambda x: x.count("/"))
     return [x for x in places if suffix_of(x) == ".parquet"] + texts[:MOST_TABLES]
 
 
 def _of_embedded(layout: str, found: dict[str, Table], options: ReadOptions) -> Listing:
     """Tables that hold their images, by the places that name their splits."""
-    splits = {x: split_in(_stem(x).partition("-0")[0])[0] or split_along(x) for x in found}
+    splits = {x: split_in(stem_of(x).partition("-0")[0])[0] or split_along(x) for x in found}
     listing, sources = Listing(layout, [], tabled=True), defaultdict(set)
     for place, table in found.items():
         split = splits[place] if len(set(splits.values())) > 1 else "train"
@@ -121,7 +117,7 @@ def _manifests(
         if not any(locator.exists(cell, folder) for cell in sample):
             continue
         try:
-            split = split_in(_stem(place))[0] or plain_split(posixpath.basename(folder))
+            split = split_in(stem_of(place))[0] or plain_split(posixpath.basename(folder))
             manifests[place] = read_manifest(table, locator, options, folder, split)
         except InputError as error:
             if not has_classes(layout) or options.label or options.group or options.image:
@@ -262,7 +258,7 @@ def _list_table(path: Path, cache: Path, options: ReadOptions) -> Listing:
         listing.entries = [entry for entry in entries if entry.name not in ignored]
     if split_in(path.stem)[0] == "train":
         beside = [x.name for x in path.parent.glob(f"*{path.suffix}") if x != path]
-        if others := sorted(x for x in beside if split_in(_stem(x))[0] in ("validation", "test")):
+        if others := sorted(x for x in beside if split_in(stem_of(x))[0] in ("validation", "test")):
             note = f"Only {path.name} is read. data.path={path.parent} adds {quoted(others)}."
             listing.notes.append(Note(note))
     apply_patterns(listing, options, labelled=False)

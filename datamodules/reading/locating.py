@@ -10,6 +10,7 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from gda_lightning.datamodules.reading.entries import quoted
+from gda_lightning.datamodules.reading.formats import stem_of
 from gda_lightning.datamodules.reading.walking import Tree
 from gda_lightning.datamodules.reading.words import class_key, split_along
 from gda_lightning.errors import InputError
@@ -100,7 +101,7 @@ class Locator:
             lambda x: x.startswith(folder + "/"),
             lambda x: self._folders[x.rpartition("/")[0]] == (split or "train") and bool(split),
             lambda x: class_key(label or "/") in map(class_key, x.split("/")[:-1]),
-            lambda x: posixpath.splitext(x.rpartition("/")[2])[0] == cell,
+            lambda x: stem_of(x) == cell,
         ]
         for preferred in preferences:
             if len(places) > 1:

@@ -1,13 +1,12 @@
 """Tells segmentation masks from the images that they belong to."""
 
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
-from gda_lightning.datamodules.reading.formats import Unreadable, read_pixels, suffix_of
+from gda_lightning.datamodules.reading.formats import Unreadable, read_pixels, stem_of, suffix_of
 from gda_lightning.datamodules.reading.walking import Tree
 from gda_lightning.datamodules.reading.words import is_container, words
 
@@ -52,7 +51,7 @@ def _confirmed(tree: Tree, pairs: list[tuple[str, str]]) -> list[str]:
 
 def _stem(place: str) -> tuple[str, str]:
     """The name that a mask shares with its image, and the word that marks it as the mask."""
-    stem = posixpath.splitext(place.rpartition("/")[2])[0]
+    stem = stem_of(place)
     mark = ""
     if match := _MARKED.fullmatch(stem):
         stem, mark = match[1] or match[4], (match[2] or match[3]).lower()

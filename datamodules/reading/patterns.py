@@ -7,6 +7,7 @@ from functools import partial
 
 from gda_lightning.datamodules.reading.columns import column_named
 from gda_lightning.datamodules.reading.entries import Listing, Note, quoted
+from gda_lightning.datamodules.reading.formats import stem_of
 from gda_lightning.datamodules.reading.options import ReadOptions, compile_pattern
 from gda_lightning.datamodules.reading.words import group_key, split_in
 from gda_lightning.errors import InputError, nearest
@@ -18,7 +19,7 @@ _GROUP_IN_PATH = re.compile(
 
 def name_without_number(place: str) -> str:
     """`cat.12.jpg`, `cat (12).jpg` and `12_cat.jpg` all give cat."""
-    stem = posixpath.splitext(place.rpartition("/")[2])[0]
+    stem = stem_of(place)
     shorter = re.sub(r"[\W_]*\d+\)?$", "", stem)
     return shorter if shorter != stem else re.sub(r"^\d+[\W_]*", "", stem)
 

@@ -71,7 +71,7 @@ class FrozenNetwork(nn.Module):
         if (cache := self.cache) is None:
             raise RuntimeError("fill_cache needs attach_cache first.")
         chunks = self._chunks(images)[rank::world_size]
-        keys = [image_keys(images.gather(rows).numpy()) for rows in chunks]
+        keys = [image_keys(images.pixels(rows)) for rows in chunks]
         if not (lacking := len(cache.missing([key for some in keys for key in some]))):
             return
         needed = lacking * cache.width * self.centre.element_size()

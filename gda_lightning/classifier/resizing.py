@@ -6,9 +6,8 @@ The size of the input is a tensor throughout, which keeps it open in the exporte
 import torch
 from torch import Tensor, nn
 
+from gda_lightning.datamodules.reading.options import FITS
 from gda_lightning.errors import unknown_choice
-
-FITS = "crop", "pad", "stretch"
 
 
 def _cubic(distance: Tensor) -> Tensor:

@@ -143,11 +143,6 @@ def _build(architecture: Architecture, files: ModelFiles | None, bfloat16: bool)
         return _TransformersBackbone(model, architecture, bfloat16)
 
 
-def preferred_side(name: str, key: str = "model.name") -> int:
-    """The side of the images that the model learnt from. No weights are fetched."""
-    return describe(name, key).side
-
-
 def load_backbone(
     name: str = DEFAULT_BACKBONE,
     side: int | None = None,

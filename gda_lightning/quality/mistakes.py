@@ -59,7 +59,7 @@ def draw_mistakes(
     name_width, answers = TEXT_WIDTH - PREFIX_WIDTH, probabilities[shown].argmax(1)
     labels = np.union1d(images.labels[shown], answers).tolist()
     names = dict(zip(labels, distinct_names(classes, labels, TEXT_SIZE, name_width), strict=True))
-    for place, (row, pixels) in enumerate(zip(shown, images.gather(shown).numpy(), strict=True)):
+    for place, (row, pixels) in enumerate(zip(shown, images.pixels(shown), strict=True)):
         left, top = MARGIN + place % COLUMNS * CELL_WIDTH, HEADER + place // COLUMNS * CELL_HEIGHT
         thumbnail = _thumbnail(pixels)
         page.paste(thumbnail, (left, top + SIDE - thumbnail.height))

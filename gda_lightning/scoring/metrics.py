@@ -231,6 +231,10 @@ def classes_are_uneven(counts: np.ndarray) -> bool:
     return bool(len(present) and present.max() - 1 > UNEVEN_RATIO * present.min())
 
 
+def usual_metric(counts: np.ndarray) -> str:
+    return "balanced_accuracy" if classes_are_uneven(counts) else "accuracy"
+
+
 def class_weights(counts: np.ndarray) -> np.ndarray:
     """Loss weights that give each present class the same total, and average 1 over the images."""
     present = counts > 0

@@ -254,10 +254,9 @@ class RunSettings(CommandSettings):
         return self.generator.open(real, self.data, self.cache, self.seed)
 
     def metric_for(self, data: "Dataset") -> str:
-        from gda_lightning.scoring.metrics import classes_are_uneven
+        from gda_lightning.scoring.metrics import usual_metric
 
-        usual = "balanced_accuracy" if classes_are_uneven(data.class_counts) else "accuracy"
-        return usual if self.metric == "auto" else self.metric
+        return usual_metric(data.class_counts) if self.metric == "auto" else self.metric
 
     def balance_for(self, data: "Dataset") -> str:
         usual = "none" if self.metric_for(data) == "accuracy" else "weights"

@@ -171,14 +171,14 @@ class StudySettings(RunSettings):
 
     def _with_cells_checked(self) -> Self:
         for arm in dict.fromkeys(arm.without_its_size for arm in self.study.all_arms()):
-            self.cell_settings(self.cell_keys(arm))
+            self.settings_of(arm)
         return self
 
     def folder_words(self) -> list[str]:
         return [self.verb, self.data.name, f"seed{self.seed}"]
 
     def suits_first_defaults(self) -> bool:
-        cells = (self.cell_settings(self.cell_keys(arm.baseline)) for arm in self.study.all_arms())
+        cells = (self.settings_of(arm.baseline) for arm in self.study.all_arms())
         return all(cell.suits_first_defaults() for cell in cells)
 
     def given_keys(self) -> dict[str, Any]:
@@ -205,6 +205,9 @@ class StudySettings(RunSettings):
                 finish = 0 if kind.is_brought_by_the_user and known else FINISH_ON_REAL
             keys["finish_on_real"] = finish
         return keys | {"mG": arm.m_G} | arm.overrides
+
+    def settings_of(self, arm: Arm) -> RunSettings:
+        return self.cell_settings(self.cell_keys(arm))
 
     def cell_settings(self, keys: Overrides) -> RunSettings:
         return compose(RunSettings, keys, self.config_dir, self.scaled)

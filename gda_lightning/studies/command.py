@@ -60,7 +60,7 @@ def _checked_plan(settings: StudySettings, data: Dataset) -> Plan:
 
     @cache
     def opened(arm: Arm) -> tuple[RunSettings, Source | None]:
-        own = settings.cell_settings(settings.cell_keys(arm))
+        own = settings.settings_of(arm)
         real = _arms_data(own, arm, data)
         if not arm.m_G:
             build_classifier(own, real)

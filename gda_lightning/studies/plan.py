@@ -59,11 +59,11 @@ class Plan:
 
     def _as_trained(self, arm: Arm) -> Arm:
         """A model that takes no augmentation has one arm for all of them."""
-        model = self.settings.cell_settings(self.settings.cell_keys(arm.baseline)).model
+        model = self.settings.settings_of(arm.baseline).model
         return arm._replace(augment="none") if model.is_solved_at_once else arm
 
     def _usual_sizes(self, arm: Arm) -> list[int]:
-        own = self.settings.cell_settings(self.settings.cell_keys(arm))
+        own = self.settings.settings_of(arm)
         most = own.total_steps(self.m_S, 0) * own.batch_size
         if own.model.is_solved_at_once:
             most = own.model.scaled_keys(self.m_S).get("mG", self.m_S)
@@ -80,7 +80,7 @@ class Plan:
 
     def _budget(self, arm: Arm) -> int:
         """In the study's unit, which an arm's own steps or epochs are turned into."""
-        own = self.settings.cell_settings(self.settings.cell_keys(arm))
+        own = self.settings.settings_of(arm)
         steps = own.total_steps(m_S := own.mS or self.m_S, 0)
         epochs = own.epochs or max(1, round(steps / batch_count(m_S, own.batch_size)))
         return steps if self.equal_steps else epochs

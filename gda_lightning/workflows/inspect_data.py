@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from gda_lightning.files.results import Finished, as_json
-from gda_lightning.files.storage import atomic, digest
+from gda_lightning.files.storage import digest
+from gda_lightning.quality.lettering import save_picture
 from gda_lightning.settings.run import InspectSettings
 from gda_lightning.workflows.inspection import Inspection, class_picture, inspect_dataset
 from gda_lightning.workflows.run_folder import unless_finished
@@ -17,8 +18,7 @@ def inspect(settings: InspectSettings) -> Finished:
     out = settings.out or Path("runs", name).absolute()
 
     def write() -> Inspection:
-        with atomic(out / "classes.png") as temporary:
-            class_picture(data).save(temporary)
+        save_picture(class_picture(data), out / "classes.png")
         return found
 
     return unless_finished(settings, out, inputs, write)

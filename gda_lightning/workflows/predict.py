@@ -13,7 +13,7 @@ from gda_lightning.errors import InputError
 from gda_lightning.files.results import RESULTS, Finished
 from gda_lightning.files.storage import content_digest, default_cache, digest, file_stamp, write_csv
 from gda_lightning.report.confusion_figure import draw_confusion
-from gda_lightning.scoring.metrics import Scores, classes_are_uneven, score
+from gda_lightning.scoring.metrics import Scores, score, usual_metric
 from gda_lightning.settings.predict import PredictSettings
 from gda_lightning.system.console import progress_bar
 from gda_lightning.system.hardware import cuda_device_count
@@ -72,7 +72,7 @@ def _write(
     if any(known):
         truth = np.array([classes.index(x) for x in answers.true_labels if x is not None])
         scores = score(answers.probabilities[known], truth)
-        metric = "balanced_accuracy" if classes_are_uneven(np.bincount(truth)) else "accuracy"
+        metric = usual_metric(np.bincount(truth))
         draw_confusion(scores, classes, out / "confusion.png", "labelled")
     calibrated = classifier.temperature is not None
     return PredictResults(len(rows), counts, classes, calibrated, metric, scores, warnings)

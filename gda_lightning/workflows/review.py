@@ -36,11 +36,7 @@ def _real_images_seen(run: Run, source: Source, provenance: Provenance) -> dict[
         provenance = replace(provenance, complete=False)
     seen = {
         name: provenance.count_seen(images, public_set, from_training_set=name != "test")
-        for name, images in (
-            ("train", data.train),
-            ("validation", data.validation),
-            ("test", data.test),
-        )
+        for name, images in data.splits.items()
     }
     for name in ("validation", "test"):
         if seen[name]:
