@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,6 +46,10 @@ class Ranks:
     ) -> Trainer:
         """A Trainer with the user's `trainer.*`. Generators take its devices only, in float32."""
         return build_trainer(self.settings, for_generator, several_optimizers, **arguments)
+
+    def use_precision(self, precision: int | str) -> None:
+        """For the classifier's Trainers and for sampling, from now on."""
+        self.settings = replace(self.settings, precision=precision)
 
     def share(self, value: T) -> T:
         """Rank 0's value, on every rank."""

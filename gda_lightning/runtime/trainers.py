@@ -55,6 +55,7 @@ def quiet_lightning() -> Iterator[None]:
 
 
 def resolve_precision(trainer: TrainerSettings) -> int | str:
+    """What the device alone decides. A run on a CPU may choose bfloat16 for its network."""
     if trainer.precision != "auto":
         return trainer.precision
     if not trainer.on_gpu:

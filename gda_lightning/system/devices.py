@@ -44,7 +44,9 @@ class TrainerSettings(Settings):
         1, rules.or_auto(_devices), "Processes on each node, a list of GPUs, or auto for all GPUs."
     )
     num_nodes: int = key(1, rules.count(1), "Above 1, start the command with torchrun or srun.")
-    precision: int | str = key("auto", rules.anything, "auto is mixed on a GPU, float32 on a CPU.")
+    precision: int | str = key(
+        "auto", rules.anything, "auto is mixed on a GPU, and on a CPU that has bfloat16. Or 32."
+    )
     sync_batchnorm: bool = key(False, rules.switch, "Normalise over all GPUs' shares of a batch.")
     strategy: str | None = key(
         None,

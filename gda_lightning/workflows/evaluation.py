@@ -12,6 +12,7 @@ from gda_lightning.files.results import ANSWERS
 from gda_lightning.files.storage import FORMAT, atomic
 from gda_lightning.quality.mistakes import draw_mistakes
 from gda_lightning.report.confusion_figure import draw_confusion
+from gda_lightning.runtime.trainers import resolve_precision
 from gda_lightning.scoring.calibration import calibrated, fit_temperature
 from gda_lightning.scoring.metrics import Scores, no_skill_warning, score
 from gda_lightning.workflows.run import Run
@@ -28,7 +29,9 @@ class Evaluation:
 
 
 def _logits(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, np.ndarray]:
-    trainer, found = run.ranks.trainer(limit_val_batches=1.0, callbacks=[kept := Logits()]), {}
+    # Under auto a CPU scores in float32, and so gives the answers that the stored weights give.
+    precision, kept, found = resolve_precision(run.settings.trainer), Logits(), {}
+    trainer = run.ranks.trainer(limit_val_batches=1.0, callbacks=[kept], precision=precision)
     for name, loop in (("validation", trainer.validate), ("test", trainer.test)):
         found[name] = np.empty((0, len(run.data.classes)), np.float32)
         if len(images := run.data.splits[name]):

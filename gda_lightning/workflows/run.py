@@ -24,7 +24,8 @@ from gda_lightning.runtime.loggers import wandb_logger
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.system import VERSION
-from gda_lightning.workflows.run_folder import Inputs, claimed
+from gda_lightning.workflows.precision import for_a_claimed_run, for_a_new_run
+from gda_lightning.workflows.run_folder import Inputs, claimed, recorded_precision
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class RunFacts:
     m_G: int
     seed: int
     world_size: int
+    computed_in: int | str
     heldout_split: str
     preparation: Preparation
     notes: list[str]
@@ -81,12 +83,13 @@ class Run:
             inputs["model's files"] = weights
         if self.source:
             inputs["generator"] = self.source.identity
+        claim = claimed(settings, self.out, inputs, for_a_new_run(settings, self.data.train.shape))
         with ExitStack() as stack:
-            if ranks.share(
-                ranks.leads and stack.enter_context(claimed(settings, self.out, inputs))
-            ):
+            if ranks.share(ranks.leads and stack.enter_context(claim)):
                 log.info("This run is already finished.")
                 return ranks.written_once(self.out / RESULTS, work)
+            recorded = ranks.share(recorded_precision(self.out) if ranks.leads else None)
+            ranks.use_precision(for_a_claimed_run(settings, recorded))
             if not settings.data.is_public:
                 log.info("%s", self.data.describe())
                 for note in self.data.notes():
@@ -107,6 +110,7 @@ class Run:
             m_G=self.settings.mG,
             seed=self.settings.seed,
             world_size=self.ranks.world_size,
+            computed_in=self.ranks.settings.precision,
             heldout_split=self.data.heldout_split,
             preparation=self.data.preparation,
             notes=self.notes,

@@ -17,6 +17,7 @@ from gda_lightning.settings.identity import differences
 
 log = logging.getLogger(__name__)
 Inputs = Mapping[str, str]  # Digests of what the settings only point to, such as the data.
+BEGAN_IN = "began_in_precision"
 WRITTEN = (
     *(RESULTS, "metrics.csv", "checkpoints", "model.safetensors", "stability.json", "gap.png"),
     *("samples.png", "samples.npz", "neighbours.png", "generator.safetensors"),
@@ -50,7 +51,9 @@ def _check_same_run(file: Path, settings: CommandSettings, inputs: Inputs) -> No
 
 
 @contextmanager
-def claimed(settings: CommandSettings, out: Path, inputs: Inputs) -> Iterator[bool]:
+def claimed(
+    settings: CommandSettings, out: Path, inputs: Inputs, precision: int | str | None = None
+) -> Iterator[bool]:
     """Hold the folder for this run, and yield whether it is already finished."""
     file, lock = out / "config.yaml", FileLock(out / ".lock")
     try:
@@ -68,12 +71,18 @@ def claimed(settings: CommandSettings, out: Path, inputs: Inputs) -> Iterator[bo
         if not file.exists() or settings.widens_in_place:
             content = {"format": FORMAT, "command": settings.verb, **settings.as_plain()}
             content |= {"out": str(out), "inputs": dict(inputs)}
+            content |= {BEGAN_IN: precision} if precision else {}
             with atomic(file) as temporary:
                 text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
                 temporary.write_text(text, encoding="utf-8")
         yield (out / RESULTS).exists()
     finally:
         lock.release()
+
+
+def recorded_precision(out: Path) -> int | str | None:
+    """Of a claimed folder."""
+    return yaml.safe_load((out / "config.yaml").read_bytes()).get(BEGAN_IN)
 
 
 def unless_finished(

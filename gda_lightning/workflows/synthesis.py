@@ -54,11 +54,14 @@ def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> Non
     restore(generator, file)
 
 
-def _pool_folder(settings: RunSettings, identity: str, generator: Generator) -> Path:
-    task = generator.task
-    rounding = ["bfloat16"] if in_bfloat16(generator, settings.trainer) else []
+def _generator_folder(settings: RunSettings, identity: str) -> Path:
+    return Path(settings.cache, "generators", identity)
+
+
+def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rounded: bool) -> Path:
+    task, rounding = generator.task, ["bfloat16"] if rounded else []
     name = digest(generator.sampling, settings.seed, task.shape, task.class_counts, *rounding)
-    return Path(settings.cache, "generators", identity, f"pool-{name}")
+    return _generator_folder(settings, identity) / f"pool-{name}"
 
 
 def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
@@ -66,7 +69,9 @@ def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
     if isinstance(origin := source.origin, Pool):
         check_pool_size(origin.samples, m_G)
     else:
-        check_room(_pool_folder(settings, source.identity, origin), m_G, origin.task)
+        # The precision is decided later, so a pool in either one passes. Sampling checks again.
+        folders = [_pool_folder(settings, source.identity, origin, x) for x in (False, True)]
+        check_room(max(folders, key=Path.exists), m_G, origin.task)
 
 
 def checked_source(settings: RunSettings, data: Dataset) -> Source | None:
@@ -116,11 +121,12 @@ def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
         return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
     file = None
     if source.unfitted:
-        file = _pool_folder(run.settings, source.identity, origin).parent / "generator.safetensors"
+        file = _generator_folder(run.settings, source.identity) / "generator.safetensors"
         _fit_once(run, origin, source.real.train, file)
     if counts := _balancing_counts(run):
         origin.task = replace(origin.task, class_counts=counts)
-    folder = _pool_folder(run.settings, source.identity, origin)
+    rounded = in_bfloat16(origin, run.ranks.settings)
+    folder = _pool_folder(run.settings, source.identity, origin, rounded)
     with run.timed("sample"):
         if origin.conditional:
             pool = cached_pool(origin, m_G + spare, seed, folder, run.data.classes, run.ranks)

@@ -39,6 +39,10 @@ class ModelSettings(Component):
         """From (N, C, H, W) floats in -1..1 to logits, for images of `shape` (H, W, C)."""
         raise NotImplementedError
 
+    def gains_from_bfloat16(self, shape: tuple[int, int, int]) -> bool:
+        """Whether `trainer.precision=auto` takes it on a CPU that has it."""
+        return type(self).__module__.startswith("gda_lightning.")  # Others may not tolerate it.
+
     def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
         """The LightningModule that trains it."""
         from gda_lightning.classifier import Classifier

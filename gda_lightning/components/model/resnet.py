@@ -6,6 +6,9 @@ from gda_lightning.keys import key, rules
 if TYPE_CHECKING:
     from torch import nn
 
+# Pixels times width squared. Below it, converting the weights costs more than bfloat16 saves.
+LEAST_WORK_FOR_BFLOAT16 = 2**14
+
 
 class ResNet(ModelSettings):
     """The paper's CIFAR-style ResNets, trained from scratch."""
@@ -18,6 +21,9 @@ class ResNet(ModelSettings):
         from gda_lightning.networks import resnet
 
         return resnet.ResNet(self.name, classes, shape[2], self.width)
+
+    def gains_from_bfloat16(self, shape: tuple[int, int, int]) -> bool:
+        return shape[0] * shape[1] * self.width**2 >= LEAST_WORK_FOR_BFLOAT16
 
     def last_layers(self, network: "nn.Module", blocks: int) -> "nn.Sequential":
         from torch import nn
