@@ -1,6 +1,8 @@
 """A Hugging Face diffusers pipeline as a generator."""
 
-from typing import Any
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -40,9 +42,34 @@ def _load_parts(source: str) -> tuple[Any, Any]:
             )
         except (OSError, ValueError) as error:
             raise InputError(f"the weights of {source} cannot be loaded: {error}") from error
-        # "trailing" starts from pure noise however few the steps are.
-        return unet, scheduler_class.from_config(schedule, timestep_spacing="trailing")
+        return unet, scheduler_class.from_config(schedule)
     raise InputError(f"generator.source={source} is not a diffusers pipeline: {failures[0]}")
+
+
+def evenly_down_from(count: int, steps: int) -> list[int]:
+    """`steps` of the levels 0..count, starting at the noisiest however few they are.
+
+    >>> evenly_down_from(1000, 3)
+    [999, 666, 332]
+    """
+    return [round(count * left / steps) - 1 for left in range(steps, 0, -1)]
+
+
+def ddim(
+    predict: Callable[[Tensor, int], Tensor], scheduler: Any, x: Tensor, levels: list[int]
+) -> Tensor:
+    """Denoise `x`, which is at the first of these levels.
+
+    The scheduler only turns a prediction into a clean image. Its own step goes down by a fixed
+    stride, which misses the next level unless the steps divide the number of levels.
+    """
+    scheduler.set_timesteps(len(levels))
+    signals = [*scheduler.alphas_cumprod[levels], scheduler.final_alpha_cumprod]
+    for level, (signal, next_signal) in zip(levels, pairwise(signals), strict=True):
+        clean = scheduler.step(predict(x, level), level, x).pred_original_sample
+        noise = (x - signal**0.5 * clean) / (1 - signal) ** 0.5
+        x = next_signal**0.5 * clean + (1 - next_signal) ** 0.5 * noise
+    return x
 
 
 class Diffusers(Generator):
@@ -60,15 +87,28 @@ class Diffusers(Generator):
         if source in KNOWN_TRAINING_SETS:
             self.provenance = Provenance.released(KNOWN_TRAINING_SETS[source])
 
+    @classmethod
+    def create(cls, task: Task, settings: dict[str, Any], sampling: dict[str, Any]) -> Self:
+        generator = super().create(task, settings, sampling)
+        if (steps := sampling["steps"]) > (levels := len(generator.scheduler)):
+            raise InputError(
+                f"generator.sampling.steps={steps} is more than the pipeline's {levels} noise "
+                f"levels. Use generator.sampling.steps={levels} or fewer."
+            )
+        if levels % steps:  # Renames the cached pool, as release 0.1 sampled these wrongly.
+            generator.sampling = {**sampling, "levels": "exact"}
+        return generator
+
     def draw(self, labels: Tensor, noise: Noise, steps: int = 50, **_: Any) -> Tensor:
         size, channels = self.unet.config.sample_size, self.unet.config.in_channels
         x = noise.normal(channels, *((size, size) if isinstance(size, int) else size))
         x = x.contiguous(memory_format=torch.channels_last)
-        self.scheduler.set_timesteps(steps)
-        for time in self.scheduler.timesteps:
+
+        def predict(x: Tensor, level: int) -> Tensor:
             # Networks that also predict a variance put it in the later channels.
-            output = self.unet(x, time, labels if self.conditional else None).sample[:, :channels]
-            x = self.scheduler.step(output, time, x, use_clipped_model_output=True).prev_sample
+            return self.unet(x, level, labels if self.conditional else None).sample[:, :channels]
+
+        x = ddim(predict, self.scheduler, x, evenly_down_from(len(self.scheduler), steps))
         height, width, wanted = self.task.shape
         if x.shape[2:] != (height, width):
             x = F.interpolate(x, (height, width), mode="bicubic", antialias=True)
