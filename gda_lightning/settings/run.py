@@ -53,6 +53,15 @@ class Monitor(Settings):
         2000, count(1), "Larger sets are measured on a fixed subsample of this size."
     )
     delta: float = key(0.05, rules.probability, "The bounds' probability of failure.")
+    chooses_model: bool = key(
+        False,
+        switch,
+        "Whether the validation images choose among runs, which makes their limits estimates.",
+        affects_results=False,
+    )
+    declare: str | None = key(
+        None, optional(text), "Why a generator or network of unknown origin saw no held-out image."
+    )
 
 
 class Stability(Settings):

@@ -1,5 +1,6 @@
 """The theory, as plain functions. See docs/theory.md and docs/certificates.md."""
 
+from gda_lightning.theory.advice import efficient_size
 from gda_lightning.theory.certificates import (
     Certificate,
     gaussian_kl,
@@ -77,6 +78,7 @@ __all__ = [
     "decompose_gap",
     "deep_bound",
     "dependence_graph_bound",
+    "efficient_size",
     "family_complexity",
     "fit_mixture",
     "floored_prior_gap",
