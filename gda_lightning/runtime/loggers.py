@@ -1,23 +1,19 @@
 """metrics.csv, which is always written, and W&B."""
 
 import csv
-import logging
-import netrc
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 from typing import Any
-from urllib.parse import urlparse
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from gda_lightning.files.storage import atomic
+from gda_lightning.runtime.tracking import wandb_run
 
-log = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 30
 
 
@@ -75,68 +71,11 @@ class MetricsCsv(Logger):
             self.finalize("running")
 
 
-def _has_wandb_credentials() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    try:
-        return host in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
-
-
-@contextmanager
-def _environment_defaults(values: dict[str, str]) -> Iterator[None]:
-    added = {key: value for key, value in values.items() if key not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for key in added:
-            os.environ.pop(key, None)
-
-
 @contextmanager
 def wandb_logger(
-    out: Path, arguments: Mapping[str, Any], config: dict[str, Any]
+    out: Path, keys: Mapping[str, Any], config: dict[str, Any]
 ) -> Iterator[WandbLogger]:
-    """A new W&B run, also when training resumes: syncing a resumed one erases its history."""
-    folder = out.resolve()
-    mode = os.environ.get("WANDB_MODE", "online")
-    if mode == "online" and not _has_wandb_credentials():
-        mode = "offline"
-    defaults = {f"WANDB_{kind}_DIR": str(folder / "wandb") for kind in ("CACHE", "DATA", "CONFIG")}
-    if mode != "online":
-        defaults["WANDB_ERROR_REPORTING"] = "false"
-    with _environment_defaults(defaults):
-        import wandb
-
-        def start(mode: Any) -> Any:
-            return wandb.init(
-                **{**arguments, "name": arguments["name"] or folder.name},
-                dir=folder,
-                config=config,
-                mode=mode,
-                reinit="create_new",
-                settings=wandb.Settings(silent=True, console="off"),
-            )
-
-        try:
-            run = start(mode)
-        except wandb.errors.Error as error:
-            log.warning("W&B could not start online: %s", error)
-            run = start(mode := "offline")
-        if mode == "online":
-            log.info("W&B run: %s", run.url)
-        elif mode == "offline":
-            log.info("W&B is offline. To upload the run: wandb sync %s", Path(run.dir).parent)
+    with wandb_run(out, keys, config=config) as run:
         run.define_metric("trainer/global_step")
         run.define_metric("*", step_metric="trainer/global_step")
-        status = 1
-        try:
-            yield WandbLogger(experiment=run, save_dir=folder)
-            status = 0
-        finally:
-            run.finish(exit_code=status)
-            if wandb.run is None:
-                wandb.teardown()  # Its service would keep writing logs under this run's folder.
+        yield WandbLogger(experiment=run, save_dir=out.resolve())
