@@ -39,6 +39,7 @@ class ImageSet:
     Attributes:
         names: Where each image came from, as (N,) text objects, if a reader says so.
         groups: Each image's patient, part or scene, in the same form, if `data.group` is set.
+        sources: For variations, the fingerprint of the real image that each started from.
     """
 
     def __init__(self, images: Any, labels: Any) -> None:
@@ -62,6 +63,7 @@ class ImageSet:
         self.labels = labels.astype(np.int64)
         self.names: np.ndarray | None = None
         self.groups: np.ndarray | None = None
+        self.sources: np.ndarray | None = None
         self._array: np.ndarray = images
         self._rows: np.ndarray | None = None
 
@@ -89,6 +91,7 @@ class ImageSet:
     def subset(self, rows: np.ndarray | slice) -> "ImageSet":
         chosen = self.named(*(x if x is None else x[rows] for x in (self.names, self.groups)))
         chosen.labels = self.labels[rows]
+        chosen.sources = None if self.sources is None else self.sources[rows]
         if self._rows is not None:
             chosen._rows = self._rows[rows]
         elif isinstance(rows, slice):

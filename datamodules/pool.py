@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,17 @@ class Pool:
             )
         check_same_classes(self.classes, classes, name)
 
+    def without_variations_of(self, *heldout: ImageSet) -> "Pool":
+        """Training on a variation of an image would spoil that image as a test."""
+        if (sources := self.samples.sources) is None:
+            return self
+        crossing = np.isin(sources, np.concatenate([x.fingerprints() for x in heldout]))
+        if not crossing.any():
+            return self
+        text = f"left out {crossing.sum():,} variations of validation or test images."
+        kept = self.samples.subset(np.flatnonzero(~crossing))
+        return replace(self, samples=kept, notes=[*self.notes, Note(text, warning=True)])
+
 
 def check_same_classes(theirs: Sequence[str] | None, ours: Sequence[str], name: str) -> None:
     if theirs is not None and list(theirs) != list(ours):
@@ -56,6 +67,10 @@ def open_pool(path: Path, cache: Path) -> Pool:
         samples = ImageSet(images, labels)
     except InputError as error:
         raise InputError(f"{path} is not a pool: {error}") from error
+    if "gda_source" in names:
+        samples.sources = np.array(map_member(path, "gda_source", cache))
+        if samples.sources.shape != samples.labels.shape:
+            raise InputError(f"{path} needs one gda_source for each image, or none at all.")
     if not {"gda_header", "gda_seen"} <= set(names):
         return Pool(samples, Provenance())
     try:
@@ -74,6 +89,7 @@ def write_pool(
     shape: Shape,
     provenance: Provenance,
     classes: Sequence[str],
+    sources: np.ndarray | None = None,
 ) -> None:
     """Write a pool from consecutive pieces of its images."""
     header = {"format": FORMAT, "classes": list(classes), "provenance": provenance.header()}
@@ -83,6 +99,8 @@ def write_pool(
         "gda_header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "gda_seen": provenance.fingerprints,
     }
+    if sources is not None:
+        arrays["gda_source"] = sources
     write_npz(path, arrays.items())
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import chain
@@ -14,11 +15,12 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape, to_pixels
+from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape, to_float, to_pixels
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.datamodules.splits import interleave
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.files.storage import FORMAT, atomic
+from gda_lightning.generators.starts import Starts
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.system.hardware import cpu_batch_size
 from gda_lightning.system.seeding import derive_seed
@@ -51,6 +53,19 @@ class Task:
         """The classes of synthetic images start..stop. Any prefix follows the frequencies."""
         return self._cycle[np.arange(start, stop) % len(self._cycle)]
 
+    @cached_property
+    def _turns_in_cycle(self) -> np.ndarray:
+        turns = np.empty_like(self._cycle)
+        within = np.concatenate([np.arange(count) for count in self.class_counts])
+        turns[np.argsort(self._cycle, kind="stable")] = within
+        return turns
+
+    def _turns(self, start: int, stop: int) -> np.ndarray:
+        """For each of those images, how many earlier ones have its class."""
+        cycles, places = np.divmod(np.arange(start, stop), len(self._cycle))
+        per_cycle = np.array(self.class_counts)[self._cycle[places]]
+        return cycles * per_cycle + self._turns_in_cycle[places]
+
 
 class Noise:
     """Random numbers for images start..start+count, the same however images are batched."""
@@ -77,6 +92,8 @@ class Noise:
 class Generator(nn.Module):
     """Implement `draw`, and `fit` if there is something to learn.
 
+    Implement `redraw` as well, or instead, to start from real images.
+
     The constructor takes the task and the keys of the generator's YAML file. What `fit` learns
     must live in parameters or buffers that the constructor creates: those are what is cached.
     """
@@ -88,6 +105,7 @@ class Generator(nn.Module):
     tolerates_bfloat16 = False
     """Whether a run in bfloat16 may call `draw` under autocast."""
     kind: str | None = None
+    real_starts: Starts | None = None
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -109,6 +127,50 @@ class Generator(nn.Module):
         """(N, C, H, W) floats in -1..1 for (N,) labels, with all randomness from `noise`."""
         raise NotImplementedError
 
+    def redraw(
+        self, images: Tensor, labels: Tensor, strengths: Tensor, noise: Noise, **sampling: Any
+    ) -> Tensor:
+        """Like `draw`, but from real (N, C, H, W) images in -1..1 that have these labels.
+
+        Each of the (N,) strengths lies between 0, which keeps the image, and 1, which forgets it.
+        """
+        raise NotImplementedError
+
+    def start_from(self, real: ImageSet, strength: float | Sequence[float]) -> Self:
+        """Make every sample a variation of one of these images, of its own class.
+
+        Args:
+            strength: In 0..1, or the lowest and highest of a range to draw it from.
+        """
+        if type(self).redraw is Generator.redraw:
+            raise InputError(
+                f"{type(self).__name__} has no redraw method, so it takes no strength."
+            )
+        if real.shape != self.task.shape:
+            raise InputError(
+                f"the images to start from are {describe_shape(real.shape)}, but the generator "
+                f"makes {describe_shape(self.task.shape)} ones."
+            )
+        self.real_starts = Starts(real, strength)
+        return self
+
+    def source_rows(self, start: int, stop: int, seed: int = 0) -> np.ndarray:
+        """The row that each of images start..stop starts from, in those given to `start_from`."""
+        if self.real_starts is None:
+            raise InputError("these samples start from noise. Call start_from first.")
+        labels, turns = self.task.labels(start, stop), self.task._turns(start, stop)
+        return self.real_starts.rows(labels, turns, seed)
+
+    def _drawn(self, start: int, stop: int, seed: int, sampling: dict[str, Any]) -> Tensor:
+        labels = torch.from_numpy(self.task.labels(start, stop)).to(self.device)
+        noise = Noise(seed, start, stop - start, self.device)
+        if (starts := self.real_starts) is None:
+            return self.draw(labels, noise, **sampling)
+        images = to_float(starts.real.gather(self.source_rows(start, stop, seed)).to(self.device))
+        lowest, highest = starts.strength
+        strengths = lowest + (highest - lowest) * noise.uniform()
+        return self.redraw(images, labels, strengths, noise, **sampling)
+
     @property
     def device(self) -> torch.device:
         return next(chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
@@ -125,14 +187,15 @@ class Generator(nn.Module):
     @torch.no_grad()
     def sample_batch(self, index: int, seed: int, **sampling: Any) -> np.ndarray:
         size = self.batch_size
-        labels = torch.from_numpy(self.task.labels(index * size, (index + 1) * size))
-        noise = Noise(seed, index * size, size, self.device)
-        images = self.eval().draw(labels.to(self.device), noise, **{**self.sampling, **sampling})
+        images = self.eval()._drawn(
+            index * size, (index + 1) * size, seed, self.sampling | sampling
+        )
         height, width, channels = self.task.shape
         if images.shape != (needed := (size, channels, height, width)):
             raise InputError(
-                f"{type(self).__name__}.draw returned shape {describe_shape(images.shape)}, "
-                f"but {describe_shape(needed)} (N, C, H, W) is needed."
+                f"{type(self).__name__}.{'redraw' if self.real_starts else 'draw'} returned shape "
+                f"{describe_shape(images.shape)}, but {describe_shape(needed)} (N, C, H, W) is "
+                "needed."
             )
         if not images.isfinite().all():
             raise RunError(f"{type(self).__name__} drew images with NaN or infinite pixels.")

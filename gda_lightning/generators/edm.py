@@ -1,5 +1,6 @@
 """EDM (Karras et al. 2022): its loss, its trainer and sampling."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from gda_lightning.networks.denoisers import Denoiser, ResidualMLP, UNet
 from gda_lightning.runtime.fitting import Session
 
 LOG_SIGMA_MEAN, LOG_SIGMA_SPREAD = -1.2, 1.2
+STRENGTH_GRADES = 20  # Images of one grade are solved together.
 
 
 def denoising_loss(
@@ -117,11 +119,26 @@ class EDM(Generator):
         height, width, channels = self.task.shape
         return self._solve(noise.normal(channels, height, width), labels, noise, **sampling)
 
+    def redraw(
+        self, images: Tensor, labels: Tensor, strengths: Tensor, noise: Noise, **sampling: Any
+    ) -> Tensor:
+        """SDEdit (Meng et al. 2022): add noise, and solve the last `strength` of the way."""
+        latents, results = noise.normal(*images.shape[1:]), images.clone()
+        grades = (strengths * STRENGTH_GRADES).round()
+        for grade in grades[grades > 0].unique().tolist():
+            rows, share = grades == grade, grade / STRENGTH_GRADES
+            highest = noise_levels(2, *self.sigma_range, share=share)[0]
+            starts = latents + images / highest
+            results[rows] = self._solve(starts, labels, copy.copy(noise), rows, share, **sampling)
+        return results
+
     def _solve(
         self,
         latents: Tensor,
         labels: Tensor,
         noise: Noise,
+        rows: Tensor | slice = slice(None),
+        share: float = 1.0,
         solver: str = "heun",
         steps: int = 18,
         churn: float = 0.0,
@@ -129,14 +146,16 @@ class EDM(Generator):
         churn_max: float | None = None,
         churn_noise: float = 1.0,
     ) -> Tensor:
+        latents, labels = latents[rows], labels[rows]
+
         def denoise(x: Tensor, sigma: float) -> Tensor:
             return self.denoiser(x, x.new_full((), sigma), labels)
 
         def normal() -> Tensor:
-            return noise.normal(*latents.shape[1:])
+            return noise.normal(*latents.shape[1:])[rows]
 
         self.eval()
-        levels = noise_levels(steps, *self.sigma_range)
+        levels = noise_levels(steps, *self.sigma_range, share=share)
         if solver == "heun":
             stochastic = Churn(churn, churn_min, churn_max or math.inf, churn_noise, normal)
             return heun(denoise, latents, levels, stochastic if churn else None).float()

@@ -17,9 +17,10 @@ from gda_lightning.generators.edm import EDM
 from gda_lightning.generators.gaussian import Gaussian
 from gda_lightning.generators.nvidia import import_pickle, with_weights
 from gda_lightning.generators.stylegan2_ada import StyleGAN2ADA
+from gda_lightning.generators.vary import Vary
 
 BUILT_IN: dict[str | None, type[Generator]] = {
-    kind.kind: kind for kind in (CDCGAN, EDM, Gaussian, StyleGAN2ADA)
+    kind.kind: kind for kind in (CDCGAN, EDM, Gaussian, StyleGAN2ADA, Vary)
 }
 
 

@@ -11,10 +11,15 @@ Denoise = Callable[[Tensor, float], Tensor]
 
 
 def noise_levels(
-    steps: int, lowest: float = 0.002, highest: float = 80.0, rho: float = 7.0
+    steps: int, lowest: float = 0.002, highest: float = 80.0, rho: float = 7.0, share: float = 1.0
 ) -> list[float]:
-    """Eq. (5) of Karras et al. 2022: `steps` falling levels, and then 0."""
+    """Eq. (5) of Karras et al. 2022: `steps` falling levels, and then 0.
+
+    A `share` below 1 gives only that last part of the way, in as much fewer steps.
+    """
     first, last = highest ** (1 / rho), lowest ** (1 / rho)
+    if share < 1:
+        first, steps = last + share * (first - last), math.ceil(share * (steps - 1)) + 1
     return [(first + (last - first) * i / max(1, steps - 1)) ** rho for i in range(steps)] + [0.0]
 
 

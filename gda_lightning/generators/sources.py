@@ -37,6 +37,12 @@ class Source:
     real: Dataset
     unfitted: bool = False
 
+    def starting_from_real(self, strength: tuple[float, float] | None) -> "Source":
+        """With a strength, the generator varies the m_S images, and no others."""
+        if strength is not None and isinstance(self.origin, Generator):
+            self.origin.start_from(self.real.train, strength)
+        return self
+
 
 def _task(real: Dataset) -> Task:
     return Task(real.train.shape, tuple(real.class_counts.tolist()), tuple(real.classes))
@@ -58,6 +64,7 @@ def users_pool(
     ):
         real = resized(real, pool.samples.shape, cache)
     pool.check_fits(real.train.shape, real.classes, str(path))
+    pool = pool.without_variations_of(real.validation, real.test)
     return Source(
         pool.samples.digest() if is_table_or_folder(path) else content_digest(path), pool, real
     )

@@ -107,6 +107,14 @@ def list_of(rule: Rule, may_be_empty: bool = False) -> Rule:
     return check
 
 
+def span_of_shares(key: str, value: Any) -> tuple[float, float]:
+    """[lowest, highest] in 0..1. One number stands for both."""
+    ends = list_of(share)(key, value)
+    if len(ends) > 2 or ends[0] > ends[-1]:
+        raise InputError(f"{key}={value} must be a number or [lowest,highest], such as [0.3,1].")
+    return ends[0], ends[-1]
+
+
 def any_path(key: str, value: Any) -> Path:
     return Path(text(key, value)).expanduser().absolute()
 

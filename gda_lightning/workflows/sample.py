@@ -28,7 +28,8 @@ def _sample(run: Run, features: Features) -> SampleResults:
     reviewed, images = review(run, synthetic, features), synthetic.images
     if run.ranks.leads:
         pool, pixels = run.out / "samples.npz", (chunk.numpy() for chunk in images.chunks())
-        write_pool(pool, pixels, images.labels, images.shape, synthetic.provenance, data.classes)
+        about = synthetic.provenance, data.classes, images.sources
+        write_pool(pool, pixels, images.labels, images.shape, *about)
         if synthetic.file:
             with atomic(run.out / "generator.safetensors") as temporary:
                 shutil.copyfile(synthetic.file, temporary)

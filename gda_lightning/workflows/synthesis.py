@@ -60,7 +60,9 @@ def _generator_folder(settings: RunSettings, identity: str) -> Path:
 
 def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rounded: bool) -> Path:
     task, rounding = generator.task, ["bfloat16"] if rounded else []
-    name = digest(generator.sampling, settings.seed, task.shape, task.class_counts, *rounding)
+    starts = [generator.real_starts.digest()] if generator.real_starts else []
+    about = settings.seed, task.shape, task.class_counts, *rounding, *starts
+    name = digest(generator.sampling, *about)
     return _generator_folder(settings, identity) / f"pool-{name}"
 
 
@@ -106,6 +108,17 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
     return shuffled.subset(rows[:m_G]), shuffled.subset(rows[m_G:][rows[m_G:] >= 0])
 
 
+def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
+    """Even a generator that was fitted elsewhere has now seen the images that it started from."""
+    assert generator.real_starts is not None
+    starts, provenance = generator.real_starts.fingerprints, pool.provenance
+    pool.samples.sources = starts[generator.source_rows(0, len(pool.samples), run.settings.seed)]
+    if not len(provenance.fingerprints):
+        provenance = replace(provenance, resampling=run.resampling)
+    seen = np.union1d(provenance.fingerprints, starts)
+    return replace(pool, provenance=replace(provenance, fingerprints=seen))
+
+
 def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
     """At the generator's own size."""
     m_G, seed, origin = run.settings.mG, run.settings.seed, source.origin
@@ -128,10 +141,12 @@ def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
     rounded = in_bfloat16(origin, run.ranks.settings)
     folder = _pool_folder(run.settings, source.identity, origin, rounded)
     with run.timed("sample"):
-        if origin.conditional:
+        if origin.conditional or origin.real_starts:
             pool = cached_pool(origin, m_G + spare, seed, folder, run.data.classes, run.ranks)
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
     origin.cpu()
+    if origin.real_starts:
+        pool = _with_sources(run, pool, origin)
     images = pool.samples.subset(slice(m_G))
     return Synthetic(images, pool.samples.subset(slice(m_G, m_G + spare)), pool.provenance, file)

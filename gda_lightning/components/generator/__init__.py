@@ -13,6 +13,17 @@ if TYPE_CHECKING:
     from gda_lightning.generators.sources import Source
 
 PRESETS = ("tiny", "small", "paper")
+Strength = tuple[float, float] | None
+
+
+def strength_key() -> Any:
+    """For the generators that implement `redraw`."""
+    return key(
+        None,
+        rules.optional(rules.span_of_shares),
+        "Start from real images, and stray this far: 0 to 1, or [lowest,highest]. null starts "
+        "from noise.",
+    )
 
 
 class GeneratorSettings(Component):
@@ -43,6 +54,11 @@ class GeneratorSettings(Component):
                 f"_target_: {target} must subclass gda_lightning.generators.Generator."
             )
         return cls.built_in()["_target_"]
+
+    @classmethod
+    def candidates(cls) -> list[dict[str, Any]]:
+        """Sets of overrides that a study should try, the most promising first."""
+        return [{}]
 
     def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
         """Check it against the run that will use it, and decide `source=auto`."""

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from gda_lightning.components.data import DataSettings
+from gda_lightning.components.generator import Strength, strength_key
 from gda_lightning.components.generator.fitted import Neural
 from gda_lightning.errors import InputError
 from gda_lightning.keys import FROM_FILE, Settings, key
@@ -58,7 +59,17 @@ class EDM(Neural):
         FROM_FILE, share, "Each augmentation's probability. None leaks into samples."
     )
     warmup: float = key(FROM_FILE, share, "The share of the steps over which the rate rises.")
+    strength: Strength = strength_key()
     sampling: Sampling
+
+    def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
+        found = super().resolved_for(data, world_size, may_be_released)
+        if found.source == "released_pool" and self.strength:
+            raise InputError(
+                "generator.strength needs a network, and released_pool is finished images. Give "
+                "generator.source=released or generator.source=train."
+            )
+        return found
 
     def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
         from gda_lightning.generators.sources import released_pool

@@ -67,13 +67,15 @@ class Fitted(GeneratorSettings):
         from gda_lightning.generators import loading, sources
 
         arguments = _new_keys_left_out(self)
-        sampling = arguments.pop("sampling", {})
+        sampling, strength = arguments.pop("sampling", {}), arguments.pop("strength", None)
         if self.source != "train":
-            return sources.stored_generator(self.name, self.source, sampling, real, cache)
+            stored = sources.stored_generator(self.name, self.source, sampling, real, cache)
+            return stored.starting_from_real(strength)
         for name in ("name", "preset", "source"):
             arguments.pop(name, None)
         kind = loading.BUILT_IN[self.name]
-        return sources.new_generator(kind, self.name, [], arguments, sampling, real, seed)
+        new = sources.new_generator(kind, self.name, [], arguments, sampling, real, seed)
+        return new.starting_from_real(strength)
 
 
 class Neural(Fitted):

@@ -2,7 +2,7 @@ import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from gda_lightning.components.base import import_target
 from gda_lightning.components.data import DataSettings
@@ -25,6 +25,14 @@ def _a_number(key: str, value: Any) -> Any:
 BY_TYPE: dict[Any, rules.Rule] = {int: _a_number, float: _a_number, bool: rules.one_of(False, True)}
 
 
+def _leaves_strength_to_us(kind: Any) -> bool:
+    """A constructor that takes a `strength` of its own keeps it."""
+    from gda_lightning.generators import Generator
+
+    redraws = kind.redraw is not Generator.redraw
+    return redraws and "strength" not in inspect.signature(kind).parameters
+
+
 class Own(GeneratorSettings):
     """A subclass of `Generator`, whose constructor declares the keys and their types."""
 
@@ -35,6 +43,8 @@ class Own(GeneratorSettings):
         types = {}
         with suppress(NameError):  # It names a type that only a type checker imports.
             types = get_type_hints(import_target(values["_target_"]).__init__, include_extras=True)
+        if "strength" in values and _leaves_strength_to_us(import_target(values["_target_"])):
+            types["strength"] = Annotated[Any, rules.span_of_shares]
         for name, value in values.items():
             rules.optional(rules.rule_for(types.get(name), BY_TYPE))(prefix + name, value)
 
@@ -48,4 +58,6 @@ class Own(GeneratorSettings):
             code = inspect.getsource(inspect.getmodule(kind) or kind)
         except (OSError, TypeError):  # Defined in a notebook or at a prompt.
             code = kind.__qualname__
-        return new_generator(kind, self.name, [target, code], arguments, sampling, real, seed)
+        strength = arguments.pop("strength", None) if _leaves_strength_to_us(kind) else None
+        new = new_generator(kind, self.name, [target, code], arguments, sampling, real, seed)
+        return new.starting_from_real(strength)

@@ -1,0 +1,4 @@
+name: vary
+source: train
+strength: [0.3, 1.0]
+rank: 64
