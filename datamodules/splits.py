@@ -118,7 +118,7 @@ def stratified_cut(
     return images.subset(order[:count]), images.subset(order[count:])
 
 
-def _hold_out(
+def hold_out(
     images: ImageSet, count: int, purpose: str, most: int | None = None
 ) -> tuple[ImageSet, ImageSet]:
     """With groups, whole ones of about `count` images together, and of `most` at most."""
@@ -130,7 +130,7 @@ def _hold_out(
 
 
 def _usual_test(train: ImageSet) -> tuple[ImageSet, ImageSet]:
-    return _hold_out(train, max(1, round(TEST_SHARE * len(train))), "test")
+    return hold_out(train, max(1, round(TEST_SHARE * len(train))), "test")
 
 
 def _usual_validation_count(train: ImageSet) -> int:
@@ -144,7 +144,7 @@ def usual_training_rows(labels: np.ndarray, groups: Any, given: Collection[str])
     if "test" not in given and len(rows) > 1:
         rows, _ = _usual_test(rows)
     if "validation" not in given:
-        rows, _ = _hold_out(rows, _usual_validation_count(rows), "validation")
+        rows, _ = hold_out(rows, _usual_validation_count(rows), "validation")
     return np.sort(np.asarray(rows.names, np.int64))
 
 
@@ -191,7 +191,7 @@ def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: 
     if validation is None:
         if held_out is None:
             held_out = min(_usual_validation_count(train), len(train) - (m_S or present))
-        train, validation = _hold_out(train, held_out, "validation", len(train) - (m_S or present))
+        train, validation = hold_out(train, held_out, "validation", len(train) - (m_S or present))
     if m_S is not None and m_S < len(train):
         train, _ = stratified_cut(train, m_S, seed, "real subset")
     return Dataset(

@@ -127,6 +127,15 @@ class RunSettings(CommandSettings):
         "The longest side that the generator works at. null is the data's, or small if a "
         "pretrained model made that large.",
     )
+    temperature: float | None = key(
+        None, optional(rules.positive), "Divides the logits. null fits it on the validation images."
+    )
+    brief: bool = key(
+        False,
+        switch,
+        "Draw no gap, confusion or mistakes, and store no frozen model, as most study cells do.",
+        affects_results=False,
+    )
     seed: int = key(0, count(), "Seeds everything but the splits.")
     cache: Path = key(
         None,

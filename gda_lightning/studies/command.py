@@ -25,7 +25,7 @@ from gda_lightning.studies.forecast import forecast
 from gda_lightning.studies.outcomes import by_arm, read_outcomes, validation_is_unusable
 from gda_lightning.studies.plan import Arm, Cell, Plan, Supply
 from gda_lightning.studies.results import CellName, Cost, Failure, StudyResults
-from gda_lightning.studies.runners import run_cells
+from gda_lightning.studies.runners import Runner
 from gda_lightning.studies.verdict import best_first
 from gda_lightning.system.launch import launched_world_size
 from gda_lightning.workflows.recipe import build_classifier
@@ -87,14 +87,14 @@ def _needs_test_halves(cells: Sequence[Cell]) -> bool:
     return any(map(validation_is_unusable, finished))
 
 
-def _measure(plan: Plan, data: Dataset) -> StudyResults:
+def _measure(plan: Plan, data: Dataset, runner: Runner) -> StudyResults:
     settings, arms, screening = plan.settings, plan.arms, plan.screening()
     metric = settings.metric_for(data)
-    failures = run_cells(screening, settings, "Screening") if screening else {}
+    failures = runner.run(screening, "Screening")
     if screening:
         screened = read_outcomes(screening, _needs_test_halves(screening), metric)
         arms = best_first(by_arm(screened, "validation"))[: plan.study.confirm]
-    failures |= run_cells(cells := plan.cells(arms), settings, "Study")
+    failures |= runner.run(cells := plan.cells(arms), "Study")
 
     halved = _needs_test_halves(everything := [*screening, *cells])
     found = findings(plan, outcomes := read_outcomes(cells, halved, metric), metric)
@@ -114,7 +114,9 @@ def _measure(plan: Plan, data: Dataset) -> StudyResults:
         images={split: len(x) for split, x in outcomes[0].right.items()} if outcomes else None,
         findings=found,
         screening=screening_rows,
-        failed=[Failure(CellName.of(x), failures[x.folder]) for x in everything if not x.finished],
+        failed=[
+            Failure(CellName.of(x), failures[x.folder].error) for x in everything if not x.finished
+        ],
         cost=Cost(sum(x.steps for x in rows), full_grid, round(sum(x.seconds for x in rows), 2)),
         command=plan.command("study", settings.given_keys() | dict(flatten(keys, "study."))),
         versions=versions(),
@@ -139,8 +141,8 @@ def study(settings: StudySettings) -> Finished:
     tell([] if settings.data.is_public else data.notes())
     if settings.study.dry_run:
         return Finished(out, as_json(forecast(plan)))
-    with claimed(settings, out, {"data": data.digest()}) as finished:
-        stored = stored_form(results := _measure(plan, data))
+    with claimed(settings, out, {"data": data.digest()}) as finished, Runner(settings) as runner:
+        stored = stored_form(results := _measure(plan, data, runner))
         if finished:
             before = read_json(out / RESULTS)
             if all(before[name] == stored[name] for name in ("study", "cells", "failed")):

@@ -93,7 +93,7 @@ class Child:
 
 
 @contextmanager
-def supervised(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
+def interruptible(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
     """Yield a pause for the polling loop. On a signal it lets the workers save, and exits."""
 
     def pause() -> None:
@@ -112,6 +112,15 @@ def supervised(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
         yield pause
     finally:
         signals.end()
+
+
+@contextmanager
+def supervised(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
+    """`interruptible`, for workers that end with it."""
+    try:
+        with interruptible(workers) as pause:
+            yield pause
+    finally:
         # All at once: a rank that outlived another would bury the message in connection errors.
         with ThreadPoolExecutor(len(workers)) as threads:
             list(threads.map(lambda worker: worker.close(), workers))

@@ -51,6 +51,8 @@ def _store(run: Run, probabilities: dict[str, np.ndarray], test: Scores) -> None
         arrays |= {key: x.astype(str) for key, x in texts.items() if x is not None}
     with atomic(run.out / ANSWERS) as temporary:
         np.savez_compressed(temporary, **arrays)
+    if run.settings.brief:
+        return
     draw_confusion(test, data.classes, run.out / "confusion.png")
     # People mend their data by this picture, so it shows test images only if there are no others.
     shown, files = data.heldout_split, None if data.heldout.names is None else [*data.heldout.names]
@@ -63,7 +65,9 @@ def _store(run: Run, probabilities: dict[str, np.ndarray], test: Scores) -> None
 
 def evaluate(run: Run, classifier: Classifier, mixed: GDADataModule) -> Evaluation:
     data, logits = run.data, _logits(run, classifier, mixed)
-    temperature = fit_temperature(logits["validation"], data.validation.labels)
+    temperature = run.settings.temperature or fit_temperature(
+        logits["validation"], data.validation.labels
+    )
     probabilities = {name: calibrated(x, temperature) for name, x in logits.items()}
     scores = {
         name: score(x, data.splits[name].labels) if len(x) else Scores.of_no_images()

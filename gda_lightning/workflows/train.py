@@ -113,13 +113,15 @@ def _train(run: Run, features: Features | None) -> TrainResults:
         history=[{"step": record["step"], **record["gap"]} for record in monitor.history],
     )
     if run.ranks.leads:
-        temperature = evaluation.temperature if len(data.validation) else None
-        save_classifier(classifier.network, settings.model, data, run.out / WEIGHTS, temperature)
-        draw_gap(as_json(results), run.out / "gap.png")
+        if not (settings.brief and settings.model.is_solved_at_once):
+            fitted = evaluation.temperature if len(data.validation) else settings.temperature
+            save_classifier(classifier.network, settings.model, data, run.out / WEIGHTS, fitted)
         splits = {"validation": evaluation.validation, "test": evaluation.test}
         final = {f"{x}/{name}": value for x in splits for name, value in splits[x].metrics.items()}
         session.append_metrics({name: x for name, x in final.items() if x is not None}, steps)
-        run.log_picture("gap")
+        if not settings.brief:
+            draw_gap(as_json(results), run.out / "gap.png")
+            run.log_picture("gap")
     return results
 
 
