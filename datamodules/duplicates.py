@@ -75,8 +75,10 @@ def _near(earlier: np.ndarray, later: np.ndarray) -> Iterator[tuple[int, int]]:
     flat = earlier.reshape(len(earlier), -1)
     crowd = flat[:: max(1, len(flat) // CROWD)]
     few = np.unique(crowd[:: max(1, len(crowd) // FEW)], axis=0)
-    if len(few) < 3 or not (usual := np.median(np.sort(_distances(few, few))[:, 1])):
+    if len(few) < 3 or not (typical := np.median(apart := _distances(few, few))):
         return
+    # Copies among the few must not set the scale, or a set full of them would seem to have none.
+    usual = np.median(np.where(apart > SURELY_NEAR * typical, apart, apart.max()).min(1))
     # Projecting only shortens distances, so a few axes rule out nearly every pair.
     axes = np.linalg.eigh(crowd.T @ crowd).eigenvectors[:, -AXES:]
     tree, found = KDTree(flat @ axes), {}

@@ -240,12 +240,12 @@ def test_deep_images_are_predicted_in_the_range_of_their_run():
     assert [classifier.predict(f"deep/{x}/{x}.png")[0][0] for x in (0, 1)] == ["0", "1"]
 
 
-def test_groups_stay_whole_and_earn_no_guarantee():
+def test_groups_stay_whole_and_are_what_a_limit_counts():
     group = r"data.group=(p\d)_"
     results = gda_lightning.train(group, **SCRATCH, out="run")
     stored = np.load("run/answers.npz")
     assert not set(stored["test_groups"]) & set(stored["validation_groups"])
-    assert results["error_limit"] is None
+    assert results["independent_images"] <= len(set(stored["validation_groups"]))
     with pytest.raises(InputError, match="independent"):
         gda_lightning.certify(group, **SCRATCH)
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule, Trainer
@@ -38,14 +39,18 @@ def mixed_data(trainer: Trainer, given: GDADataModule | None) -> GDADataModule:
 
 
 @contextmanager
-def evaluating(trainer: Trainer, module: LightningModule) -> Iterator[None]:
-    """Eval mode with rank 0's batch statistics, which DDP would broadcast next in any case."""
+def evaluating(trainer: Trainer, module: LightningModule, as_stored: bool) -> Iterator[None]:
+    """Eval mode with rank 0's batch statistics, which DDP would broadcast next in any case.
+
+    `as_stored` turns a CPU's mixed precision off, so that the answers are those of `predict`.
+    """
+    unmixed = torch.autocast("cpu", enabled=False) if as_stored else nullcontext()
     modes = [(part, part.training) for part in module.modules()]
     if trainer.world_size > 1:
         for buffer in module.buffers():
             dist.broadcast(buffer, 0)
     try:
-        with torch.no_grad(), trainer.precision_plugin.forward_context():
+        with torch.no_grad(), trainer.precision_plugin.forward_context(), unmixed:
             module.eval()
             yield
     finally:
@@ -53,12 +58,14 @@ def evaluating(trainer: Trainer, module: LightningModule) -> Iterator[None]:
             part.training = training
 
 
-def count_errors(
+def mistakes(
     trainer: Trainer, module: LightningModule, data: GDADataModule, images: ImageSet
-) -> int:
-    errors = torch.zeros((), dtype=torch.int64, device=module.device)
-    for batch, labels in data.evaluation_batches(images):
+) -> np.ndarray:
+    """(N,) bool, the same on every rank."""
+    wrong = torch.zeros(len(images), dtype=torch.int64, device=module.device)
+    batches = data.evaluation_batches(images)
+    for (batch, labels), rows in zip(batches, batches.rows(), strict=True):
         if len(labels):
             inputs = trainer.precision_plugin.convert_input(batch.to(module.device))
-            errors += (module(inputs).argmax(1) != labels.to(module.device)).sum()
-    return int(trainer.strategy.reduce(errors, reduce_op="sum"))
+            wrong[rows] = (module(inputs).argmax(1) != labels.to(module.device)).long()
+    return trainer.strategy.reduce(wrong, reduce_op="sum").bool().cpu().numpy()

@@ -1,16 +1,20 @@
-"""The measured generalization gap, logged against Theorem 3.1."""
+"""The measured generalization gap, logged with a limit on it and with Theorem 3.1."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from gda_lightning import theory
-from gda_lightning.callbacks.error_rates import ErrorRate, count_errors, evaluating, mixed_data
+from gda_lightning.callbacks.error_rates import ErrorRate, evaluating, mistakes, mixed_data
+from gda_lightning.callbacks.limits import limits
 from gda_lightning.datamodules import GDADataModule, ImageSet
+from gda_lightning.datamodules.independence import held_out_evidence
 from gda_lightning.errors import InputError
 from gda_lightning.system.seeding import lasting_permutation
+from gda_lightning.theory.held_out import share_of_delta
 from gda_lightning.theory.results import WORST_CASE, Input, weakest
 
 NO_SYNTHETIC_DATA = Input(0.0, "guarantee", "there is no synthetic data")
@@ -18,6 +22,10 @@ NO_SYNTHETIC_DATA = Input(0.0, "guarantee", "there is no synthetic data")
 
 def _as_input(given: Input | float | None) -> Input:
     return WORST_CASE if given is None else given if isinstance(given, Input) else Input(given)
+
+
+def _heldout(data: GDADataModule) -> ImageSet:
+    return data.validation if len(data.validation) else data.test
 
 
 def _capacity(module: LightningModule, pixels: int) -> dict[str, Any] | None:
@@ -40,15 +48,19 @@ def _metrics(record: dict[str, Any]) -> dict[str, float]:
     values[f"bound/is_{bound['label']}"] = 1
     values[f"bound_with_constants/{explicit['label']}"] = explicit["total"]
     values["bound_with_constants/vacuous"] = explicit["vacuous"]
-    if limit := record["error_limit"]:
-        values["heldout_real/error_guarantee"] = limit["total"]
+    limit, balanced = record["gap_limit"], record["balanced_error_limit"]
+    values |= {f"gap_limit/{key}": limit[key] for key in ("value", "confidence")}
+    values["gap_limit/is_guarantee"] = limit["label"] == "guarantee"
+    values[f"heldout_real/balanced_error_{balanced['label']}"] = balanced["total"]
+    if error := record["error_limit"]:
+        values[f"heldout_real/error_{error['label']}"] = error["total"]
     if capacity := record["capacity"]:
         values |= {f"capacity/{key}_estimate": capacity[key] for key in ("log_M", "log_rho")}
     return {key: float(value) for key, value in values.items() if value is not None}
 
 
 class GapMonitor(Callback):
-    """Measures the 0-1 gap at fixed weights, splits it, and sets Theorem 3.1 beside it.
+    """Measures the 0-1 gap at fixed weights, splits it, limits it, and adds Theorem 3.1.
 
     The module must map a batch of images to logits. The held-out real images are the data's
     validation set, or without one its test set. `history` keeps every evaluation.
@@ -59,8 +71,10 @@ class GapMonitor(Callback):
             evaluation takes all the held-out real images.
         beta, tv, tau: Theorem 3.1's inputs. A float counts as an estimate, a `theory.Input`
             carries its own label, and None is the proven worst case, 1.
-        untouched_heldout: Whether neither the generator nor your choices depend on the held-out
-            images. Only then is their Clopper-Pearson limit a guarantee, and logged.
+        untouched_heldout: Whether no generator, pretrained network or choice of yours depends on
+            the held-out images. Only then can the limits be guarantees.
+        evidence: All that is known against the held-out images. It replaces `untouched_heldout`
+            and the monitor's own search for duplicates and shared groups.
         data: Needed only if the Trainer was not given the `GDADataModule` itself.
     """
 
@@ -74,13 +88,16 @@ class GapMonitor(Callback):
         tau: Input | float | None = None,
         delta: float = 0.05,
         untouched_heldout: bool = False,
+        evidence: theory.Evidence | None = None,
         data: GDADataModule | None = None,
     ) -> None:
         if evaluations < 1 or samples < 1:
             raise InputError("evaluations and samples must be 1 or more.")
         self.evaluations, self.samples, self.delta = evaluations, samples, delta
         self.inputs = {"beta": _as_input(beta), "tv": _as_input(tv), "tau": _as_input(tau)}
-        self.untouched_heldout, self.data = untouched_heldout, data
+        self.untouched_heldout, self.evidence, self.data = untouched_heldout, evidence, data
+        self._planned = evaluations
+        self._evidence: theory.Evidence | None = None
         self.history: list[dict[str, Any]] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -98,6 +115,7 @@ class GapMonitor(Callback):
         if not 0 <= total < math.inf:
             raise InputError("GapMonitor spreads its evaluations over max_steps or max_epochs.")
         count = min(self.evaluations, int(total))
+        self._planned, self._evidence = max(1, count), None
         self._due = {int(total) * index // count for index in range(1, count + 1)}
         self._last_step = total
 
@@ -130,6 +148,24 @@ class GapMonitor(Callback):
             "with_constants": explicit.as_dict(),
         }
 
+    def _limits(
+        self,
+        data: GDADataModule,
+        wrong: np.ndarray,
+        heldout: ImageSet,
+        found: dict[str, ErrorRate],
+        last: bool,
+    ) -> dict[str, Any]:
+        if (evidence := self._evidence or self.evidence) is None:
+            seen = held_out_evidence(data.real, _heldout(data), near=True)
+            evidence = self._evidence = replace(seen, vouched=self.untouched_heldout)
+        training = {name: x for name, x in found.items() if name.startswith("train")}
+        delta = share_of_delta(self.delta, self._planned, last)
+        said = limits(wrong, heldout, data.real, training, evidence, delta, 1 - self.delta)
+        if evidence.seen_by_generator or not evidence.vouched:
+            said["error_limit"] = None  # As in release 0.1, whose users may not read its label.
+        return said
+
     def _subsample(self, images: ImageSet) -> ImageSet:
         if len(images) <= self.samples:
             return images
@@ -144,23 +180,23 @@ class GapMonitor(Callback):
         sets = {
             "train_real": data.real,
             "train_synthetic": data.synthetic,
-            "heldout_real": data.validation if len(data.validation) else data.test,
+            "heldout_real": _heldout(data),
             "heldout_synthetic": data.heldout_synthetic if data.m_G else data.synthetic,
         }
-        found = {}
-        with evaluating(trainer, module):
+        found, measured = {}, {}
+        with evaluating(trainer, module, as_stored=whole_heldout):
             for name, images in sets.items():
                 part = (
                     images if name == "heldout_real" and whole_heldout else self._subsample(images)
                 )
                 if len(part):
                     population = len(images) if name.startswith("train") else math.inf
-                    errors = count_errors(trainer, module, data, part)
-                    found[name] = ErrorRate(errors, len(part), population)
+                    wrong = mistakes(trainer, module, data, part)
+                    found[name] = ErrorRate(int(wrong.sum()), len(part), population)
+                    measured[name] = wrong, part
         rates: dict[str, Any] = {name: found[name].rate if name in found else None for name in sets}
-        heldout, share = found["heldout_real"], data.m_G / (data.m_S + data.m_G)
+        share = data.m_G / (data.m_S + data.m_G)
         weights = {"heldout_real": 1, "train_real": 1 - share, "train_synthetic": share}
-        limit = theory.held_out_bound(heldout.errors, heldout.n, self.delta, self.evaluations)
         return {
             "step": trainer.global_step,
             "errors": {name: {"error": x.rate, "se": x.se, "n": x.n} for name, x in found.items()},
@@ -170,6 +206,6 @@ class GapMonitor(Callback):
                 "real": rates["heldout_real"] - rates["train_real"],
             },
             "bound": self._bound(data),
-            "error_limit": limit.as_dict() if self.untouched_heldout else None,
+            **self._limits(data, *measured["heldout_real"], found, last=whole_heldout),
             "capacity": _capacity(module, math.prod(data.real.shape)),
         }

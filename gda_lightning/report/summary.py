@@ -7,16 +7,13 @@ from typing import Any
 
 from gda_lightning.files.results import Finished
 from gda_lightning.report.inspection_text import inspection_lines
+from gda_lightning.report.limit_text import describe_bound, limit_lines
 from gda_lightning.report.score_text import detail_lines, headline, score_lines
 from gda_lightning.report.study_text import points
 from gda_lightning.system.console import log
 from gda_lightning.theory.results import caveat
 
 MOST_ROWS = 24
-
-
-def describe_bound(bound: dict[str, Any]) -> str:
-    return f"{bound['total']:.3g} {caveat(bound['label'], bound['vacuous'])}"
 
 
 def _quality(results: dict[str, Any]) -> list[str]:
@@ -44,16 +41,12 @@ def _train(results: dict[str, Any]) -> list[str]:
     lines = [
         *score_lines(results),
         f"Gap          {gap['gap']:.3f} ± {gap['se']:.3f}{parts} (estimate)",
+        *limit_lines(results),
         f"Theorem 3.1  {describe_bound(bound)}, mostly its {bound['dominant']} term",
     ]
     worst = [name for name, x in bound["inputs"].items() if x["source"].startswith("not measured")]
     if worst:
         lines[-1] += f"; {', '.join(worst)} unmeasured, so at the worst case 1"
-    if limit := results["error_limit"]:
-        lines.append(
-            f"True error   at most {describe_bound(limit)} with {100 - 100 * bound['delta']:g}% "
-            f"confidence, from the {results['heldout_split']} images"
-        )
     if stability := results["stability"]:
         lines.append(
             f"Stability    one swap changes the loss on {stability['disagreement']:.1%} of "

@@ -24,7 +24,9 @@ from gda_lightning.theory.deep import (
     network_capacity,
     sgd_constants,
 )
+from gda_lightning.theory.evidence import Evidence
 from gda_lightning.theory.finite import FiniteProblem, gibbs_problem, toy_problem, toy_risk
+from gda_lightning.theory.held_out import balanced_error_limit, error_limit
 from gda_lightning.theory.measured import (
     decompose_gap,
     held_out_bound,
@@ -69,16 +71,19 @@ from gda_lightning.theory.trials import fit_mixture, mixture_trials, trials_from
 __all__ = [
     "Bound",
     "Certificate",
+    "Evidence",
     "FiniteProblem",
     "Input",
     "LogBound",
     "augmentation_sizes",
+    "balanced_error_limit",
     "compare_rates",
     "cover_radius",
     "decompose_gap",
     "deep_bound",
     "dependence_graph_bound",
     "efficient_size",
+    "error_limit",
     "family_complexity",
     "fit_mixture",
     "floored_prior_gap",

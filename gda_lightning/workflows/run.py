@@ -5,6 +5,7 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -13,6 +14,7 @@ from typing import Any
 from PIL import Image
 from pytorch_lightning.loggers import Logger
 
+from gda_lightning.datamodules.duplicates import Duplicates
 from gda_lightning.datamodules.preparation import Preparation
 from gda_lightning.datamodules.resizing import resampling
 from gda_lightning.datamodules.splits import Dataset
@@ -67,6 +69,10 @@ class Run:
         """Of the real images, on their way to the generator."""
         return resampling(self.data, (self.source.real if self.source else self.data).train.shape)
 
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        return self.data.duplicates(near=self.data.prepared_by is not None)
+
     def unless_finished(
         self, work: Callable[[], Any], inputs: Inputs | None = None
     ) -> dict[str, Any]:
@@ -92,7 +98,7 @@ class Run:
             ranks.use_precision(for_a_claimed_run(settings, recorded))
             if not settings.data.is_public:
                 log.info("%s", self.data.describe())
-                for note in self.data.notes():
+                for note in self.data.notes(self.duplicates):
                     (self.warn if note.warning else self.tell)(note.text)
             if ranks.leads and settings.logger == "wandb":
                 logged = settings.as_plain() | {"out": str(self.out)}

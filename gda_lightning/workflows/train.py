@@ -5,7 +5,7 @@ from typing import Any
 
 from gda_lightning.callbacks import GapMonitor, SampleGrid
 from gda_lightning.classifier.head_solver import SolvedHead
-from gda_lightning.datamodules import GDADataModule
+from gda_lightning.datamodules import GDADataModule, ImageSet
 from gda_lightning.datamodules.resizing import enlarged
 from gda_lightning.files.results import INLINE, as_json
 from gda_lightning.quality.features import Features
@@ -13,7 +13,7 @@ from gda_lightning.report.gap_figure import draw_gap
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.theory import Input
-from gda_lightning.workflows.certified_images import shares_groups
+from gda_lightning.workflows import evidence
 from gda_lightning.workflows.evaluation import Evaluation, evaluate
 from gda_lightning.workflows.recipe import check_training, fit_classifier, mix
 from gda_lightning.workflows.review import Review, review
@@ -59,8 +59,10 @@ def _warn_of_unseen(run: Run, mixed: GDADataModule, steps: int) -> None:
         )
 
 
-def _monitor(run: Run, reviewed: Review, stability: Stability | None) -> GapMonitor:
-    """A monitor that takes each of Theorem 3.1's inputs from what the run knows."""
+def _monitor(
+    run: Run, reviewed: Review, stability: Stability | None, sampled: ImageSet | None
+) -> GapMonitor:
+    """A monitor that takes its evidence, and Theorem 3.1's inputs, from what the run knows."""
     inputs: dict[str, Any] = {}
     seen, given = reviewed.provenance and reviewed.provenance.seen, run.settings.monitor
     if reviewed.quality and (tv := reviewed.quality.tv_lower) is not None:
@@ -72,19 +74,18 @@ def _monitor(run: Run, reviewed: Review, stability: Stability | None) -> GapMoni
             inputs["tau"] = Input(stability.tau, "estimate", swaps)
     if seen and seen["train"] == 0:
         inputs["tau"] = Input(0.0, "guarantee", "the generator never saw the training images")
-    # The limit on the true error counts images, so those of one group would count too often.
-    untouched = not seen or seen[run.data.heldout_split] == 0
-    inputs["untouched_heldout"] = untouched and not shares_groups(run.data.heldout)
+    inputs["evidence"] = evidence.of_training(run, seen, sampled)
     return GapMonitor(given.evaluations, given.samples, delta=given.delta, **inputs)
 
 
 def _train(run: Run, features: Features | None) -> TrainResults:
     settings, data, reviewed, images, spare = run.settings, run.data, Review(), None, None
+    sampled = None  # At the generator's own size.
     if run.source and features:
         most = SPARE_FOR_A_BACKBONE if settings.model.is_solved_at_once else settings.mG
         synthetic = synthesise(run, run.source, min(settings.mG, most, settings.monitor.samples))
         images, spare = (enlarged(x, data.train.shape) for x in (synthetic.images, synthetic.spare))
-        reviewed = review(run, synthetic, features)
+        reviewed, sampled = review(run, synthetic, features), synthetic.images
     mixed = mix(settings, data, images, spare)
     steps, seen = settings.total_steps(mixed.m_S, mixed.m_G), (mixed.m_S, mixed.m_G)
     if not settings.model.is_solved_at_once:
@@ -92,7 +93,7 @@ def _train(run: Run, features: Features | None) -> TrainResults:
         seen = mixed.shown(steps)
     stability = measure_stability(run, images) if settings.stability.swaps else None
 
-    monitor, session = _monitor(run, reviewed, stability), run.session(run.out)
+    monitor, session = _monitor(run, reviewed, stability, sampled), run.session(run.out)
     callbacks = [monitor, SampleGrid(data.classes, run.out / "samples.png")]
     with run.timed("train"):
         classifier, resumed = fit_classifier(settings, data, mixed, session, "Training", callbacks)
@@ -110,7 +111,10 @@ def _train(run: Run, features: Features | None) -> TrainResults:
         head=classifier.solved,
         evaluation=evaluation,
         last_evaluation={name: x for name, x in monitor.history[-1].items() if name != "step"},
-        history=[{"step": record["step"], **record["gap"]} for record in monitor.history],
+        history=[
+            {"step": x["step"], **x["gap"], "limit": x.get("gap_limit", {}).get("value")}
+            for x in monitor.history
+        ],
     )
     if run.ranks.leads:
         if not (settings.brief and settings.model.is_solved_at_once):

@@ -1,0 +1,63 @@
+"""Gathers the facts from which `theory.Evidence` labels a run's limits."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.independence import copies_within, held_out_evidence
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.settings.run import RunSettings
+from gda_lightning.theory import Evidence
+from gda_lightning.workflows.run import Run
+
+
+def _has_unused_groups(data: Dataset) -> bool:
+    """Each reader that suspects groups names the key that would use them."""
+    hints = [x for x in data.survey.notes if x.warning and "use data.group=" in x.text]
+    return bool(hints) and data.train.groups is None
+
+
+def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[str, ...]:
+    parts = {
+        f"generator={settings.generator.name}": generator_unknown,
+        f"the pretrained {settings.model.name}": settings.model.saw_outside_data,
+    }
+    return tuple(name for name, unknown in parts.items() if unknown)
+
+
+def of_training(
+    run: Run, seen_by_split: Mapping[str, int | None] | None, sampled: ImageSet | None
+) -> Evidence:
+    """`seen_by_split` counts the real images that the generator of `sampled` saw."""
+    settings, data = run.settings, run.data
+    given, near, held = settings.monitor, data.prepared_by is not None, 0
+    seen = seen_by_split[data.heldout_split] if seen_by_split else 0
+    if seen is None and given.declare and sampled and run.source:  # Pixels outweigh a declaration.
+        held = int(np.isin(run.source.real.heldout.fingerprints(), sampled.fingerprints()).sum())
+    return replace(
+        held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
+        unused_groups=_has_unused_groups(data),
+        chose_model=given.chooses_model and data.heldout_split == "validation",
+        seen_by_generator=seen or held,
+        unknown_origins=pretrained_parts(settings, seen is None),
+        declaration=given.declare,
+    )
+
+
+def of_certificate(
+    settings: RunSettings, data: Dataset, unknown: tuple[str, ...], declaration: str | None
+) -> Evidence:
+    """`data.train` is every real image that it uses. Copies in any split put all in doubt."""
+    found = data.duplicates(near := data.prepared_by is not None)
+    same, alike = copies_within(data.train, near)
+    range_was_given = getattr(settings.data, "range", None) is not None
+    return Evidence(
+        duplicates=len(found.identical) + same,
+        near_copies=len(found.near) + alike,
+        unused_groups=_has_unused_groups(data),
+        unknown_origins=unknown,
+        declaration=declaration,
+        measured_range=data.preparation.range is not None and not range_was_given,
+    )
