@@ -1,5 +1,6 @@
 """Started once per rank by test_ddp.py: measures at fixed weights, then takes steps."""
 
+import copy
 from pathlib import Path
 
 import torch
@@ -33,6 +34,14 @@ def probe(job):
         Session(ranks, folder).fit(classifier, data, name, callbacks=[monitor])
         (tested,) = ranks.trainer().test(classifier, datamodule=data, verbose=False)
         found[name] = {"weights": network.cpu().state_dict(), "logged": [monitor.history, tested]}
+    for name, most in (("whole", None), ("in parts", 5)):
+        with seeded(0):
+            network = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 10))
+        classifier = Classifier(network, 10, 0.5)
+        classifier.micro_batch = most
+        three = GDADataModule(data.real, batch_size=32, steps=3)
+        Session(ranks, folder).fit(classifier, three, name, for_generator=False)
+        found[name] = copy.deepcopy(network.state_dict())
     longer, classifier = GDADataModule(data.real, batch_size=4, steps=5), Classifier(network, 10)
     with ValueReads(classifier) as reads:
         Session(ranks, folder).fit(classifier, longer, "longer", for_generator=False)

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import yaml
 from pytorch_lightning import Trainer
 
 from gda_lightning.cli import main
 from gda_lightning.keys.fields import keys_of
 from gda_lightning.settings import compose
-from gda_lightning.system.devices import PASSED_ON, SET_BY_THE_RUN, TrainerSettings
+from gda_lightning.system.devices import NOT_LIGHTNINGS, PASSED_ON, SET_BY_THE_RUN, TrainerSettings
 from tests.helpers import QUICK, as_arguments, random_images
 
 POOL = "generator=pool mG=10 generator.source="
@@ -51,6 +50,8 @@ def test_churn_chooses_the_solver_that_supports_it(settings):
 def test_the_default_data_follows_the_hardware(gpus, data, settings, monkeypatch):
     monkeypatch.setattr(compose, "cuda_device_count", lambda: gpus)
     assert settings("")["data"]["name"] == data
+    assert settings("trainer.accelerator=cpu")["data"]["name"] == "digits"
+    assert settings("trainer.accelerator=cpu defaults_of=1")["data"]["name"] == data
 
 
 @pytest.mark.parametrize(
@@ -138,22 +139,8 @@ def test_help_and_mistakes_need_no_torch(python):
     assert printed.endswith("0 2 2 2 False\n")
 
 
-@pytest.mark.parametrize(("started", "count"), [(0, 3), (100, 0)])
-def test_gpus_are_counted_without_torch(started, count, python):
-    program = f"""
-import ctypes, sys
-from gda_lightning.system.hardware import cuda_device_count
-class Driver:
-    def __init__(self, name): pass
-    def cuInit(self, flags): return {started}
-    def cuDeviceGetCount(self, count): count._obj.value = 3; return 0
-ctypes.CDLL = Driver
-print(cuda_device_count(), 'torch' in sys.modules)"""
-    assert python("-c", program).stdout == f"{count if torch.version.cuda else 0} False\n"
-
-
 def test_each_of_the_trainers_arguments_is_a_key_or_has_one_to_use_instead():
-    known = [*keys_of(TrainerSettings), *PASSED_ON, *SET_BY_THE_RUN]
+    known = [*keys_of(TrainerSettings).keys() - NOT_LIGHTNINGS, *PASSED_ON, *SET_BY_THE_RUN]
     assert sorted(known) == sorted(inspect.signature(Trainer).parameters)
 
 

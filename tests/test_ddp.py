@@ -36,6 +36,7 @@ def test_measurements_and_one_step_are_the_same_on_one_rank_and_on_two():
         shared = torch.load(f"two/rank{rank}.pt")
         assert shared["fixed"]["logged"] == alone["fixed"]["logged"]
         torch.testing.assert_close(shared["stepped"]["weights"], alone["stepped"]["weights"])
+        torch.testing.assert_close(shared["in parts"], alone["whole"])
         # DDP settles its buckets after the first step, and the loss is checked at the last.
         assert set(shared["steps that read"]) <= {0, 1, 5}
 
@@ -45,6 +46,8 @@ def test_the_whole_job_runs_on_two_ranks(name, train):
     keys = tiny(name)
     if name == "stylegan2_ada":  # Turn the augmentation on.
         keys |= {"generator.ada_target": 0, "generator.ada_images": 100}
+    else:
+        keys |= {"trainer.generator_micro_batch": 2}
     results = train(TWO, **keys, mG=1500, checkpoint_every=4, cache="cache")
     assert (results["world_size"], results["steps"], results["test"]["n"]) == (2, 6, 597)
     assert results["real_seen"] + results["synthetic_seen"] == 6 * 16
@@ -67,8 +70,8 @@ def test_a_mistake_found_by_a_rank_reaches_the_caller(train):
 
 
 def test_a_launcher_that_starts_too_few_ranks_is_refused(train, monkeypatch):
-    monkeypatch.setenv("SLURM_PROCID", "0")
-    monkeypatch.setenv("SLURM_NTASKS", "2")
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(InputError, match="started 2"):
         train("trainer.devices=4")
 

@@ -18,7 +18,6 @@ from safetensors.torch import load_file
 from gda_lightning.classifier import Classifier
 from gda_lightning.errors import RunError
 from gda_lightning.generators import Generator, load_generator
-from gda_lightning.generators.edm import EDMTraining
 from gda_lightning.system.launch import reserved_port
 from tests.helpers import QUICK, ROOT, as_arguments, tiny
 
@@ -188,12 +187,3 @@ def test_two_nodes_under_torchrun(caches, port, start, monkeypatch):
         assert np.array_equal(
             np.load(next(Path(cache).rglob("pool.npz")))["image"][:4500], expected
         )
-
-
-def test_a_full_gpu_is_told_with_the_key_to_lower(train, monkeypatch):
-    def too_large(*_):
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr(EDMTraining, "training_step", too_large)
-    with pytest.raises(RunError, match=r"Lower generator\.batch_size"):
-        train(**tiny("edm"))

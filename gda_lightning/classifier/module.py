@@ -6,12 +6,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torchmetrics.classification import MulticlassAccuracy
 
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.datamodules.loaders import Batch
+from gda_lightning.runtime.accumulating import Accumulating
 from gda_lightning.runtime.compiling import CompiledFor
 from gda_lightning.runtime.loggers import worth_logging
 from gda_lightning.runtime.ranks import Ranks
@@ -44,7 +44,7 @@ def sgd(module: nn.Module, fused: bool, **settings: Any) -> torch.optim.SGD:
     return optimizer
 
 
-class Classifier(LightningModule):
+class Classifier(Accumulating):
     """Trains `network` with SGD on the paper's "cyclic cosine" schedule.
 
     Args:
@@ -84,6 +84,8 @@ class Classifier(LightningModule):
 
     def forward(self, images: Tensor) -> Tensor:
         """(N, C, H, W) floats in -1..1 to (N, classes) logits."""
+        if self.micro_batch and not self.training and len(images) > self.micro_batch:
+            return torch.cat([self(part) for part in images.split(self.micro_batch)])
         return self.network(images.contiguous(memory_format=torch.channels_last))
 
     def prepare(self, data: GDADataModule, ranks: Ranks) -> None:
@@ -108,13 +110,15 @@ class Classifier(LightningModule):
         if worth_logging(self.trainer, self.global_step):
             self.log("train/lr", self.lr * share)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        images, labels = batch
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         logits, weights = self._training_forward(self, images), self.class_weights
         if weights is None:
-            loss = F.cross_entropy(logits, labels)
-        else:  # torch's own mean divides by the batch's weights, which differ between ranks.
-            loss = F.cross_entropy(logits, labels, weights, reduction="none").mean()
+            return F.cross_entropy(logits, labels)
+        # torch's own mean divides by the batch's weights, which differ between ranks.
+        return F.cross_entropy(logits, labels, weights, reduction="none").mean()
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.accumulated(self._loss, *batch)
         if worth_logging(self.trainer, self.global_step):
             self.log("train/loss", loss)
         return loss

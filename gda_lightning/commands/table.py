@@ -37,10 +37,12 @@ class Command(NamedTuple):
         """Do the work unless it is done. Returns results.json, and the folder as `out`."""
         from gda_lightning.report.summary import show
         from gda_lightning.system.console import log
+        from gda_lightning.system.memory import memory_advice
 
         if line := settings.opening_line(given):
             log.info("%s", line)
-        finished = resolve_name(f"gda_lightning.{self.function}")(settings)
+        with memory_advice("The command stopped", "End the other programs that use it."):
+            finished = resolve_name(f"gda_lightning.{self.function}")(settings)
         show(resolve_name(f"gda_lightning.report.{self.summary}"), finished)
         if failed := finished.results.get("failed"):
             raise RunError(f"{len(failed)} cell(s) failed. The same command tries them again.")

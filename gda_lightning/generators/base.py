@@ -22,10 +22,8 @@ from gda_lightning.errors import InputError, RunError
 from gda_lightning.files.storage import FORMAT, atomic
 from gda_lightning.generators.starts import Starts
 from gda_lightning.runtime.fitting import Session
-from gda_lightning.system.hardware import cpu_batch_size
+from gda_lightning.system.hardware import LARGE_NETWORK, cpu_batch_size, gpu_sampling_batch_size
 from gda_lightning.system.seeding import derive_seed
-
-LARGE_NETWORK = 10**7  # parameters
 
 
 @dataclass(frozen=True)
@@ -106,6 +104,7 @@ class Generator(nn.Module):
     """Whether a run in bfloat16 may call `draw` under autocast."""
     kind: str | None = None
     real_starts: Starts | None = None
+    asked_batch_size: int | None = None  # From trainer.sampling_batch. It beats `batch_size`.
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -178,15 +177,18 @@ class Generator(nn.Module):
     @property
     def batch_size(self) -> int:
         """Sampling always computes whole batches of this size, so that rounding repeats too."""
-        size = cpu_batch_size(self.task.shape)
+        size, weights = cpu_batch_size(self.task.shape), sum(x.numel() for x in self.parameters())
         if self.device.type != "cpu":
-            return 8 * size
-        large = sum(parameter.numel() for parameter in self.parameters()) > LARGE_NETWORK
-        return 8 if large else size
+            return gpu_sampling_batch_size(self.task.shape, weights)
+        return 8 if weights > LARGE_NETWORK else size
+
+    @property
+    def images_at_once(self) -> int:
+        return self.asked_batch_size or self.batch_size
 
     @torch.no_grad()
     def sample_batch(self, index: int, seed: int, **sampling: Any) -> np.ndarray:
-        size = self.batch_size
+        size = self.images_at_once
         images = self.eval()._drawn(
             index * size, (index + 1) * size, seed, self.sampling | sampling
         )
@@ -205,7 +207,7 @@ class Generator(nn.Module):
         """Synthetic images 0..count of this seed, with `.images` (N, H, W, C) and `.labels`."""
         if count < 0 or count != int(count):
             raise InputError(f"count must be a whole number, 0 or more; got {count}.")
-        count, size = int(count), self.batch_size
+        count, size = int(count), self.images_at_once
         images = np.empty((count, *self.task.shape), np.uint8)
         for index, start in enumerate(range(0, count, size)):
             images[start : start + size] = self.sample_batch(index, seed, **sampling)[

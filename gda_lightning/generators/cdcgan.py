@@ -42,21 +42,28 @@ class CDCGANTraining(GeneratorTraining):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         real, labels = batch
         for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
-        fake = self.live(torch.randn(len(real), self.latent, device=self.device), labels)
+        latents = torch.randn(len(real), self.latent, device=self.device)
+        # Both steps share one pass of the generator, unless memory is too short to keep it.
+        kept = None if self.micro_batch else self.live(latents, labels)
+
+        def fake(latents: Tensor, labels: Tensor) -> Tensor:
+            return self.live(latents, labels) if kept is None else kept
+
+        def telling_apart(real: Tensor, latents: Tensor, labels: Tensor) -> Tensor:
+            on_real = F.softplus(-self.discriminator(real, labels)).mean()
+            made = fake(latents, labels).detach()
+            return on_real + F.softplus(self.discriminator(made, labels)).mean()
+
+        def fooling(latents: Tensor, labels: Tensor) -> Tensor:
+            return F.softplus(-self.discriminator(fake(latents, labels), labels)).mean()
 
         self.discriminator.requires_grad_(True)
-        discriminator_loss = F.softplus(-self.discriminator(real, labels)).mean()
-        discriminator_loss = (
-            discriminator_loss + F.softplus(self.discriminator(fake.detach(), labels)).mean()
-        )
-        self.descend(for_discriminator, discriminator_loss)
-
+        discriminator_loss = self.descend(for_discriminator, telling_apart, real, latents, labels)
         self.discriminator.requires_grad_(False)
-        generator_loss = F.softplus(-self.discriminator(fake, labels)).mean()
-        self.descend(for_generator, generator_loss)
+        generator_loss = self.descend(for_generator, fooling, latents, labels)
 
         self.report(batch_idx, loss=generator_loss, discriminator_loss=discriminator_loss)
-        return generator_loss.detach()
+        return generator_loss
 
 
 class CDCGAN(Generator):

@@ -48,12 +48,14 @@ class EDMTraining(GeneratorTraining):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.live.parameters(), self.lr, fused=True)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        images, labels = batch
+    def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         augmentation = None
         if self.augment:
             images, augmentation = labelled_augment(images, self.augment)
-        loss = denoising_loss(self.live, images, labels, augmentation)  # type: ignore[arg-type]
+        return denoising_loss(self.live, images, labels, augmentation)  # type: ignore[arg-type]
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss = self.accumulated(self._loss, *batch)
         self.report(batch_idx, loss=loss)
         return loss
 

@@ -88,8 +88,8 @@ class Gaussian(Generator):
             return math.inf
         total = 0.0
         for label, count in enumerate(self.task.class_counts):
-            mine, theirs = self.factors(label).double(), other.factors(label).double()
-            shift = (self.means[label] - other.means[label]).double()
+            mine, theirs = (x.factors(label).cpu().double() for x in (self, other))
+            shift = (self.means[label] - other.means[label]).cpu().double()
             # Outside this subspace both are the same white noise.
             basis = torch.linalg.qr(torch.cat([mine, theirs, shift[None]]).T).Q
             white = self.noise**2 * torch.eye(basis.shape[1]).to(basis)

@@ -10,6 +10,11 @@ from torch import Tensor
 Denoise = Callable[[Tensor, float], Tensor]
 
 
+def _precise(values: Tensor) -> Tensor:
+    """Apple's GPUs have no float64."""
+    return values.double() if values.device.type in ("cpu", "cuda") else values.float()
+
+
 def noise_levels(
     steps: int, lowest: float = 0.002, highest: float = 80.0, rho: float = 7.0, share: float = 1.0
 ) -> list[float]:
@@ -44,7 +49,7 @@ def heun(
     denoise: Denoise, latents: Tensor, levels: Sequence[float], churn: Churn | None = None
 ) -> Tensor:
     """Algorithm 2 of Karras et al. 2022, with two network calls in each step but the last."""
-    x = latents.double() * levels[0]
+    x = _precise(latents) * levels[0]
     for sigma, lower in pairwise(levels):
         if churn:
             x, sigma = churn.add_noise(x, sigma, len(levels) - 1)
@@ -58,7 +63,7 @@ def heun(
 
 def multistep(denoise: Denoise, latents: Tensor, levels: Sequence[float]) -> Tensor:
     """DPM-Solver++(2M) of Lu et al. 2022: second order, with one network call in each step."""
-    x = latents.double() * levels[0]
+    x = _precise(latents) * levels[0]
     previous: tuple[Tensor, float] | None = None
     for sigma, lower in pairwise(levels[:-1]):
         target = clean = denoise(x, sigma)
@@ -67,4 +72,4 @@ def multistep(denoise: Denoise, latents: Tensor, levels: Sequence[float]) -> Ten
             target = clean + (clean - previous[0]) * (stride / (2 * previous[1]))
         x = target + (x - target) * (lower / sigma)
         previous = clean, stride
-    return denoise(x, levels[-2]).double()
+    return _precise(denoise(x, levels[-2]))

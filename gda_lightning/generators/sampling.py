@@ -18,6 +18,7 @@ from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import resolve_precision
 from gda_lightning.system.console import progress_bar
 from gda_lightning.system.devices import TrainerSettings
+from gda_lightning.system.memory import halve, memory_advice
 
 
 def check_room(folder: Path, count: int, task: Task) -> None:
@@ -36,9 +37,10 @@ def in_bfloat16(generator: Generator, trainer: TrainerSettings) -> bool:
 def _sample_missing(generator: Generator, files: dict[int, Path], seed: int, ranks: Ranks) -> None:
     """Leave each of these batches in its file on rank 0's disk."""
     missing = ranks.share([x for x, file in files.items() if ranks.leads and not intact(file)])
-    size, group = generator.batch_size, ranks.world_size
+    size, group = generator.images_at_once, ranks.world_size
     with (
         progress_bar("Sampling", len(missing) * size, "images") as bar,
+        memory_advice("Sampling", halve("trainer.sampling_batch", size)),
         torch.autocast(ranks.device.type, torch.bfloat16)
         if in_bfloat16(generator, ranks.settings)
         else nullcontext(),
@@ -59,7 +61,8 @@ def cached_pool(
     generator: Generator, count: int, seed: int, folder: Path, classes: list[str], ranks: Ranks
 ) -> Pool:
     """A pool that starts with images 0..count. Only the missing ones are sampled."""
-    path, size = folder / "pool.npz", generator.to(ranks.device).batch_size
+    generator.asked_batch_size = ranks.settings.sampling_batch
+    path, size = folder / "pool.npz", generator.to(ranks.device).images_at_once
     with ranks.locking(path):
         old = open_pool(path, folder).samples if ranks.leads and intact(path) else None
         if (have := ranks.share(len(old or ()))) < count:

@@ -81,7 +81,7 @@ class StyleGAN2ADATraining(GeneratorTraining):
 
     def _score(self, images: Tensor, labels: Tensor) -> Tensor:
         # At p = 0 the augmentation changes nothing, but reading p would stall a GPU.
-        if images.is_cuda or self.strength.p:
+        if not images.is_cpu or self.strength.p:
             images = discriminator_augment(images, self.strength.p)
         return self.discriminator(pad_to(images, self.resolution, self.resolution), labels)
 
@@ -94,26 +94,30 @@ class StyleGAN2ADATraining(GeneratorTraining):
         return self.r1 / 2 * slope.square().sum((1, 2, 3)).mean() + 0 * scores.sum()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        real, labels = batch
         for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
+        real_signs = []
+
+        def fooling(real: Tensor, labels: Tensor) -> Tensor:
+            return F.softplus(-self._score(self._fake(real, labels), labels)).mean()
+
+        def telling_apart(real: Tensor, labels: Tensor) -> Tensor:
+            with torch.no_grad():
+                fake = self._fake(real, labels)
+            real_scores = self._score(real, labels)
+            real_signs.append(real_scores.detach().sign())
+            return F.softplus(self._score(fake, labels)).mean() + F.softplus(-real_scores).mean()
+
+        def penalty(real: Tensor, labels: Tensor) -> Tensor:
+            return R1_EVERY * self.gradient_penalty(real, labels)
 
         self.discriminator.requires_grad_(False)
-        generator_loss = F.softplus(-self._score(self._fake(real, labels), labels)).mean()
-        self.descend(for_generator, generator_loss)
-
+        generator_loss = self.descend(for_generator, fooling, *batch)
         self.discriminator.requires_grad_(True)
-        with torch.no_grad():
-            fake = self._fake(real, labels)
-        real_scores = self._score(real, labels)
-        discriminator_loss = (
-            F.softplus(self._score(fake, labels)).mean() + F.softplus(-real_scores).mean()
-        )
-        self.descend(for_discriminator, discriminator_loss)
+        discriminator_loss = self.descend(for_discriminator, telling_apart, *batch)
         if self.r1 and batch_idx % R1_EVERY == 0:
-            penalty = R1_EVERY * self.gradient_penalty(real, labels)
-            self.descend(for_discriminator, penalty)
+            self.descend(for_discriminator, penalty, *batch)
 
-        mean_sign = self.trainer.strategy.reduce(real_scores.detach().sign().mean())
+        mean_sign = self.trainer.strategy.reduce(torch.cat(real_signs).mean())
         self.strength.observe(mean_sign, batch_idx, self.batch_size)
         self.report(
             batch_idx,
@@ -121,7 +125,7 @@ class StyleGAN2ADATraining(GeneratorTraining):
             discriminator_loss=discriminator_loss,
             ada_p=self.strength.p,
         )
-        return generator_loss.detach()
+        return generator_loss
 
 
 class StyleGAN2ADA(Generator):

@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
 from pytorch_lightning.callbacks import LambdaCallback
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from gda_lightning.datamodules import GDADataModule, ImageSet
+from gda_lightning.runtime.accumulating import Accumulating, Loss
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.loggers import worth_logging
 from gda_lightning.system.seeding import derive_seed
@@ -31,7 +31,7 @@ def clean_gradients(optimizer: torch.optim.Optimizer) -> None:
             parameter.grad.nan_to_num_(0, 1e5, -1e5)
 
 
-class GeneratorTraining(LightningModule):
+class GeneratorTraining(Accumulating):
     """Trains a copy of `average`, and keeps `average` at that copy's moving average."""
 
     def __init__(self, average: nn.Module, steps: int, batch_size: int, lr: float) -> None:
@@ -64,12 +64,13 @@ class GeneratorTraining(LightningModule):
         for kept, now in zip(*copied, strict=True):
             kept.copy_(now)
 
-    def descend(self, optimizer: Any, loss: Tensor) -> None:
-        """One step of manual optimisation."""
+    def descend(self, optimizer: Any, loss_of: Loss, *batch: Tensor) -> Tensor:
+        """One step of manual optimisation. Returns the loss."""
         optimizer.zero_grad()
-        self.manual_backward(loss)
+        self.manual_backward(loss := self.accumulated(loss_of, *batch))
         clean_gradients(optimizer)
         optimizer.step()
+        return loss.detach()
 
     def report(self, step: int, **values: Tensor) -> None:
         if worth_logging(self.trainer, step):

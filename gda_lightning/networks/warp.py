@@ -47,14 +47,14 @@ def _upsampler(length: int, margin: int, device: torch.device) -> Tensor:
 
 
 @cache
-def _to_grid(height: int, width: int, device: torch.device) -> Tensor:
+def _to_grid(height: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
     """From a position to grid_sample's -1..1 across the padded and upsampled image."""
     rows = []
     for axis, length in enumerate((width, height)):
         last, centre = len(_upsampler(length, length - 1, device)) - 1, PEAK_TAP + 3 * (length - 1)
         rows.append([4 / last * (axis == 0), 4 / last * (axis == 1), 2 * centre / last - 1])
     with torch.inference_mode(False):  # Cached, as each copy to a GPU makes the host wait.
-        return torch.tensor(rows, dtype=torch.float64).to(device)
+        return torch.tensor(rows, dtype=dtype).to(device)
 
 
 class _Sample(torch.autograd.Function):
@@ -88,7 +88,7 @@ def warp(images: Tensor, maps: Tensor) -> Tensor:
         return (index - PEAK_TAP - (length - 1)) / 2
 
     fine = upsampler(height, height - 1) @ images @ upsampler(width, width - 1).T
-    normalise = _to_grid(height, width, images.device).to(images.dtype)
+    normalise = _to_grid(height, width, images.device, images.dtype)
     along_x, along_y, origin = (normalise @ torch.linalg.inv_ex(maps).inverse).unbind(2)
     rows = positions(height)[:, None, None] * along_y[:, None, None] + origin[:, None, None]
     grid = rows + positions(width)[:, None] * along_x[:, None, None]

@@ -17,10 +17,13 @@ from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import RunError
 from gda_lightning.files.integrity import intact
 from gda_lightning.files.storage import FORMAT, atomic, check_format, remove_drafts
+from gda_lightning.runtime.accumulating import Accumulating
 from gda_lightning.runtime.loggers import MetricsCsv
 from gda_lightning.runtime.private_api import skip_lightnings_signal_check
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.system.console import progress_bar
+from gda_lightning.system.hardware import unusable_gpus_hidden
+from gda_lightning.system.memory import halve, memory_advice
 from gda_lightning.system.seeding import derive_seed
 from gda_lightning.system.signals import DeferredSignals, exit_for_signal
 
@@ -68,8 +71,8 @@ class _Supervisor(Callback):
         # Each rank gets its own noise, and a resumed run the noise that it would have had.
         seed = derive_seed(self.session.seed, self.name, trainer.global_rank, self.step)
         torch.default_generator.manual_seed(seed)
-        if pl_module.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        if pl_module.device.type != "cpu":
+            torch.get_device_module(pl_module.device).manual_seed(seed)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
@@ -91,6 +94,7 @@ class _Supervisor(Callback):
             self._save(trainer)
         if stopping:
             self.bar.close()
+            self.session.ranks.barrier()  # A launcher kills rank 0 once another rank exits.
             raise _Stopped(stopping)
 
     def _agreed_signal(self) -> int:
@@ -149,6 +153,19 @@ class Session:
             logger.log_metrics(values, step)
         metrics.finalize("success")
 
+    def _split_batches(
+        self, module: LightningModule, data: GDADataModule, for_generator: bool
+    ) -> str:
+        """Give the module its micro batch. Returns the advice for when memory runs out."""
+        key = "generator_micro_batch" if for_generator else "micro_batch"
+        most, share = getattr(self.ranks.settings, key), data.batch_size // self.ranks.world_size
+        if isinstance(module, Accumulating):
+            module.micro_batch = most or module.micro_batch
+            return halve(f"trainer.{key}", min(most or share, share), least=2)
+        if most:
+            log.warning("%s does not use trainer.%s.", type(module).__name__, key)
+        return f"Lower {'generator.' * for_generator}batch_size, or raise trainer.devices."
+
     def fit(
         self,
         module: LightningModule,
@@ -172,15 +189,14 @@ class Session:
         skip_lightnings_signal_check(trainer)
         resume_from = self._resume_from()
         try:
-            with torch.random.fork_rng(devices=[]):
+            with (
+                torch.random.fork_rng(devices=[]),
+                unusable_gpus_hidden(),
+                memory_advice(name, self._split_batches(module, data, for_generator)),
+            ):
                 trainer.fit(module, datamodule=data, ckpt_path=resume_from, weights_only=True)
         except SIGTERMException:  # Lightning would exit with status 0.
             exit_for_signal(signal.SIGTERM)
-        except torch.OutOfMemoryError as error:
-            key = "generator.batch_size" if for_generator else "batch_size"
-            raise RunError(
-                f"{name}: the GPU's memory is full. Lower {key}, or raise trainer.devices."
-            ) from error
         except _Stopped as stopped:
             log.info("%s: stopped at step %d. The same command continues.", name, supervisor.step)
             exit_for_signal(stopped.args[0])

@@ -9,21 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.errors import InputError
+from gda_lightning.system.variables import defaults, environment
 
 log = logging.getLogger(__name__)
 USUAL_PROJECT = "gda_lightning"
 WITHOUT_A_SERVER = ("offline", "dryrun", "disabled")  # wandb's modes
-
-
-@contextmanager
-def _environment_defaults(values: dict[str, str]) -> Iterator[None]:
-    added = {key: value for key, value in values.items() if key not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for key in added:
-            os.environ.pop(key, None)
 
 
 def _why_not_online() -> str | None:
@@ -84,14 +74,14 @@ def wandb_run(out: Path, keys: Mapping[str, Any], **arguments: Any) -> Iterator[
     Those of the `wandb.*` keys that are set come before wandb's own settings.
     """
     folder = out.resolve()
-    defaults = {f"WANDB_{kind}_DIR": str(folder / "wandb") for kind in ("CACHE", "DATA")}
-    with _environment_defaults(defaults | {"WANDB_SILENT": "true"}), ExitStack() as stack:
+    folders = {f"WANDB_{kind}_DIR": str(folder / "wandb") for kind in ("CACHE", "DATA")}
+    with environment(defaults(folders | {"WANDB_SILENT": "true"})), ExitStack() as stack:
         import wandb
 
         if not wandb.run:  # Its service would keep writing logs under this run's folder.
             stack.callback(wandb.teardown)
         if reason := _why_not_online():
-            stack.enter_context(_environment_defaults({"WANDB_ERROR_REPORTING": "false"}))
+            stack.enter_context(environment(defaults({"WANDB_ERROR_REPORTING": "false"})))
         run, status = _start(folder, keys, reason, **arguments), 1
         try:
             yield run

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,19 +9,14 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-from lightning_fabric.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch.nn.parallel import DistributedDataParallel
 
 from gda_lightning.errors import InputError
-from gda_lightning.system.devices import FINDS_UNUSED, TrainerSettings
+from gda_lightning.runtime.clusters import cluster_environment
+from gda_lightning.system.devices import FINDS_UNUSED, NOT_LIGHTNINGS, TrainerSettings
 
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
 COLLECTIVE_TIMEOUT = timedelta(hours=24)
@@ -38,6 +32,7 @@ def quiet_lightning() -> Iterator[None]:
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
         for message in (
+            r"GPU available but not used",
             r".*isinstance\(treespec, LeafSpec\)",
             r".*number of training batches.*is smaller than the logging interval",
             r".*`val_dataloader` but have no `validation_step`",
@@ -63,14 +58,6 @@ def resolve_precision(trainer: TrainerSettings) -> int | str:
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
 
 
-def _environment(world_size: int) -> ClusterEnvironment:
-    if world_size > 1 and TorchElasticEnvironment.detect():
-        return TorchElasticEnvironment()
-    if world_size > 1 and "LOCAL_RANK" not in os.environ:
-        return SLURMEnvironment(auto_requeue=False)
-    return LightningEnvironment()
-
-
 def _strategy(for_generator: bool, leaves_weights_unused: bool) -> DDPStrategy:
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {
@@ -89,7 +76,8 @@ def build_trainer(
     several_optimizers: bool,
     **arguments: Any,
 ) -> Trainer:
-    settings = {**given.as_plain(), "accelerator": "cuda" if given.on_gpu else "cpu"}
+    settings = {key: x for key, x in given.as_plain().items() if key not in NOT_LIGHTNINGS}
+    settings["accelerator"] = given.device_type
     if for_generator:
         settings = {key: x for key, x in settings.items() if key in SHARED_WITH_GENERATORS}
         if settings.get("deterministic"):
@@ -103,7 +91,7 @@ def build_trainer(
         unused = several_optimizers or given.strategy == FINDS_UNUSED
         settings["strategy"] = _strategy(for_generator, unused)
     fixed = {
-        "plugins": [_environment(given.world_size)],
+        "plugins": [cluster_environment(given.world_size)],
         "logger": False,
         "max_epochs": 1,
         "limit_val_batches": 0,

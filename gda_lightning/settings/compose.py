@@ -47,7 +47,7 @@ WITHOUT_HYDRAS_OWN = [
     )
 ]
 DEFAULT_DATA_NOTES = {
-    "digits": "Data: digits, as no CUDA GPU was found. data=cifar10 runs the paper's recipe.",
+    "digits": "Data: digits, as no CUDA GPU is in use. data=cifar10 runs the paper's recipe.",
     "cifar10": "Data: cifar10 with the paper's recipe, as a GPU was found. data=digits is quick.",
 }
 
@@ -90,7 +90,11 @@ def data_note(name: str, given: Overrides) -> str:
 def data_choice(given: Overrides) -> str:
     if given.get("data.path") or given.get("data.hub"):
         return given.get("data", "files")
-    return given["data"] if "data" in given else "cifar10" if cuda_device_count() else "digits"
+    if "data" in given:
+        return given["data"]
+    # Release 0.1 went by the hardware alone.
+    unwanted = given.get("trainer.accelerator") in ("cpu", "mps") and given.get("defaults_of") != 1
+    return "digits" if unwanted or not cuda_device_count() else "cifar10"
 
 
 @contextmanager

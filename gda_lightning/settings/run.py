@@ -17,7 +17,7 @@ from gda_lightning.settings.command import CommandSettings, Overrides
 from gda_lightning.settings.compose import GROUPS, compose, data_note
 from gda_lightning.settings.scaling import scaled_preset
 from gda_lightning.system.devices import TrainerSettings
-from gda_lightning.system.hardware import check_batch_size
+from gda_lightning.system.hardware import assuming_gpus, check_batch_size
 
 if TYPE_CHECKING:
     from gda_lightning.datamodules.splits import Dataset
@@ -83,7 +83,9 @@ class Labelling(Settings):
 
 class Wandb(Settings):
     affects_results = False
-    project: str = key("gda_lightning", text, "The W&B project.")
+    project: str = key(
+        "gda_lightning", text, "The W&B project. This default yields to WANDB_PROJECT and settings."
+    )
     entity: str | None = key(None, optional(text), "A user or a team.")
     group: str | None = key(None, optional(text), "The W&B group. A study's is its folder.")
     name: str | None = key(None, optional(text), "The run's name. null takes its folder's.")
@@ -224,7 +226,7 @@ class RunSettings(CommandSettings):
         """Empty unless the data asks for it. A preset file of the user's own stands as written."""
         if not self.data.scales_the_preset or given.get("data", self.data.name) != self.data.name:
             return {}
-        train = self.data.load(self.cache, m_S, self.seed, self.preferred_side()).train
+        train = self._load(m_S).train
         side = self._shrunk_side(train.shape) or max(train.shape[:2])
         scaled = scaled_preset(side, len(train), self.batch_size, self.trainer.on_gpu)
         return scaled | ({"m_S": len(train)} if self.data.decodes_at_the_models_side else {})
@@ -259,7 +261,12 @@ class RunSettings(CommandSettings):
         return self.model.suits_first_defaults
 
     def load_data(self) -> "Dataset":
-        return self.data.load(self.cache, self.mS, self.seed, self.preferred_side())
+        return self._load(self.mS)
+
+    def _load(self, m_S: int | None) -> "Dataset":
+        """Photographs are smaller off the GPU. Release 0.1 went by the hardware alone."""
+        with assuming_gpus(None if self.trainer.on_gpu or self.defaults_of == 1 else 0):
+            return self.data.load(self.cache, m_S, self.seed, self.preferred_side())
 
     def open_source(self, real: "Dataset") -> "Source | None":
         """None for a real-only run."""

@@ -1,37 +1,46 @@
 """What this machine offers, found without importing torch where that is possible."""
 
-import ctypes
+import math
 import os
-import sys
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from gda_lightning.errors import InputError
+from gda_lightning.system import gpus
+from gda_lightning.system.variables import environment
 
 PIXELS_PER_CPU_BATCH = 2**16  # Larger batches overflow the CPU's cache, and run slower.
+PIXELS_PER_GPU_BATCH, LARGE_NETWORK = 2**20, 10**7  # pixels, parameters
+_assumed_gpus: ContextVar[int | None] = ContextVar("assumed_gpus", default=None)
 
 
-def _torch_wheel_uses_cuda() -> bool:
-    """Whether its metadata says so. Other builds do not say, and must be imported to be asked."""
-    from importlib import metadata
-
-    from packaging.requirements import Requirement
-
-    needs = (Requirement(x) for x in metadata.requires("torch") or () if x.startswith("nvidia-"))
-    return any(not need.marker or need.marker.evaluate() for need in needs)
-
-
-@cache
 def cuda_device_count() -> int:
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
-        return 0
-    if "torch" in sys.modules or not _torch_wheel_uses_cuda():
-        import torch
+    """Of those that torch can use."""
+    return gpus.survey().usable if (assumed := _assumed_gpus.get()) is None else assumed
 
-        return torch.cuda.device_count()
-    count = ctypes.c_int()
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+
+def gpu_problem() -> str | None:
+    """Why there is a GPU that `cuda_device_count` leaves out."""
+    return gpus.survey().problem if _assumed_gpus.get() is None else None
+
+
+@contextmanager
+def assuming_gpus(count: int | None) -> Iterator[None]:
+    """Size the block's work for a machine with that many GPUs. None changes nothing."""
+    token = _assumed_gpus.set(_assumed_gpus.get() if count is None else count)
+    try:
+        yield
+    finally:
+        _assumed_gpus.reset(token)
+
+
+@contextmanager
+def unusable_gpus_hidden() -> Iterator[None]:
+    """Lightning reads every visible GPU's random state, even when it trains on the CPU."""
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if gpu_problem() and not cuda_device_count() else {}
+    with environment(hidden):
+        yield
 
 
 def usable_cores() -> int:
@@ -47,6 +56,13 @@ def evaluation_batch_size(shape: tuple[int, ...], device_type: str) -> int:
     """With a ceiling, because pretrained networks enlarge small images."""
     size = cpu_batch_size(shape)
     return min(size, 256) if device_type == "cpu" else min(16 * size, 1024)
+
+
+def gpu_sampling_batch_size(shape: tuple[int, ...], parameters: int) -> int:
+    """Activations grow with the pixels and the width, and parameters with the width's square."""
+    halvings = math.ceil(math.log2(max(1, parameters / LARGE_NETWORK)) / 2)
+    fitting = PIXELS_PER_GPU_BATCH // (shape[0] * shape[1]) >> halvings
+    return max(1, min(fitting, 8 * cpu_batch_size(shape)))
 
 
 def check_batch_size(batch_size: int, world_size: int, key: str = "batch_size") -> None:

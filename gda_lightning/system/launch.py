@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gda_lightning.system import srun
 from gda_lightning.system.children import Child, supervised
 from gda_lightning.system.hardware import usable_cores
 
@@ -19,9 +20,7 @@ def launched_world_size() -> int | None:
     """The number of processes, if torchrun, srun or `launch` started this one."""
     if "LOCAL_RANK" in os.environ:
         return int(os.environ.get("WORLD_SIZE", 1))
-    if "SLURM_PROCID" in os.environ and int(os.environ.get("SLURM_NTASKS", 1)) > 1:
-        return int(os.environ["SLURM_NTASKS"])
-    return None
+    return step.tasks if (step := srun.step()) else None
 
 
 def launched_rank() -> int:

@@ -15,6 +15,7 @@ from gda_lightning.datamodules.mixing import MixPlan, batch_count
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.networks.pretrained import activates_in_batch_norm
+from gda_lightning.runtime.accumulating import part_count
 from gda_lightning.runtime.fitting import Session, seeded
 from gda_lightning.scoring.metrics import class_weights
 from gda_lightning.settings.run import RunSettings
@@ -118,7 +119,9 @@ def fit_classifier(
     """The classifier, the same on every rank, and the step that it resumed from."""
     epochs, ranks = settings.epochs or 1, session.ranks
     compiles = _compiles(settings, epochs * mixed.batches_per_pass)
-    compile_for = mixed.batch_size // ranks.world_size if compiles else None
+    share = mixed.batch_size // ranks.world_size
+    at_once = -(-share // part_count(share, settings.trainer.micro_batch))
+    compile_for = at_once if compiles else None
     classifier = build_classifier(settings, data, mixed, compile_for)
     classifier.prepare(mixed, ranks)
     resumed = session.fit(classifier, mixed, name, epochs, callbacks, for_generator=False)
