@@ -224,7 +224,9 @@ def test_predict_and_the_exported_model_agree_with_the_run(keys):
     assert main(["export", "run=run", "out=exported"]) == 0
     session = onnxruntime.InferenceSession("exported/model.onnx")
     images = np.stack([np.asarray(Image.open(file)) for file in stored["test_files"]])
-    np.testing.assert_allclose(session.run(None, {"images": images})[0], predicted, atol=2e-3)
+    rounded = keys is FROZEN and results["computed_in"] == "bf16-mixed"  # The file is float32.
+    exported = session.run(None, {"images": images})[0]
+    np.testing.assert_allclose(exported, predicted, atol=1e-2 if rounded else 2e-3)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == results["classes"]
     assert len(gda_lightning.load_classifier("run").predict(images[0])) == 1
 

@@ -9,8 +9,11 @@ import torch
 
 import gda_lightning
 from gda_lightning.classifier import Classifier
+from gda_lightning.networks.backbones import Backbone
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.workflows.precision import for_a_new_run
+from tests.helpers import random_images
+from tests.tiny_models import save_tiny
 
 WIDE = {"model.width": 16, "mG": 0, "steps": 4, "batch_size": 8}
 
@@ -92,3 +95,36 @@ def test_the_scores_are_those_of_the_stored_weights(cpu, train, digits):
     assert train(**WIDE, out="run")["computed_in"] == "bf16-mixed"
     found = gda_lightning.load_classifier("run").probabilities(digits.test.images)
     np.testing.assert_allclose(found, np.load("run/answers.npz")["test_probabilities"], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_features_follow_the_run_and_are_cached_apart(cpu, monkeypatch):
+    save_tiny("resnet10t", Path("backbone"))
+    images = random_images(40, classes=2)
+    np.savez("images.npz", image=images.images, label=images.labels)
+    keys = {"data.path": "images.npz", "model": "frozen", "model.name": "backbone", "mG": 0}
+    keys |= {"trainer.accelerator": "cpu", "brief": True}
+    rounded, forward = [], Backbone.forward
+
+    def spy(self, batch):
+        rounded.extend([self.in_bfloat16] * len(batch))
+        return forward(self, batch)
+
+    monkeypatch.setattr(Backbone, "forward", spy)
+    cpu("avx2")
+    out = gda_lightning.train(**keys)["out"]
+    cpu("avx512_bf16")
+    gda_lightning.train(**keys | {"brief": False}, out="quick")
+    assert rounded == [False] * 40 + [True] * 40
+
+    # As a run stored it when `false` was the default, and stopped before its results.
+    config = Path(out, "config.yaml")
+    stored = config.read_text().partition("began_in_precision")[0]
+    config.write_text(stored.replace("bfloat16: auto", "bfloat16: false"))
+    Path(out, "results.json").unlink()
+    again = gda_lightning.train(**keys)
+    assert (again["out"], again["computed_in"], len(rounded)) == (out, "32-true", 80)
+
+    assert gda_lightning.load_classifier("quick").network.backbone.in_bfloat16
+    cpu("avx2")
+    assert not gda_lightning.load_classifier("quick").network.backbone.in_bfloat16

@@ -18,6 +18,7 @@ from gda_lightning.classifier.resizing import FitToSize
 from gda_lightning.datamodules.images import Shape, to_float
 from gda_lightning.errors import InputError, RunError, import_extra
 from gda_lightning.files.storage import FORMAT, atomic
+from gda_lightning.networks.backbones import Backbone
 
 OPSET = 18  # The first with antialiased resizing.
 INPUT, OUTPUT = "images", "probabilities"
@@ -115,6 +116,9 @@ def export_onnx(
     if (size := 4 * sum(x.numel() for x in network.state_dict().values())) > MOST_BYTES:
         raise InputError(f"the network takes {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
     deployed = _Deployed(resize, copy.deepcopy(network).cpu().float(), temperature).eval()
+    for part in deployed.modules():
+        if isinstance(part, Backbone):
+            part.in_bfloat16 = False  # The file computes in float32, and so must its check.
     if (outputs := deployed(torch.zeros(1, *shape, dtype=torch.uint8)).shape[1]) != len(classes):
         raise InputError(f"the network has {outputs} outputs for {len(classes)} class names.")
     with _quiet():

@@ -36,6 +36,11 @@ class _ConvNorm(nn.Sequential):
         return output
 
 
+def _every(stride: int, x: Tensor) -> Tensor:
+    """Sliced with the channels last, or its gradient would leave that layout and slow the rest."""
+    return x.permute(0, 2, 3, 1)[:, ::stride, ::stride].permute(0, 3, 1, 2)
+
+
 class _Block(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
@@ -57,7 +62,7 @@ class _Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # The same as a strided 1x1 convolution, whose CPU gradient corrupts memory when the
         # input is narrow and channels-last (a fault in oneDNN).
-        kept = x if self.stride == 1 else x[:, :, :: self.stride, :: self.stride]
+        kept = x if self.stride == 1 else _every(self.stride, x)
         return self.branch(x).add_(self.shortcut(kept)).relu_()
 
 
@@ -80,4 +85,4 @@ class ResNet(nn.Module):
         self.head = nn.Linear(features, classes)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.blocks(self.stem(images)).mean((2, 3)))
+        return self.head(self.blocks(self.stem(images)).permute(0, 2, 3, 1).mean((1, 2)))

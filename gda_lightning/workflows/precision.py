@@ -2,20 +2,13 @@
 
 import logging
 
-import torch
-
 from gda_lightning.datamodules.images import Shape
 from gda_lightning.runtime.trainers import resolve_precision
 from gda_lightning.settings.run import RunSettings
+from gda_lightning.system.capabilities import cpu_has_bfloat16
 
 log = logging.getLogger(__name__)
 BFLOAT16 = "bf16-mixed"
-
-
-def cpu_has_bfloat16() -> bool:
-    """Other CPUs emulate it, which is far slower than float32."""
-    found = torch.cpu.get_capabilities()
-    return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
 
 
 def _cpu_chooses(settings: RunSettings) -> bool:

@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -96,6 +96,7 @@ class Run:
                 return ranks.written_once(self.out / RESULTS, work)
             recorded = ranks.share(recorded_precision(self.out) if ranks.leads else None)
             ranks.use_precision(for_a_claimed_run(settings, recorded))
+            self.settings = replace(settings, model=settings.model.computing_in(recorded))
             if not settings.data.is_public:
                 log.info("%s", self.data.describe())
                 for note in self.data.notes(self.duplicates):

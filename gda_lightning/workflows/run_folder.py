@@ -40,7 +40,10 @@ def _check_same_run(file: Path, settings: CommandSettings, inputs: Inputs) -> No
         if stored["command"] != settings.verb
         else {}
     )
-    if changed := changed or differences(stored, settings):
+    changed = changed or differences(stored, settings)
+    if BEGAN_IN not in stored and changed.get("model.bfloat16") == (False, "auto"):
+        del changed["model.bfloat16"]  # The default then, and what auto comes to in such a run.
+    if changed:
         listed = [f"{name} was {old}, is {new}" for name, (old, new) in changed.items()]
         raise InputError(
             f"{file.parent} holds a different run: {'; '.join(listed[:4])}. Choose another out=."

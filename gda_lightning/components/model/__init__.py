@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from gda_lightning.components.base import Component
 from gda_lightning.files.storage import content_digest, digest
@@ -42,6 +42,10 @@ class ModelSettings(Component):
     def gains_from_bfloat16(self, shape: tuple[int, int, int]) -> bool:
         """Whether `trainer.precision=auto` takes it on a CPU that has it."""
         return type(self).__module__.startswith("gda_lightning.")  # Others may not tolerate it.
+
+    def computing_in(self, precision: int | str | None) -> Self:
+        """A copy for a run that began in this precision, for a model that must be told."""
+        return self
 
     def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
         """The LightningModule that trains it."""

@@ -1,7 +1,9 @@
+import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from gda_lightning.components.model import ModelSettings
 from gda_lightning.files.storage import file_stamp
@@ -18,13 +20,11 @@ MOST_USUAL_SYNTHETIC = 2000  # Each costs a pass through the backbone.
 
 
 @lru_cache(1)
-def _backbone(
-    name: str, side: int | None, bfloat16: bool, _stamps: tuple[object, ...]
-) -> "Backbone":
+def _backbone(name: str, side: int | None, _stamps: tuple[object, ...]) -> "Backbone":
     """A study's cells share it, until a file in its folder changes."""
     from gda_lightning.networks.backbones import load_backbone
 
-    return load_backbone(name, side, bfloat16)
+    return load_backbone(name, side)
 
 
 class Frozen(ModelSettings):
@@ -42,7 +42,9 @@ class Frozen(ModelSettings):
     penalty: float | None = key(
         None, rules.optional(rules.positive), "On the head's weights. null cross-validates it."
     )
-    bfloat16: bool = key(False, rules.switch, "Quicker where the hardware has it, and less exact.")
+    bfloat16: bool | str = key(
+        "auto", rules.switch_or_auto, "Quicker and less exact features. auto follows the run."
+    )
 
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
@@ -57,7 +59,13 @@ class Frozen(ModelSettings):
         from gda_lightning.classifier.frozen import FrozenNetwork
 
         stamps = tuple(map(file_stamp, sorted(Path(self.name).expanduser().glob("*.*"))))
-        return FrozenNetwork(_backbone(self.name, self.size, self.bfloat16, stamps), classes)
+        backbone = copy.copy(_backbone(self.name, self.size, stamps))  # The weights stay shared.
+        backbone.in_bfloat16 = self.bfloat16 is True
+        return FrozenNetwork(backbone, classes)
+
+    def computing_in(self, precision: int | str | None) -> Self:
+        follows = self.bfloat16 == "auto"
+        return replace(self, bfloat16=str(precision).startswith("bf16")) if follows else self
 
     def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
         from gda_lightning.classifier.head_solver import HeadSolver
@@ -73,8 +81,11 @@ class Frozen(ModelSettings):
     def rebuild(self, shape: tuple[int, int, int], classes: int, description: Any) -> "nn.Module":
         from gda_lightning.classifier.frozen import FrozenNetwork
         from gda_lightning.networks.backbones import rebuild_backbone
+        from gda_lightning.system.capabilities import cpu_has_bfloat16
 
-        return FrozenNetwork(rebuild_backbone(description), classes)
+        backbone = rebuild_backbone(description)
+        backbone.in_bfloat16 &= cpu_has_bfloat16()
+        return FrozenNetwork(backbone, classes)
 
     def last_layers(self, network: Any, blocks: int) -> "nn.Sequential":
         from torch import nn
