@@ -1,7 +1,7 @@
 """Which real images a generator or a pool has seen."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ class Provenance:
         complete: Whether those two cover everything that was seen.
         model_labelled: Whether a classifier, rather than the generator, gave the labels.
         resampling: How the hashed images were resampled. Hashes compare only if that is the same.
+        saw_outside_data: Whether the generator was pretrained by someone else, on their images.
     """
 
     fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
@@ -26,6 +27,7 @@ class Provenance:
     complete: bool = False
     model_labelled: bool = False
     resampling: str = ""
+    saw_outside_data: bool = False
 
     @classmethod
     def fitted_on(cls, images: ImageSet, resampling: str = "") -> "Provenance":
@@ -35,6 +37,11 @@ class Provenance:
     def released(cls, data: str) -> "Provenance":
         return cls(training_set_of=data, complete=True)
 
+    def on_top_of(self, base: "Provenance") -> "Provenance":
+        """Of a generator that saw `base`, and was then adapted to these images."""
+        seen = np.union1d(base.fingerprints, self.fingerprints)
+        return replace(base, fingerprints=seen, resampling=self.resampling)
+
     def header(self) -> dict[str, Any]:
         """Everything but the fingerprints, as JSON values."""
         return {
@@ -42,6 +49,7 @@ class Provenance:
             "complete": self.complete,
             "model_labelled": self.model_labelled,
             "resampling": self.resampling,
+            "saw_outside_data": self.saw_outside_data,
         }
 
     def could_miss(self, sets: Iterable[ImageSet], resampling: str) -> bool:

@@ -1,10 +1,21 @@
 """The diffusers samplers, on a Gaussian whose denoiser is known exactly."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 import torch
-from diffusers import DDIMScheduler
+import yaml
+from diffusers import DDIMScheduler, PNDMScheduler
 
-from gda_lightning.generators.pipeline import ddim, evenly_down_from
+from gda_lightning.datamodules.pool import open_pool, write_pool
+from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.files.storage import content_digest, digest
+from gda_lightning.generators import Noise, Task
+from gda_lightning.generators.latent import LatentDiffusers
+from gda_lightning.generators.pipeline import Diffusers, ddim, evenly_down_from
+from tests import tiny_pipelines
+from tests.test_own_generators import save_pipeline
 
 MEAN, SPREAD = 0.3, 0.5
 
@@ -53,3 +64,66 @@ def test_steps_that_divide_the_levels_give_diffusers_own_samples(steps):
         step = scheduler.step(predict(theirs, level), level, theirs, use_clipped_model_output=True)
         theirs = step.prev_sample
     assert torch.equal(ddim(predict, scheduler, start, evenly_down_from(1000, steps)), theirs)
+
+
+@pytest.mark.parametrize("strength", [0.1, 0.3, 0.5])
+def test_a_variation_keeps_the_spread_and_as_much_of_its_source_as_the_noise_leaves(strength):
+    save_pipeline()
+    generator = Diffusers(Task((16, 16, 3), (1,)), "pipeline")
+    scheduler = generator.scheduler = DDIMScheduler(clip_sample=False)
+    generator.predict = lambda x, level, labels: exact(scheduler)(x, level)
+    noise = Noise(0, 0, 64, torch.device("cpu"))
+    sources = MEAN + SPREAD * noise.normal(3, 16, 16)
+    varied = generator.redraw(sources, torch.zeros(64), torch.full([64], strength), noise, 130)
+    signal = scheduler.alphas_cumprod[round(1000 * strength) - 1].item()
+    kept = (signal * SPREAD**2 / (signal * SPREAD**2 + 1 - signal)) ** 0.5
+    assert np.corrcoef(sources.ravel(), varied.ravel())[0, 1] == pytest.approx(kept, abs=0.015)
+    assert varied.std() == pytest.approx(SPREAD, rel=0.04)
+
+
+@pytest.mark.parametrize("kind", [DDIMScheduler, PNDMScheduler])
+def test_a_latent_pipeline_gives_the_spread_at_steps_that_its_own_scheduler_misses(kind):
+    pipeline = tiny_pipelines.stable_diffusion()
+    pipeline.scheduler = kind.from_config(
+        pipeline.scheduler.config, timestep_spacing="trailing", clip_sample=False
+    )
+    predict = exact(pipeline.scheduler)
+    pipeline.unet.forward = lambda x, level, **_: [predict(x, max(0, int(level)))]
+    pipeline = LatentDiffusers(Task((8, 8, 3), (1,)), pipeline, [["a"]]).pipeline
+    start = torch.arange(2.0).repeat(32).view(1, 4, 4, 4)
+    for steps in (13, 61, 103):
+        options = {"num_inference_steps": steps, "guidance_scale": 1, "output_type": "latent"}
+        middle, above = pipeline("a", latents=start, **options).images.ravel()[:2]
+        assert 1 - 4 / steps < (above - middle) / SPREAD < 1, steps
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "was_right"), [(2, True), (3, False)])
+def test_only_the_right_pools_and_runs_of_release_1_pass_in_silence(
+    steps, was_right, sample, capsys
+):
+    save_pipeline(classes=10)
+    files = [content_digest(x) for x in sorted(Path("pipeline").rglob("*")) if x.is_file()]
+    pool = digest({"steps": steps}, 0, (8, 8, 1), [10] * 10)
+    place = Path(
+        "cache/generators", digest(str(Path("pipeline").absolute()), files), f"pool-{pool}"
+    )
+    marked, labels = np.full((20, 8, 8, 1), 7, np.uint8), np.arange(20) % 10
+    write_pool(place / "pool.npz", [marked], labels, (8, 8, 1), Provenance(), "0123456789")
+
+    keys = {"generator.source": "pipeline", "generator.sampling.steps": steps, "cache": "cache"}
+    keys |= {"generator": "diffusers", "generator.sampling.batch_size": 10, "mG": 20, "out": "run"}
+    results = sample(**keys)
+    assert (open_pool(Path("run/samples.npz"), Path()).samples.images == 7).all() == was_right
+    assert results["provenance"]["saw_outside_data"]
+
+    assert sample(**keys) == results
+    assert "wrong noise" not in capsys.readouterr().err
+    stored = yaml.safe_load(Path("run/config.yaml").read_text())
+    release_keys = {"name": "diffusers", "sampling": {"steps": steps}}
+    stored["generator"] = release_keys | {"source": stored["generator"]["source"]}
+    Path("run/config.yaml").write_text(yaml.safe_dump(stored))
+    assert sample(**keys) == results
+    assert ("wrong noise" in capsys.readouterr().err) != was_right
+    sample("generator.source=run/samples.npz", generator="pool", mG=20)
+    assert ("wrong noise" in capsys.readouterr().err) != was_right

@@ -14,11 +14,11 @@ from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
 from gda_lightning.errors import InputError
 from gda_lightning.files.integrity import intact, store_checksum
+from gda_lightning.files.known_faults import warn_of_wrong_levels
 from gda_lightning.files.storage import FORMAT, content_digest, digest, locked
 from gda_lightning.generators.base import Generator, Task
 from gda_lightning.generators.loading import is_pickle, load_generator
 from gda_lightning.generators.nvidia import fetch_released
-from gda_lightning.generators.pipeline import Diffusers
 from gda_lightning.runtime.fitting import seeded
 
 
@@ -44,7 +44,7 @@ class Source:
         return self
 
 
-def _task(real: Dataset) -> Task:
+def task_of(real: Dataset) -> Task:
     return Task(real.train.shape, tuple(real.class_counts.tolist()), tuple(real.classes))
 
 
@@ -58,6 +58,7 @@ def released_pool(real: Dataset, cache: Path) -> Source:
 def users_pool(
     path: Path, real: Dataset, cache: Path, resize: bool, skip: bool, may_be_smaller: bool
 ) -> Source:
+    warn_of_wrong_levels(path.parent)
     pool = read_user_pool(path, real.preparation, real.classes, cache, resize, skip)
     if may_be_smaller and pool.samples.shape == within(
         real.train.shape, max(pool.samples.shape[:2])
@@ -74,7 +75,7 @@ def stored_generator(
     kind: str, source: str, sampling: dict[str, Any], real: Dataset, cache: Path
 ) -> Source:
     """From a file, or NVIDIA's if `source` is "released"."""
-    task, released = _task(real), source == "released"
+    task, released = task_of(real), source == "released"
     path = fetch_released(kind, cache) if released else Path(source)
     if path.suffix == ".npz" or path.is_dir():
         raise InputError(f"{path} is not a generator file. For a pool, use generator=pool.")
@@ -103,12 +104,6 @@ def stored_generator(
     return Source(digest(identity, released), generator, real)
 
 
-def pipeline(source: str, sampling: dict[str, Any], real: Dataset) -> Source:
-    files = sorted(Path(source).rglob("*")) if Path(source).is_dir() else []
-    identity = digest(source, [content_digest(file) for file in files if file.is_file()])
-    return Source(identity, Diffusers.create(_task(real), {"source": source}, sampling), real)
-
-
 def new_generator(
     kind: type[Generator],
     name: str,
@@ -120,7 +115,7 @@ def new_generator(
 ) -> Source:
     """`code` is a user's own, so that editing it fits the generator again."""
     try:
-        inspect.signature(kind).bind(task := _task(real), **arguments)
+        inspect.signature(kind).bind(task := task_of(real), **arguments)
     except TypeError as error:
         raise InputError(f"{kind.__name__} does not take its file's keys: {error}.") from error
     with seeded(seed, "generator"):

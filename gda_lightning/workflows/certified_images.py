@@ -67,7 +67,7 @@ def two_parts(settings: CertifySettings) -> tuple[Dataset, ImageSet]:
 
 def _seen_by(run: Run, source: Source, certifying: ImageSet) -> int | None:
     origin, real = source.origin, source.real
-    if source.unfitted and not isinstance(origin, Pool):
+    if source.unfitted and not isinstance(origin, Pool) and not origin.provenance.saw_outside_data:
         return 0 if origin.self_contained else None
     certifying = prepare_set(certifying, Preparation(real.train.shape, "stretch"))
     if origin.provenance.could_miss([certifying, *real.splits.values()], run.resampling):

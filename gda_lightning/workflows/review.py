@@ -13,13 +13,14 @@ from gda_lightning.workflows.synthesis import Synthetic
 
 @dataclass(frozen=True)
 class Origin:
-    """`seen` counts each split's images that the generator saw, or has None if that is unknown."""
+    """`seen` counts each split's images that the generator saw. None stands for unknown."""
 
     source: str
     generator_file: str | None
     model_labelled: bool
     training_set_of: str | None
     seen: dict[str, int | None]
+    saw_outside_data: bool | None
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,12 @@ def _real_images_seen(run: Run, source: Source, provenance: Provenance) -> dict[
     return seen
 
 
+def _saw_outside_data(provenance: Provenance) -> bool | None:
+    if provenance.saw_outside_data:
+        return True
+    return False if provenance.complete and not provenance.training_set_of else None
+
+
 def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
     """It warns of each fault found."""
     assert run.source is not None
@@ -80,5 +87,6 @@ def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
         model_labelled=synthetic.provenance.model_labelled,
         training_set_of=synthetic.provenance.training_set_of,
         seen=_real_images_seen(run, run.source, synthetic.provenance),
+        saw_outside_data=_saw_outside_data(synthetic.provenance),
     )
     return Review(quality, origin)

@@ -44,7 +44,10 @@ def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> Non
             with run.timed("fit"), seeded(run.settings.seed, "generator fit"):
                 generator.fit(real, session)
             fitted_on = Provenance.fitted_on(real, run.resampling)
-            generator.provenance = replace(fitted_on, complete=generator.self_contained)
+            if generator.provenance.saw_outside_data:
+                generator.provenance = fitted_on.on_top_of(generator.provenance)
+            else:
+                generator.provenance = replace(fitted_on, complete=generator.self_contained)
             if run.ranks.leads:
                 generator.save(file)
         else:
@@ -146,6 +149,8 @@ def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
     origin.cpu()
+    if origin.provenance.saw_outside_data:  # The pools that release 0.1 cached do not say so.
+        pool = replace(pool, provenance=replace(pool.provenance, saw_outside_data=True))
     if origin.real_starts:
         pool = _with_sources(run, pool, origin)
     images = pool.samples.subset(slice(m_G))
