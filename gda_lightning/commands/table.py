@@ -35,6 +35,7 @@ class Command(NamedTuple):
     @file_faults_as_input()
     def run(self, given: Mapping[str, Any], settings: "CommandSettings") -> dict[str, Any]:
         """Do the work unless it is done. Returns results.json, and the folder as `out`."""
+        from gda_lightning.files.known_faults import warn_of_wrong_levels
         from gda_lightning.report.summary import show
         from gda_lightning.system.console import log
         from gda_lightning.system.memory import memory_advice
@@ -44,6 +45,7 @@ class Command(NamedTuple):
         with memory_advice("The command stopped", "End the other programs that use it."):
             finished = resolve_name(f"gda_lightning.{self.function}")(settings)
         show(resolve_name(f"gda_lightning.report.{self.summary}"), finished)
+        warn_of_wrong_levels(finished.folder)
         if failed := finished.results.get("failed"):
             raise RunError(f"{len(failed)} cell(s) failed. The same command tries them again.")
         return {**finished.results, "out": str(finished.folder)}
