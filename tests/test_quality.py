@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from gda_lightning.datamodules import ImageSet
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, RunError
 from gda_lightning.quality.assess import assess
 from gda_lightning.quality.copies import find_neighbours
 from gda_lightning.quality.features import Features
@@ -72,10 +72,43 @@ def test_a_collapsed_class_is_named(measure, digits):
     assert min(found.coverage, key=found.coverage.get) == "3"
 
 
-def test_an_absent_class_is_named(measure, digits):
-    kept = digits.test.labels != 7
+def test_a_pool_of_some_classes_is_judged_against_those(measure, digits):
+    kept = digits.test.labels >= 7
     found = measure(digits.test.images[kept], digits.test.labels[kept])
-    assert (found.missing, found.coverage["7"]) == (["7"], 0)
+    assert (found.missing, found.coverage["0"]) == (list("0123456"), None)
+    assert (found.warnings(), found.tv_lower) == ([], 0)
+    assert found.heldout == (digits.validation.labels >= 7).sum()
+    assert found.recall > 0.75
+
+
+def test_a_pool_of_a_class_that_nothing_is_held_out_of_gives_null_figures(digits):
+    pool, heldout = (x.subset(np.flatnonzero(x.labels == y)) for x, y in ((digits.test, 1), (digits.validation, 2)))
+    found = assess(pool, digits.train, heldout, digits.classes, Features())
+    assert (found.heldout, found.kid, found.tv_lower) == (0, None, None)
+
+
+def test_a_variation_may_lie_nearer_to_its_source_than_a_copy():
+    train = ImageSet(np.uint8([0, 100]).reshape(2, 1, 1), [0, 0])
+    samples = ImageSet(np.uint8([5, 20, 80, 45]).reshape(4, 1, 1), [0] * 4)
+    assert find_neighbours(samples, train, torch.device("cpu")).copied.tolist() == [1, 1, 1, 0]
+    samples.sources = train.fingerprints()[[0] * 4]
+    found = find_neighbours(samples, train, torch.device("cpu"))
+    assert (found.copied.tolist(), found.is_source.tolist()) == ([1, 0, 1, 0], [1, 1, 0, 1])
+
+
+def test_photographs_get_a_pretrained_network_if_it_can_be_had(monkeypatch):
+    def chosen(side):
+        return Features.suiting((side, side, 3), "auto", torch.device("cpu")).name
+
+    def offline(_):
+        raise RunError("could not download")
+
+    monkeypatch.setattr("gda_lightning.quality.features.PRETRAINED", "test_resnet")
+    weights = timm.create_model("test_resnet").state_dict()
+    monkeypatch.setattr("gda_lightning.networks.model_files.ModelFiles.weights", lambda _: weights)
+    assert (chosen(28), chosen(32)) == ("random_conv", "test_resnet")
+    monkeypatch.setattr("gda_lightning.networks.model_files.ModelFiles.weights", offline)
+    assert chosen(32) == "random_conv"
 
 
 def test_noise_is_far_on_every_figure(measure, clean):

@@ -36,6 +36,7 @@ class Quality:
     variety: dict[str, float | None]
     collapsed: list[str]
     missing: list[str]
+    nearest_to_source: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
         return {**asdict(self), "label": "estimate"}
@@ -43,16 +44,17 @@ class Quality:
     def warnings(self) -> list[str]:
         found = []
         if self.copy_rate > WARN_ABOVE_COPY_RATE:
+            advice = "Fit the generator for fewer steps, or on more images"
+            if self.nearest_to_source is not None:
+                advice = "Raise generator.strength"
             found.append(
                 f"{self.copy_rate:.0%} of the samples are copies of training images, which add "
-                "nothing new. Fit the generator for fewer steps, or on more images."
+                f"nothing new. {advice}."
             )
         if self.collapsed:
             found.append(
                 f"these classes have collapsed to near-identical samples: {self.collapsed}."
             )
-        if self.missing:
-            found.append(f"these classes have collapsed to no samples at all: {self.missing}.")
         return found
 
 
@@ -70,6 +72,12 @@ def _with_labels(points: Tensor, labels: np.ndarray, centres: Tensor) -> Tensor:
     return torch.cat([points, own, torch.cat([to_own, margin], 1).repeat(1, 16)], 1)
 
 
+def _left_out(synthetic: ImageSet, train: ImageSet, classes: int) -> np.ndarray:
+    """For each class, whether it has no sample, though a pool of this size would have some."""
+    expected = np.bincount(train.labels, minlength=classes) / len(train) * len(synthetic)
+    return (expected >= distances.FEWEST) & (np.bincount(synthetic.labels, minlength=classes) == 0)
+
+
 def assess(
     synthetic: ImageSet,
     train: ImageSet,
@@ -79,12 +87,20 @@ def assess(
     most: int = 2000,
     delta: float = 0.05,
 ) -> Quality:
-    """Measure up to `most` samples against `heldout` real images, and for copies of `train`."""
+    """Measure up to `most` samples against `heldout` real images, and for copies of `train`.
+
+    A pool that leaves classes out is judged against the classes that it has.
+    """
+    missing = _left_out(synthetic, train, len(classes))
+    heldout = heldout.subset(np.flatnonzero(~missing[heldout.labels]))
     synthetic, heldout, anchor = (random_subset(part, most) for part in (synthetic, heldout, train))
     anchors = features(anchor)
     centre = anchors.mean(0)
     scale = (anchors - centre).square().mean().sqrt().clamp(min=1e-12)
-    fake, real = ((features(part) - centre) / scale for part in (synthetic, heldout))
+    fake, real = (
+        (features(part) - centre) / scale if len(part) else anchors[:0]
+        for part in (synthetic, heldout)
+    )
     members = F.one_hot(torch.tensor(anchor.labels), len(classes)).float()
     centres = members.T @ (anchors - centre) / scale / members.sum(0).clamp(min=1)[:, None]
 
@@ -98,12 +114,7 @@ def assess(
         for label, name in enumerate(classes)
     }
     variety = {name: distances.variety(*clouds) for name, clouds in by_class.items()}
-    expected = np.bincount(train.labels, minlength=len(classes)) / len(train) * len(synthetic)
-    missing = [
-        name
-        for name, count in zip(classes, expected, strict=True)
-        if count >= distances.FEWEST and not len(by_class[name][1])
-    ]
+    neighbours = find_neighbours(synthetic, train, features.device)
     precision, recall = distances.precision_recall(real, fake)
     return Quality(
         features=features.name,
@@ -114,12 +125,10 @@ def assess(
         recall=recall,
         tv_estimate=tv.estimate if tv else None,
         tv_lower=tv.lower if tv else None,
-        copy_rate=float(find_neighbours(synthetic, train, features.device).copied.mean()),
-        coverage={
-            name: 0.0 if name in missing else distances.coverage(*clouds)
-            for name, clouds in by_class.items()
-        },
+        copy_rate=float(neighbours.copied.mean()),
+        coverage={name: distances.coverage(*clouds) for name, clouds in by_class.items()},
         variety=variety,
         collapsed=[name for name, x in variety.items() if x is not None and x < COLLAPSED_BELOW],
-        missing=missing,
+        missing=[classes[label] for label in np.flatnonzero(missing)],
+        nearest_to_source=None if synthetic.sources is None else float(neighbours.is_source.mean()),
     )

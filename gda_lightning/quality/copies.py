@@ -10,17 +10,22 @@ from gda_lightning.datamodules.images import ImageSet
 
 # A copy is this much closer to a training image than the next different training image is.
 COPY_RATIO = 1 / 3
+SOURCE_COPY_RATIO = 1 / 10  # A variation is meant to lie near the image that it started from.
 NUMBERS_PER_CHUNK = 2**22
 EXACT_TERMS = 2**10  # Float32 adds so many products of numbers within ±128 without rounding.
 
 
 @dataclass(frozen=True)
 class Neighbours:
-    """For each sample: the nearest training row, whether its mirror image is what is near."""
+    """For each sample: the nearest training row, whether its mirror image is what is near.
+
+    `is_source` says whether the sample started from that row.
+    """
 
     rows: np.ndarray
     mirrored: np.ndarray
     copied: np.ndarray
+    is_source: np.ndarray
 
 
 def _in_pieces(pixels: Tensor, device: torch.device) -> tuple[tuple[Tensor, ...], Tensor]:
@@ -56,5 +61,8 @@ def find_neighbours(samples: ImageSet, train: ImageSet, device: torch.device) ->
     nearest = rows.view(2, -1).gather(0, mirrored[None])[0].numpy()
     distinct, repeats = np.unique(nearest, return_inverse=True)
     spacing, _ = _nearest(train.gather(distinct), train, device, others_only=True)
-    copied = distance < COPY_RATIO * spacing[repeats]
-    return Neighbours(nearest, mirrored.bool().numpy(), copied.numpy())
+    is_source = np.zeros(len(samples), bool)
+    if samples.sources is not None:
+        is_source = train.subset(distinct).fingerprints()[repeats] == samples.sources
+    limits = np.where(is_source, SOURCE_COPY_RATIO, COPY_RATIO) * spacing.numpy()[repeats]
+    return Neighbours(nearest, mirrored.bool().numpy(), distance.numpy() < limits, is_source)

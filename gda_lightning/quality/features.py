@@ -1,5 +1,6 @@
 """The networks in whose features samples are compared with real images."""
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -8,10 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gda_lightning.datamodules.images import ImageSet, to_float
+from gda_lightning.datamodules.images import ImageSet, Shape, to_float
+from gda_lightning.errors import InputError, RunError
 from gda_lightning.networks.pretrained import TimmNetwork
 
-OFFLINE = "random_conv"
+log = logging.getLogger(__name__)
+OFFLINE, PRETRAINED = "random_conv", "resnet18.a1_in1k"
+SMALLEST_PHOTOGRAPH, PRETRAINED_SIDES = 32, (64, 128)
 WIDTHS, LARGEST_SIDE, CELLS = (32, 64), 32, 3
 Network = Callable[[Tensor], Tensor]
 
@@ -39,16 +43,30 @@ def _random_conv(device: torch.device) -> Network:
 
 
 class Features:
-    """`random_conv`, or a pretrained timm model by name."""
+    """`random_conv`, or a pretrained timm model by name, which sees images at `side`."""
 
-    def __init__(self, name: str = OFFLINE, device: torch.device | None = None) -> None:
+    def __init__(
+        self, name: str = OFFLINE, device: torch.device | None = None, side: int | None = None
+    ) -> None:
         self.name, self.device = name, device or torch.device("cpu")
         if name == OFFLINE:
             self.network = _random_conv(self.device)
         else:
             self.network = (
-                TimmNetwork(name, 0, True, None, "quality.features").eval().to(self.device)
+                TimmNetwork(name, 0, True, side, "quality.features").eval().to(self.device)
             )
+
+    @classmethod
+    def suiting(cls, shape: Shape, name: str, device: torch.device) -> "Features":
+        """`auto` is a pretrained network for photographs, if its weights can be had."""
+        if name != "auto":
+            return cls(name, device)
+        if (side := max(shape[:2])) >= SMALLEST_PHOTOGRAPH:
+            try:
+                return cls(PRETRAINED, device, int(np.clip(side, *PRETRAINED_SIDES)))
+            except (InputError, RunError):
+                log.info("%s cannot be had, so %s features judge the samples.", PRETRAINED, OFFLINE)
+        return cls(OFFLINE, device)
 
     @torch.no_grad()
     def __call__(self, images: ImageSet) -> Tensor:
