@@ -71,7 +71,12 @@ class Stability(Settings):
 
 
 class Quality(Settings):
-    features: str = key("random_conv", text, "The network that compares samples, or a timm model.")
+    features: str = key(
+        "auto",
+        text,
+        "What compares samples: random_conv or a timm model. auto is pretrained for your photos.",
+        earlier="random_conv",
+    )
     samples: int = key(2000, count(1), "Synthetic images that are measured.")
 
 
@@ -207,6 +212,9 @@ class RunSettings(CommandSettings):
             found = replace(found, balance=balance, generator_size=None)
         if self.data.is_public and self.metric == "auto":  # As their published figures are.
             found = replace(found, metric="accuracy")
+        if self.quality.features == "auto" and (self.data.is_public or self.brief):
+            # Public sets keep their folders' names, and brief runs their speed.
+            found = replace(found, quality=replace(self.quality, features="random_conv"))
         if (found.metric, found.balance) == ("accuracy", "auto"):
             found = replace(found, balance="none")
         if self.model.is_solved_at_once:

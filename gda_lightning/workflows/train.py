@@ -133,7 +133,8 @@ def train(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         data = settings.load_data()
         run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
-        features = Features(settings.quality.features, ranks.device) if run.source else None
+        wanted = data.train.shape, settings.quality.features, ranks.device
+        features = Features.suiting(*wanted) if run.source else None
         check_training(settings, data)
         plan_swaps(data, settings.stability.swaps, settings.seed)
     return run.unless_finished(lambda: _train(run, features))
