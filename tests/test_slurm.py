@@ -1,10 +1,15 @@
 """SLURM's variables, as version 22.05 sets them for each way to start a command."""
 
 import pytest
+from torch import nn
 
+from gda_lightning.classifier import Classifier
+from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import InputError
 from gda_lightning.runtime.clusters import cluster_environment
+from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.system.launch import launched_rank, launched_world_size
+from tests.helpers import random_images
 
 BATCH_SCRIPT = "JOB_ID=2 GTIDS=0 LOCALID=0 NODEID=0 NNODES=1 NODELIST=a NTASKS=2 PROCID=0"
 STEP = "STEP_ID=0 STEP_NODELIST=a STEP_NUM_NODES=1 STEP_NUM_TASKS=2 STEP_TASKS_PER_NODE=2"
@@ -70,3 +75,11 @@ def test_the_ranks_meet_on_their_steps_first_node_at_a_port_of_its_own(slurm):
     first_port = found.main_port
     slurm("STEP_ID=1")
     assert found.main_port != first_port
+
+
+def test_lightning_trains_in_that_environment(slurm):
+    slurm(f"{BATCH_SCRIPT} {STEP}")
+    trainer = Ranks({"accelerator": "cpu"}).trainer(plugins=[cluster_environment(2)])
+    network = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    trainer.fit(Classifier(network, 10), GDADataModule(random_images(8), batch_size=4, steps=2))
+    assert trainer.global_step == 2

@@ -28,6 +28,7 @@ class Bench:
     folder: Path
     device: str
     quick: bool
+    token: bool = False  # So small that it only shows that the code still runs.
 
     @property
     def on_gpu(self) -> bool:
@@ -35,7 +36,7 @@ class Bench:
 
     @property
     def rounds(self) -> int:
-        return 3 if self.quick else 5
+        return 1 if self.token else 3 if self.quick else 5
 
     def config(self, data: str, **keys: object) -> RunSettings:
         """What `gda train` makes of these keys."""

@@ -23,6 +23,8 @@ def _drain(batches) -> None:
 
 
 def _batch_size(bench: Bench) -> int:
+    if bench.token:
+        return 2
     return PAPER_BATCH if bench.on_gpu else CPU_BATCH // (1 + bench.quick)
 
 
@@ -40,9 +42,9 @@ def _data(bench: Bench) -> dict:
     )
 
 
-def _train(bench: Bench) -> dict:
+def training(bench: Bench) -> dict:
     size, steps = _batch_size(bench), 200 if bench.on_gpu else 2
-    data, pool = noise_data(5_000, 0), noise_images(100_000)
+    data, pool = noise_data(5_000, 0), noise_images(100 if bench.token else 100_000)
     budget = steps * (bench.rounds + 1)
     # The paper's budget is long enough for compile=auto, and this one is not.
     keys = {"compile": bench.on_gpu, "optim.lr": 0.01}
@@ -59,7 +61,7 @@ def _train(bench: Bench) -> dict:
     return turns.result
 
 
-def _eval(bench: Bench) -> dict:
+def evaluation(bench: Bench) -> dict:
     config, count = bench.config("cifar10"), 10_000 if bench.on_gpu else _batch_size(bench)
     data, pool, spare = noise_data(count, count), noise_images(count), noise_images(count, seed=9)
     mixed = mix(config, data, pool, spare)
@@ -94,11 +96,16 @@ def _bgmm(bench: Bench) -> dict:
     )
 
 
+def paper_minutes(found: dict) -> float:
+    """From our rates under `train` and `eval`."""
+    return sum(n / found[name]["ours"]["median"] for name, n in PAPER_IMAGES.items()) / 60
+
+
 def measure(bench: Bench) -> dict:
     found = {
         "data": _data(bench),
-        "train": _train(bench),
-        "eval": _eval(bench),
+        "train": training(bench),
+        "eval": evaluation(bench),
         "bgmm": _bgmm(bench),
     }
     print_table(
@@ -110,7 +117,7 @@ def measure(bench: Bench) -> dict:
     )
     figures = {"ratios": {name: x["ratio"]["median"] for name, x in found.items()}}
     if bench.on_gpu:
-        minutes = sum(n / found[name]["ours"]["median"] for name, n in PAPER_IMAGES.items()) / 60
+        minutes = paper_minutes(found)
         print(f"\nResNet18 at m_G = 1M for 100 epochs: {minutes:.0f} min (estimate)")
         figures["estimated_paper_minutes"] = minutes
     return {**figures, "comparisons": found}

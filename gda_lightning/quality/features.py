@@ -48,7 +48,9 @@ class Features:
     def __init__(
         self, name: str = OFFLINE, device: torch.device | None = None, side: int | None = None
     ) -> None:
-        self.name, self.device = name, device or torch.device("cpu")
+        # Apple's GPUs lack the float64 that finding copies needs, and pooling to uneven cells.
+        self.device = device if device and device.type == "cuda" else torch.device("cpu")
+        self.name = name
         if name == OFFLINE:
             self.network = _random_conv(self.device)
         else:

@@ -1,6 +1,7 @@
 """Tells Lightning how this process was started."""
 
 import os
+import signal
 from typing import Any
 
 from lightning_fabric.plugins.environments import (
@@ -17,7 +18,7 @@ class _Step(SLURMEnvironment):
     """Lightning's own describes the whole job, and refuses `srun --ntasks`."""
 
     def __init__(self) -> None:
-        self.auto_requeue, self.requeue_signal = False, None
+        self.auto_requeue, self.requeue_signal = False, signal.SIGUSR1
 
     @property
     def main_address(self) -> str:
