@@ -12,7 +12,7 @@ BFLOAT16 = "bf16-mixed"
 
 
 def _cpu_chooses(settings: RunSettings) -> bool:
-    return settings.trainer.precision == "auto" and not settings.trainer.on_gpu
+    return settings.trainer.precision == "auto" and settings.trainer.device_type == "cpu"
 
 
 def for_a_new_run(settings: RunSettings, shape: Shape) -> int | str:
