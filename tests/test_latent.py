@@ -55,17 +55,20 @@ def folder(tmp_path_factory):
 def keys(folder):
     def keys(data="known", **given):
         own = {"source": folder / "pipeline", "prompt": "a {class}", "guidance": 2}
-        own |= {"sampling.steps": 8, "sampling.batch_size": 24}
+        own["sampling.steps"] = 8
         own |= {name.replace("__", "."): value for name, value in given.items()}
         common = {"data": "files", "data.path": str(folder / data), "generator": "diffusers"}
-        return common | {"mG": 24} | {f"generator.{name}": x for name, x in own.items()}
+        common |= {"mG": 24, "trainer.sampling_batch": 24}
+        return common | {f"generator.{name}": x for name, x in own.items()}
 
     return keys
 
 
-def opened(keys):
+def opened(keys, batch_size=24):
     settings = COMMANDS["sample"].read(keys, None)
-    return settings.open_source(settings.load_data())
+    source = settings.open_source(settings.load_data())
+    source.origin.asked_batch_size = batch_size
+    return source
 
 
 def colours_of(samples):
@@ -110,7 +113,7 @@ def test_strength_orders_the_distance_from_the_source(keys):
 @pytest.mark.parametrize("strength", [None, [0.3, 0.9]])
 def test_an_image_is_the_same_however_it_is_batched(strength, keys):
     one, other = (
-        opened(keys(strength=strength, sampling__batch_size=size)).origin.sample(6).images
+        opened(keys(strength=strength), size).origin.sample(6).images
         for size in (2, 6)
     )
     assert np.abs(one.astype(int) - other).max() <= 1
@@ -223,7 +226,7 @@ def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
     generator.denoiser.register_forward_hook(
         lambda _, args, named, output: calls.append((args, named, output[0])), with_kwargs=True
     )
-    generator.given_batch_size = 2
+    generator.asked_batch_size = 2
     generator.sample(2, steps=1, guidance=1)
     (args, named, theirs) = calls[-1]
     noisy, levels = args or (named["hidden_states"], named["timestep"])

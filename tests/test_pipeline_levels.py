@@ -112,7 +112,7 @@ def test_only_the_right_pools_and_runs_of_release_1_pass_in_silence(
     write_pool(place / "pool.npz", [marked], labels, (8, 8, 1), Provenance(), "0123456789")
 
     keys = {"generator.source": "pipeline", "generator.sampling.steps": steps, "cache": "cache"}
-    keys |= {"generator": "diffusers", "generator.sampling.batch_size": 10, "mG": 20, "out": "run"}
+    keys |= {"generator": "diffusers", "trainer.sampling_batch": 10, "mG": 20, "out": "run"}
     results = sample(**keys)
     assert (open_pool(Path("run/samples.npz"), Path()).samples.images == 7).all() == was_right
     assert results["provenance"]["saw_outside_data"]

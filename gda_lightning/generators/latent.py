@@ -95,7 +95,7 @@ class LatentDiffusers(Pretrained):
     @property
     def batch_size(self) -> int:
         pixels = PIXELS_PER_BATCH["cpu" if self.device.type == "cpu" else "gpu"]
-        return self.given_batch_size or max(1, min(LARGEST_BATCH, pixels // math.prod(self.size)))
+        return max(1, min(LARGEST_BATCH, pixels // math.prod(self.size)))
 
     @cached_property
     def image_to_image(self) -> Any:

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 
 from gda_lightning.datamodules import GDADataModule, ImageSet
@@ -14,6 +13,7 @@ from gda_lightning.errors import InputError, import_extra
 from gda_lightning.generators.base import Generator
 from gda_lightning.generators.sampling import in_bfloat16
 from gda_lightning.networks.libraries import blamed_on
+from gda_lightning.runtime.accumulating import Accumulating
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.loggers import worth_logging
 from gda_lightning.system.seeding import derive_seed
@@ -49,7 +49,7 @@ def flow_loss(predict: Predict, clean: Tensor, schedule: Any) -> Tensor:
     return F.mse_loss(predict(noisy, times * len(schedule)).float(), noise - clean)
 
 
-class LoraTraining(LightningModule):
+class LoraTraining(Accumulating):
     """Its checkpoints hold the adapter, and not the pretrained weights."""
 
     def __init__(self, denoiser: nn.Module, loss: Loss, recipe: Recipe, bfloat16: bool) -> None:
@@ -63,7 +63,7 @@ class LoraTraining(LightningModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-            loss = self.loss(*batch)
+            loss = self.accumulated(self.loss, *batch)
         if worth_logging(self.trainer, batch_idx):
             self.log("generator/loss", loss)
         return loss
@@ -83,7 +83,6 @@ class Pretrained(Generator):
     tolerates_bfloat16 = True
     denoiser_name = "unet"  # Its attribute, here and in diffusers' pipelines.
     recipe: Recipe | None = None
-    given_batch_size: int | None = None
 
     @property
     def denoiser(self) -> Any:

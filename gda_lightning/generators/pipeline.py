@@ -117,10 +117,6 @@ class Diffusers(Pretrained):
         height, width = (size, size) if isinstance(size, int) else size
         self.own_shape = height, width, self.unet.config.in_channels
 
-    @property
-    def batch_size(self) -> int:
-        return self.given_batch_size or super().batch_size
-
     def predict(self, noisy: Tensor, levels: Tensor | int, labels: Tensor) -> Tensor:
         output = self.unet(noisy, levels, labels if self.conditional else None).sample
         return output[:, : noisy.shape[1]]  # A predicted variance is in the later channels.

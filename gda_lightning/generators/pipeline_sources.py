@@ -84,7 +84,7 @@ def open_pipeline(keys: Any, latent_keys_given: list[str], real: Dataset, seed: 
         )
     else:
         generator, identity = _on_pixels(keys, real)
-    generator.given_batch_size, lora = keys.sampling.batch_size, keys.lora
+    lora = keys.lora
     generator.provenance = replace(generator.provenance, saw_outside_data=True)
     generator.settings = {"source": keys.source, "lora_weights": lora.weights and str(lora.weights)}
     if lora.weights:

@@ -24,12 +24,6 @@ def _file(name: str, value: Any) -> Path:
 
 class Sampling(Settings):
     steps: int = key(FROM_FILE, count(1), "Denoising steps from pure noise.")
-    batch_size: int | None = key(
-        None,
-        optional(count(1)),
-        "Images that one device draws at once. null goes by their size.",
-        affects_results=False,
-    )
 
 
 class Lora(Settings):
