@@ -80,6 +80,11 @@ class ImageSet:
         """All the pixels, (N, H, W, C) uint8."""
         return self._array if self._rows is None else self._array[self._rows]
 
+    @property
+    def is_stored(self) -> bool:
+        """False if most of its images would first have to be sampled."""
+        return isinstance(self._array, np.ndarray)
+
     def named(self, names: Any, groups: Any = None) -> "ImageSet":
         """The same images, with a name and perhaps a group for each."""
         result = copy.copy(self)

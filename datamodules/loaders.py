@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from gda_lightning.system.seeding import stream
 
 # (N, C, H, W) float32 in -1..1, and (N,) int64 or, when blended, (N, classes) probabilities.
 Batch = tuple[Tensor, Tensor]
+VALUES_IN_A_BURST = 2**18
 
 
 @dataclass(frozen=True)
@@ -77,10 +80,19 @@ class TrainBatches:
     def __iter__(self) -> Iterator[Batch]:
         self.position = self._resume_at.pop(self.epoch, 0)
         steps = range(self.epoch * self.length + self.position, (self.epoch + 1) * self.length)
-        for work in prefetched(self._host_work, steps, self.placement.batches_ahead):
-            self.position += 1
-            yield self._batch(work)
+        batches = map(self._batch, prefetched(self._host_work, steps, self.placement.batches_ahead))
+        while burst := list(islice(batches, self._burst_size)):
+            for batch in burst:
+                self.position += 1
+                yield batch
         self.set_epoch(self.epoch + 1)
+
+    @property
+    def _burst_size(self) -> int:
+        """Small batches are made many at a time, while this code is still in the CPU's caches."""
+        if self.placement.batches_ahead:
+            return 1
+        return max(1, VALUES_IN_A_BURST // (self.plan.batch_size * prod(self.real.source.shape)))
 
     def _host_work(self, step: int) -> _HostWork:
         device = self.placement.device

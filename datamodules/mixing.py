@@ -100,6 +100,10 @@ class MixPlan:
             self._synthetic.take(synthetic_start, synthetic_stop),
         )
 
+    def synthetic_rows(self, steps: int) -> np.ndarray:
+        """Those of the first `steps` steps, in order."""
+        return self._synthetic.take(0, self.shown(steps)[1])
+
     @property
     def smallest_batch(self) -> int:
         return sum(self.shown(self.steps_per_epoch)) - sum(self.shown(self.steps_per_epoch - 1))

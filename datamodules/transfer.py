@@ -45,7 +45,7 @@ def prefetched(prepare: Callable[[T], U], items: Iterable[T], ahead: int) -> Ite
 
 
 def has_room(source: ImageSet, device: torch.device) -> bool:
-    if device.type != "cuda":
+    if device.type != "cuda" or not source.is_stored:
         return False
     free, _ = torch.cuda.mem_get_info(device)
     return len(source) * prod(source.shape) < RESIDENT_SHARE_OF_FREE_MEMORY * free

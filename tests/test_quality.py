@@ -82,7 +82,10 @@ def test_a_pool_of_some_classes_is_judged_against_those(measure, digits):
 
 
 def test_a_pool_of_a_class_that_nothing_is_held_out_of_gives_null_figures(digits):
-    pool, heldout = (x.subset(np.flatnonzero(x.labels == y)) for x, y in ((digits.test, 1), (digits.validation, 2)))
+    pool, heldout = (
+        x.subset(np.flatnonzero(x.labels == y))
+        for x, y in ((digits.test, 1), (digits.validation, 2))
+    )
     found = assess(pool, digits.train, heldout, digits.classes, Features())
     assert (found.heldout, found.kid, found.tv_lower) == (0, None, None)
 

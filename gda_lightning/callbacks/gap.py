@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,11 @@ def _as_input(given: Input | float | None) -> Input:
 
 def _heldout(data: GDADataModule) -> ImageSet:
     return data.validation if len(data.validation) else data.test
+
+
+@lru_cache(4)  # Shuffling a million rows takes longer than a small network's evaluation.
+def subsample_rows(count: int, most: int) -> np.ndarray:
+    return lasting_permutation(count, 0, "gap subsample")[:most].copy()
 
 
 def _capacity(module: LightningModule, pixels: int) -> dict[str, Any] | None:
@@ -169,8 +175,7 @@ class GapMonitor(Callback):
     def _subsample(self, images: ImageSet) -> ImageSet:
         if len(images) <= self.samples:
             return images
-        rows = lasting_permutation(len(images), 0, "gap subsample")[: self.samples]
-        return images.subset(rows)
+        return images.subset(subsample_rows(len(images), self.samples))
 
     def evaluate(
         self, trainer: Trainer, module: LightningModule, whole_heldout: bool = True

@@ -49,7 +49,10 @@ class Task:
 
     def labels(self, start: int, stop: int) -> np.ndarray:
         """The classes of synthetic images start..stop. Any prefix follows the frequencies."""
-        return self._cycle[np.arange(start, stop) % len(self._cycle)]
+        return self._labels_of(np.arange(start, stop))
+
+    def _labels_of(self, rows: np.ndarray) -> np.ndarray:
+        return self._cycle[rows % len(self._cycle)]
 
     @cached_property
     def _turns_in_cycle(self) -> np.ndarray:
@@ -58,9 +61,9 @@ class Task:
         turns[np.argsort(self._cycle, kind="stable")] = within
         return turns
 
-    def _turns(self, start: int, stop: int) -> np.ndarray:
+    def _turns(self, rows: np.ndarray) -> np.ndarray:
         """For each of those images, how many earlier ones have its class."""
-        cycles, places = np.divmod(np.arange(start, stop), len(self._cycle))
+        cycles, places = np.divmod(rows, len(self._cycle))
         per_cycle = np.array(self.class_counts)[self._cycle[places]]
         return cycles * per_cycle + self._turns_in_cycle[places]
 
@@ -69,15 +72,26 @@ class Noise:
     """Random numbers for images start..start+count, the same however images are batched."""
 
     def __init__(self, seed: int, start: int, count: int, device: torch.device) -> None:
-        self._seed, self._start, self._count, self._device = seed, start, count, device
-        self._calls = 0
+        self._seed, self._count, self._device = seed, count, device
+        self._runs, self._calls = [(start, count)], 0  # Each run's first image, and its length.
+
+    @classmethod
+    def _of_rows(cls, seed: int, rows: np.ndarray, device: torch.device) -> Self:
+        noise = cls(seed, 0, len(rows), device)
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        noise._runs = [(int(run[0]), len(run)) for run in runs]
+        return noise
 
     def uniform(self, *shape: int) -> Tensor:
         """(count, *shape) float32, uniform between 0 and 1."""
         self._calls += 1
         size = math.prod(shape)
         bits = np.random.PCG64(derive_seed(self._seed, "synthetic", self._calls))
-        raw = bits.advance(self._start * size).random_raw(self._count * size)
+        pieces, place = [], 0
+        for start, count in self._runs:
+            pieces.append(bits.advance((start - place) * size).random_raw(count * size))
+            place = start + count
+        raw = np.concatenate(pieces)
         # 23 bits and a half step stay exact in float32, and never reach 0 or 1.
         cells = torch.from_numpy((raw >> np.uint64(41)).astype(np.float32)).to(self._device)
         return (cells.view(self._count, *shape) + 0.5) / 2**23
@@ -155,17 +169,19 @@ class Generator(nn.Module):
 
     def source_rows(self, start: int, stop: int, seed: int = 0) -> np.ndarray:
         """The row that each of images start..stop starts from, in those given to `start_from`."""
+        return self._source_rows(np.arange(start, stop), seed)
+
+    def _source_rows(self, rows: np.ndarray, seed: int) -> np.ndarray:
         if self.real_starts is None:
             raise InputError("these samples start from noise. Call start_from first.")
-        labels, turns = self.task.labels(start, stop), self.task._turns(start, stop)
-        return self.real_starts.rows(labels, turns, seed)
+        return self.real_starts.rows(self.task._labels_of(rows), self.task._turns(rows), seed)
 
-    def _drawn(self, start: int, stop: int, seed: int, sampling: dict[str, Any]) -> Tensor:
-        labels = torch.from_numpy(self.task.labels(start, stop)).to(self.device)
-        noise = Noise(seed, start, stop - start, self.device)
+    def _drawn(self, rows: np.ndarray, seed: int, sampling: dict[str, Any]) -> Tensor:
+        labels = torch.from_numpy(self.task._labels_of(rows)).to(self.device)
+        noise = Noise._of_rows(seed, rows, self.device)
         if (starts := self.real_starts) is None:
             return self.draw(labels, noise, **sampling)
-        images = to_float(starts.real.gather(self.source_rows(start, stop, seed)).to(self.device))
+        images = to_float(starts.real.gather(self._source_rows(rows, seed)).to(self.device))
         lowest, highest = starts.strength
         strengths = lowest + (highest - lowest) * noise.uniform()
         return self.redraw(images, labels, strengths, noise, **sampling)
@@ -186,12 +202,14 @@ class Generator(nn.Module):
     def images_at_once(self) -> int:
         return self.asked_batch_size or self.batch_size
 
-    @torch.no_grad()
     def sample_batch(self, index: int, seed: int, **sampling: Any) -> np.ndarray:
         size = self.images_at_once
-        images = self.eval()._drawn(
-            index * size, (index + 1) * size, seed, self.sampling | sampling
-        )
+        return self.sample_rows(np.arange(index * size, (index + 1) * size), seed, **sampling)
+
+    @torch.no_grad()
+    def sample_rows(self, rows: np.ndarray, seed: int, **sampling: Any) -> np.ndarray:
+        size = self.images_at_once  # Fewer rows are repeated to fill the batch.
+        images = self.eval()._drawn(np.resize(rows, size), seed, self.sampling | sampling)
         height, width, channels = self.task.shape
         if images.shape != (needed := (size, channels, height, width)):
             raise InputError(
@@ -201,7 +219,7 @@ class Generator(nn.Module):
             )
         if not images.isfinite().all():
             raise RunError(f"{type(self).__name__} drew images with NaN or infinite pixels.")
-        return to_pixels(images.float()).cpu().numpy()
+        return to_pixels(images[: len(rows)].float()).cpu().numpy()
 
     def sample(self, count: int, seed: int = 0, **sampling: Any) -> ImageSet:
         """Synthetic images 0..count of this seed, with `.images` (N, H, W, C) and `.labels`."""

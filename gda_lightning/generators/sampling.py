@@ -1,15 +1,18 @@
 """Cached pools, which grow when more images are asked for."""
 
+import hashlib
 import math
 import shutil
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from gda_lightning.datamodules.npz import map_member, write_npz
+from gda_lightning.datamodules.partial import partly_stored
 from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
 from gda_lightning.files.integrity import intact
 from gda_lightning.files.limits import check_free_space
@@ -21,12 +24,20 @@ from gda_lightning.system.devices import TrainerSettings
 from gda_lightning.system.memory import halve, memory_advice
 
 
+def _bytes(count: int, task: Task) -> int:
+    return count * (math.prod(task.shape) + 8)
+
+
+def seems_sampled(folder: Path, count: int, task: Task) -> bool:
+    pool = folder / "pool.npz"
+    return pool.exists() and pool.stat().st_size >= _bytes(count, task)
+
+
 def check_room(folder: Path, count: int, task: Task) -> None:
     """Refuse a pool that the disk cannot hold, unless it is there already."""
-    size, pool = count * (math.prod(task.shape) + 8), folder / "pool.npz"
-    if not pool.exists() or pool.stat().st_size < size:
+    if not seems_sampled(folder, count, task):
         # The batches and the pool that joins them exist together for a moment.
-        check_free_space(folder, 2 * size, f"{count:,} synthetic images", "Lower mG")
+        check_free_space(folder, 2 * _bytes(count, task), f"{count:,} synthetic images", "Lower mG")
 
 
 def in_bfloat16(generator: Generator, trainer: TrainerSettings) -> bool:
@@ -34,42 +45,59 @@ def in_bfloat16(generator: Generator, trainer: TrainerSettings) -> bool:
     return generator.tolerates_bfloat16 and str(resolve_precision(trainer)).startswith("bf16")
 
 
-def _sample_missing(generator: Generator, files: dict[int, Path], seed: int, ranks: Ranks) -> None:
+def _rounding(generator: Generator, ranks: Ranks) -> AbstractContextManager[object]:
+    rounded = in_bfloat16(generator, ranks.settings)
+    return torch.autocast(ranks.device.type, torch.bfloat16) if rounded else nullcontext()
+
+
+def _sample_missing(
+    generator: Generator, files: dict[int, Path], batch: Callable[[int], np.ndarray], ranks: Ranks
+) -> None:
     """Leave each of these batches in its file on rank 0's disk."""
     missing = ranks.share([x for x, file in files.items() if ranks.leads and not intact(file)])
     size, group = generator.images_at_once, ranks.world_size
     with (
         progress_bar("Sampling", len(missing) * size, "images") as bar,
         memory_advice("Sampling", halve("trainer.sampling_batch", size)),
-        torch.autocast(ranks.device.type, torch.bfloat16)
-        if in_bfloat16(generator, ranks.settings)
-        else nullcontext(),
+        _rounding(generator, ranks),
     ):
         for start in range(0, len(missing), group):
             turn = missing[start : start + group]
-            made = [{x: generator.sample_batch(x, seed) for x in turn[ranks.rank :: group]}]
+            made = [{x: batch(x) for x in turn[ranks.rank :: group]}]
             if ranks.several_nodes:
                 everyones = ranks.gather(made[0])
                 made = everyones if ranks.leads else []
-            for index, images in (pair for batch in made for pair in batch.items()):
+            for index, images in (pair for some in made for pair in some.items()):
                 write_npz(files[index], [("image", images)])
             bar.update(len(turn) * size)
     ranks.barrier()
 
 
 def cached_pool(
-    generator: Generator, count: int, seed: int, folder: Path, classes: list[str], ranks: Ranks
+    generator: Generator,
+    count: int,
+    seed: int,
+    folder: Path,
+    classes: list[str],
+    ranks: Ranks,
+    rows: np.ndarray | None = None,
 ) -> Pool:
-    """A pool that starts with images 0..count. Only the missing ones are sampled."""
+    """A pool that starts with images 0..count, or `rows`. Only the missing ones are sampled."""
     generator.asked_batch_size = ranks.settings.sampling_batch
     path, size = folder / "pool.npz", generator.to(ranks.device).images_at_once
+
+    def batch(index: int) -> np.ndarray:
+        if rows is None:
+            return generator.sample_batch(index, seed)
+        return generator.sample_rows(rows[index * size : (index + 1) * size], seed)
+
     with ranks.locking(path):
         old = open_pool(path, folder).samples if ranks.leads and intact(path) else None
         if (have := ranks.share(len(old or ()))) < count:
             check_room(folder, count, generator.task)
             batches = range(have // size, -(-count // size))
             files = {x: folder / "batches" / f"{x * size}-{(x + 1) * size}.npz" for x in batches}
-            _sample_missing(generator, files, seed, ranks)
+            _sample_missing(generator, files, batch, ranks)
 
             def pieces() -> Iterator[np.ndarray]:
                 if old:
@@ -78,10 +106,34 @@ def cached_pool(
                     yield map_member(file, "image", folder)[max(0, have - index * size) :]
 
             if ranks.leads:
-                labels = generator.task.labels(0, batches.stop * size)
+                stop = batches.stop * size if rows is None else rows[-1] + 1
+                labels = generator.task.labels(0, stop)[slice(None) if rows is None else rows]
                 write_pool(
                     path, pieces(), labels, generator.task.shape, generator.provenance, classes
                 )
                 shutil.rmtree(folder / "batches")
         ranks.distribute(path)
         return open_pool(path, folder)
+
+
+def partial_pool(
+    generator: Generator,
+    count: int,
+    seed: int,
+    folder: Path,
+    classes: list[str],
+    ranks: Ranks,
+    rows: np.ndarray,
+) -> Pool:
+    """Images 0..count, of which `rows` are sampled now and cached, and any other when read."""
+    part = folder / f"rows-{hashlib.blake2b(rows.tobytes(), digest_size=8).hexdigest()}"
+    pool = cached_pool(generator, len(rows), seed, part, classes, ranks, rows)
+
+    def make(others: np.ndarray) -> np.ndarray:
+        size = generator.to(ranks.device).images_at_once
+        batches = np.split(others, range(size, len(others), size))
+        with _rounding(generator, ranks):
+            return np.concatenate([generator.sample_rows(batch, seed) for batch in batches])
+
+    labels = generator.task.labels(0, count)
+    return replace(pool, samples=partly_stored(labels, rows, pool.samples, make))

@@ -58,9 +58,13 @@ class Quality:
         return found
 
 
+def measured_rows(total: int, count: int) -> np.ndarray:
+    return lasting_permutation(total, 0, "quality")[:count]
+
+
 def random_subset(images: ImageSet, count: int) -> ImageSet:
     """Up to `count` images in a fixed random order, so that any prefix is a fair sample."""
-    return images.subset(lasting_permutation(len(images), 0, "quality")[:count])
+    return images.subset(measured_rows(len(images), count))
 
 
 def _with_labels(points: Tensor, labels: np.ndarray, centres: Tensor) -> Tensor:

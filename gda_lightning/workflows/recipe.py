@@ -24,13 +24,20 @@ from gda_lightning.system.hardware import evaluation_batch_size
 FEWEST_STEPS_TO_COMPILE = 10_000  # Compiling takes about a minute, and saves milliseconds a step.
 
 
+def mixing_plan(settings: RunSettings, m_S: int, m_G: int) -> MixPlan:
+    """The order that `mix` will follow, known before any image is sampled."""
+    real_only_from = round((1 - settings.finish_on_real) * settings.total_steps(m_S, m_G))
+    order = settings.real_fraction, settings.seed, settings.steps is not None, real_only_from
+    return MixPlan(m_S, m_G, settings.batch_size, *order)
+
+
 def mix(
     settings: RunSettings,
     data: Dataset,
     synthetic: ImageSet | None = None,
     spare: ImageSet | None = None,
 ) -> GDADataModule:
-    steps = settings.total_steps(len(data.train), len(synthetic or ()))
+    plan = mixing_plan(settings, len(data.train), len(synthetic or ()))
     return GDADataModule(
         data.train,
         synthetic,
@@ -39,7 +46,7 @@ def mix(
         heldout_synthetic=spare,
         batch_size=settings.batch_size,
         real_fraction=settings.real_fraction,
-        real_only_from=round((1 - settings.finish_on_real) * steps),
+        real_only_from=plan.real_only_from,
         augment=settings.augment.build(data.train.shape, settings.data.flip),
         steps=settings.steps,
         seed=settings.seed,

@@ -16,13 +16,20 @@ from gda_lightning.errors import InputError
 from gda_lightning.files.storage import digest
 from gda_lightning.generators import Generator, Task
 from gda_lightning.generators.loading import restore
-from gda_lightning.generators.sampling import cached_pool, check_room, in_bfloat16
+from gda_lightning.generators.sampling import (
+    cached_pool,
+    check_room,
+    in_bfloat16,
+    partial_pool,
+    seems_sampled,
+)
 from gda_lightning.generators.sources import Source
 from gda_lightning.runtime.fitting import seeded
 from gda_lightning.scoring.metrics import balancing_frequencies
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.workflows.labelling import choose_rows, labelled_pool
 from gda_lightning.workflows.run import Run
+from gda_lightning.workflows.touched import touched_rows
 
 log = logging.getLogger(__name__)
 
@@ -122,9 +129,23 @@ def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
     return replace(pool, provenance=replace(provenance, fingerprints=seen))
 
 
-def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
-    """At the generator's own size."""
-    m_G, seed, origin = run.settings.mG, run.settings.seed, source.origin
+def _sampled(run: Run, generator: Generator, spare: int, folder: Path, lazily: bool) -> Pool:
+    settings, count = run.settings, run.settings.mG + spare
+    wanted = generator, count, settings.seed, folder, run.data.classes, run.ranks
+    if lazily and not run.ranks.share(seems_sampled(folder, count, generator.task)):
+        rows = touched_rows(settings, len(run.data.train), generator.task, spare)
+        if rows is not None:
+            run.tell(
+                f"Training and the measurements touch {len(rows) - spare:,} of the "
+                f"{settings.mG:,} synthetic images, so only those are sampled."
+            )
+            return partial_pool(*wanted, rows)
+    return cached_pool(*wanted)
+
+
+def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -> Synthetic:
+    """At the generator's own size. `lazily` leaves out those that `gda train` will not read."""
+    m_G, origin = run.settings.mG, source.origin
     if (shape := source.real.train.shape) != run.data.train.shape:
         log.info(
             "The synthetic images are %s, and are enlarged to the classifier's %s, so they lack "
@@ -145,7 +166,7 @@ def synthesise(run: Run, source: Source, spare: int = 0) -> Synthetic:
     folder = _pool_folder(run.settings, source.identity, origin, rounded)
     with run.timed("sample"):
         if origin.conditional or origin.real_starts:
-            pool = cached_pool(origin, m_G + spare, seed, folder, run.data.classes, run.ranks)
+            pool = _sampled(run, origin, spare, folder, lazily)
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
     origin.cpu()

@@ -52,6 +52,8 @@ def _warn_of_unseen(run: Run, mixed: GDADataModule, steps: int) -> None:
             f"{steps:,} steps show only {synthetic:,} of the {mixed.m_G:,} synthetic images; most "
             "of the pool stays unseen. Raise steps, lower mG, or use epochs=1."
         )
+    elif synthetic < mixed.m_G and fraction != 1:
+        run.tell(f"{steps:,} steps show {synthetic:,} of the {mixed.m_G:,} synthetic images.")
     if 2 * real < mixed.m_S and fraction != 0:
         run.warn(
             f"{steps:,} steps show only {real:,} of the {mixed.m_S:,} real images; most stay "
@@ -83,7 +85,8 @@ def _train(run: Run, features: Features | None) -> TrainResults:
     sampled = None  # At the generator's own size.
     if run.source and features:
         most = SPARE_FOR_A_BACKBONE if settings.model.is_solved_at_once else settings.mG
-        synthetic = synthesise(run, run.source, min(settings.mG, most, settings.monitor.samples))
+        held_out = min(settings.mG, most, settings.monitor.samples)
+        synthetic = synthesise(run, run.source, held_out, lazily=True)
         images, spare = (enlarged(x, data.train.shape) for x in (synthetic.images, synthetic.spare))
         reviewed, sampled = review(run, synthetic, features), synthetic.images
     mixed = mix(settings, data, images, spare)
