@@ -248,8 +248,6 @@ def test_groups_stay_whole_and_are_what_a_limit_counts():
     stored = np.load("run/answers.npz")
     assert not set(stored["test_groups"]) & set(stored["validation_groups"])
     assert results["independent_images"] <= len(set(stored["validation_groups"]))
-    with pytest.raises(InputError, match="independent"):
-        gda_lightning.certify(group, **SCRATCH)
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,9 @@ def study(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, 
 
 
 def certify(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
-    """Give a PAC-Bayes guarantee on a randomised classifier's error. Called like `train`.
+    """Limit a classifier's true error from its training images alone. Called like `train`.
 
-    A request that would make the guarantee false raises `InputError` with the reason.
+    An unsound request raises `InputError`. `bound` has the label, and `evidence` its reasons.
     """
     return COMMANDS["certify"](overrides, config_dir, keys)
 

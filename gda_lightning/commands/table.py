@@ -79,7 +79,7 @@ COMMANDS = {
         *("study:StudySettings", "studies.command:study", "study_text:study_lines"),
     ),
     "certify": Command(
-        "give a PAC-Bayes guarantee on a randomised classifier's error",
+        "limit a classifier's true error by PAC-Bayes or by stability",
         *("certify:CertifySettings", "workflows.launch:certify", "summary:of_certify"),
     ),
     "predict": Command(

@@ -1,15 +1,14 @@
 """The few lines that end a command."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from gda_lightning.files.results import Finished
+from gda_lightning.report.certificate_text import certificate_lines
 from gda_lightning.report.inspection_text import inspection_lines
 from gda_lightning.report.limit_text import describe_bound, limit_lines
 from gda_lightning.report.score_text import detail_lines, headline, score_lines
-from gda_lightning.report.study_text import points
 from gda_lightning.system.console import log
 from gda_lightning.theory.results import caveat
 
@@ -67,43 +66,6 @@ def _simulate(results: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _at_most(bound: float) -> str:
-    """Rounded up, so that it stays true."""
-    return f"{math.ceil(1000 * bound) / 1000:.1%}"
-
-
-def _certificate(results: dict[str, Any]) -> list[str]:
-    lines = [
-        f"With {100 * results['confidence']:g}% confidence this randomised classifier's error is "
-        f"at most {_at_most(results['risk_bound'])} "
-        f"{caveat('guarantee', results['bound']['vacuous'])}."
-    ]
-    if results["route"] == "sensitivity":
-        tightest, kind = results["tightest"], "true" if results["data"] == "toy" else "test"
-        return [
-            *lines,
-            f"That is Theorem 5, on {results['n']:,} points with KL {results['kl']:.3g}. The "
-            f"{kind} error is {results['test_error']:.1%}.",
-            *(f"  {name:<17}{describe_bound(bound)}" for name, bound in results["bounds"].items()),
-            f"Tightest: {tightest['name']}, at {describe_bound(tightest)} after choosing it.",
-        ]
-    lines += [
-        f"test_set_bound  {_at_most(results['test_set_bound'])} (guarantee on its own), for the "
-        f"prior's mean network on the same {results['n']:,} images",
-        f"test_error      {results['test_error']:.1%} (estimate), for the randomised classifier",
-    ]
-    if other := results["real_only"]:
-        change = points(results["risk_bound"] - other["risk_bound"])
-        lines.append(
-            f"With mG=0       at most {_at_most(other['risk_bound'])}, test error "
-            f"{other['test_error']:.1%}: synthetic data moved the guarantee by {change} points "
-            f"({results['steps']:,} steps each, one seed)"
-        )
-    if results["declaration"]:
-        lines.append(f"It rests on your declaration: {results['declaration']}")
-    return lines
-
-
 def _finished(results: dict[str, Any], place: Path) -> str:
     synthetic = f"{results['m_G']:,} from {results['generator']}" if results["m_G"] else "none"
     what = f"{results['data']} ({results['m_S']:,} real images, synthetic: {synthetic})"
@@ -120,7 +82,7 @@ def of_sample(results: dict[str, Any], place: Path) -> list[str]:
 
 def of_certify(results: dict[str, Any], place: Path) -> list[str]:
     return [
-        *_certificate(results),
+        *certificate_lines(results),
         f"Finished {results['data']} (route {results['route']}): {place}",
     ]
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from gda_lightning.components.model.frozen import Frozen
 from gda_lightning.errors import InputError
 from gda_lightning.keys import Settings, key
 from gda_lightning.keys.fields import flatten
@@ -46,7 +47,7 @@ class Certify(Settings):
     classes: tuple[str, ...] | None = key(
         None,
         optional(list_of(text)),
-        "For sensitivity: two of the data's. null takes the first two.",
+        "For sensitivity: which of the data's. null is the first two, or all with model=frozen.",
     )
     epsilon: float = key(
         0.001, probability, "The prior's sensitivity, which holds by construction."
@@ -59,7 +60,9 @@ class CertifySettings(RunSettings):
     """Any key of `gda train` shapes the prior's network."""
 
     verb = "certify"
-    route: str = key("split", one_of("split", "sensitivity"), "split, or sensitivity.")
+    route: str = key(
+        "split", one_of("split", "sensitivity", "stability"), "split, sensitivity or stability."
+    )
     certify: Certify
 
     @classmethod
@@ -68,19 +71,31 @@ class CertifySettings(RunSettings):
         if given.get("route") == "sensitivity":
             _refuse_fitted_parts(given)
             if given.get("certify.task", "auto") == "auto":
-                keys["certify.task"] = (
-                    "data" if given.keys() & {"data", "data.path", "data.hub"} else "toy"
-                )
+                on_data = given.keys() & {"data", "data.path", "data.hub", "model"}
+                keys["certify.task"] = "data" if on_data else "toy"
+            if "model" in given:
+                keys["mG"] = 0
+        if given.get("route") == "stability":
+            keys.setdefault("model", "frozen")
         found = compose(cls, keys, config_dir)
-        if found.route == "split" and (scaled := found.scaled_preset(keys, None)):
+        if found.route == "sensitivity" and not found.certifies_a_head:
+            _refuse_a_network(given)
+        if found.route != "sensitivity" and (scaled := found.scaled_preset(keys, None)):
             found = compose(cls, keys, config_dir, scaled)
         lengthen = not given.keys() & {"steps", "epochs"}
         return replace(found, certify=replace(found.certify, lengthen=lengthen))
 
     def resolved(self) -> Self:
         names = self.certify.classes
-        if self.route == "sensitivity" and names and not len(names) == len(set(names)) == 2:
-            raise InputError("certify.classes needs two different class names, such as [cat,dog].")
+        if self.route == "sensitivity" and names:
+            needed = max(2, len(names)) if self.certifies_a_head else 2
+            if not len(names) == len(set(names)) == needed:
+                raise InputError(
+                    "certify.classes needs two different class names, such as [cat,dog], or two "
+                    "or more with model=frozen."
+                )
+        if self.route == "stability":
+            self._check_stability()
         if self.stability.swaps:
             raise InputError(
                 "stability.swaps measures a sensitivity, which misses the worst case and so cannot "
@@ -92,6 +107,26 @@ class CertifySettings(RunSettings):
             )
         return super().resolved()
 
+    def _check_stability(self) -> None:
+        if not self.certifies_a_head:
+            raise InputError(
+                f"route=stability needs model=frozen, and got {self.model.name}: a network that "
+                "SGD trains has no proven stability. Use route=split for it."
+            )
+        if not (self.mG and self.generator.makes_images):
+            raise InputError(
+                "route=stability rests on synthetic images. Choose a generator and mG=1 or more, "
+                "or use route=sensitivity model=frozen."
+            )
+
+    @property
+    def certifies_a_head(self) -> bool:
+        return isinstance(self.model, Frozen) and self.certify.task != "toy"
+
+    @property
+    def declaration(self) -> str | None:
+        return self.certify.declare or self.monitor.declare
+
     @property
     def may_use_released(self) -> bool:
         return False
@@ -100,15 +135,25 @@ class CertifySettings(RunSettings):
         return None if self.certify.task == "toy" else super().opening_line(given)
 
     def folder_words(self) -> list[str]:
-        if self.route == "sensitivity":
+        if self.route != "split":
             return [self.verb, self.route, f"seed{self.seed}"]
         return super().folder_words()
 
 
 def _refuse_fitted_parts(given: Overrides) -> None:
     for name, value in given.items():
-        if name.partition(".")[0] in ("generator", "model", "mG") and value not in ("none", 0):
+        if name.partition(".")[0] in ("generator", "mG") and value not in ("none", 0):
             raise InputError(
-                f"{name}={value} does not fit route=sensitivity. A fitted generator or a network "
-                "has no proven sensitivity, and a measured one cannot certify. Use route=split."
+                f"{name}={value} does not fit route=sensitivity. A generator of pixels has no "
+                "proven sensitivity, and a measured one cannot certify. model=frozen fits its own "
+                "to the features. Otherwise use route=split."
+            )
+
+
+def _refuse_a_network(given: Overrides) -> None:
+    for name, value in given.items():
+        if name.partition(".")[0] == "model":
+            raise InputError(
+                f"{name}={value} does not fit route=sensitivity. A trained network has no proven "
+                "sensitivity, and the toy has no images. Use model=frozen on data, or route=split."
             )

@@ -57,6 +57,7 @@ from gda_lightning.theory.priors import (
     sensitive_prior_gap,
     stable_family_gap,
 )
+from gda_lightning.theory.random_head import HeadProblem, unit_features
 from gda_lightning.theory.results import Bound, Input, LogBound
 from gda_lightning.theory.stability import (
     augmentation_sizes,
@@ -66,6 +67,7 @@ from gda_lightning.theory.stability import (
     gda_bound_with_constants,
     iid_bound,
 )
+from gda_lightning.theory.stable_head import stability_bound, stable_head
 from gda_lightning.theory.trials import fit_mixture, mixture_trials, trials_from_statistics
 
 __all__ = [
@@ -73,6 +75,7 @@ __all__ = [
     "Certificate",
     "Evidence",
     "FiniteProblem",
+    "HeadProblem",
     "Input",
     "LogBound",
     "augmentation_sizes",
@@ -122,7 +125,9 @@ __all__ = [
     "sensitive_prior_gap",
     "sgd_constants",
     "split_certificate",
+    "stability_bound",
     "stable_family_gap",
+    "stable_head",
     "total_variation_from_errors",
     "total_variation_from_kl",
     "toy_problem",
@@ -130,4 +135,5 @@ __all__ = [
     "transductive_from_ordinary",
     "transductive_rademacher_limit",
     "trials_from_statistics",
+    "unit_features",
 ]

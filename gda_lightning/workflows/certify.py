@@ -22,8 +22,9 @@ from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.settings.certify import CertifySettings
 from gda_lightning.system.hardware import evaluation_batch_size
 from gda_lightning.system.seeding import derive_seed
-from gda_lightning.workflows.certified_images import check_never_seen, two_parts
-from gda_lightning.workflows.recipe import check_training, fit_classifier, mix
+from gda_lightning.workflows.certified_images import declared_origins, real_sample, two_parts
+from gda_lightning.workflows.evidence import of_certificate
+from gda_lightning.workflows.recipe import check_training, fit_classifier, mix, predict
 from gda_lightning.workflows.run import Run, RunFacts
 from gda_lightning.workflows.stored_classifier import WEIGHTS, save_classifier
 from gda_lightning.workflows.synthesis import checked_source, synthesise
@@ -45,6 +46,8 @@ class NetworkCertificate:
     test_error: float
     prior_width: float
     certificate: dict[str, float]
+    balanced_test_set_bound: float | None = None
+    evidence: dict[str, Any] | None = None
     format: int = FORMAT
 
 
@@ -85,7 +88,12 @@ def _stored(certified: Certified, network: nn.Module, tail: nn.Module) -> dict[s
 
 
 def _certify_network(
-    run: Run, settings: CertifySettings, classifier: Classifier, certifying: ImageSet, name: str
+    run: Run,
+    settings: CertifySettings,
+    classifier: Classifier,
+    certifying: ImageSet,
+    name: str,
+    evidence: theory.Evidence,
 ) -> NetworkCertificate:
     given, device, networks = settings.certify, run.ranks.device, 2 if run.source else 1
     seed = derive_seed(settings.seed, "certificate", name)
@@ -93,6 +101,9 @@ def _certify_network(
     scorer, tester = (_scorer(classifier, tail, x, device) for x in (certifying, run.data.test))
     recipe = given.prior_widths, given.steps, given.draws, given.delta
     certified = certify_tail(scorer, *recipe, networks=networks, seed=seed)
+    kept = len(certifying) - evidence.discounted  # All the errors stay, among fewer images.
+    risk = min(1.0, certified.arguments["mc_risk"] * (len(certifying) / kept))
+    certified = replace(certified, arguments=certified.arguments | {"n": kept, "mc_risk": risk})
     tensors = _stored(certified, classifier.network, tail)
     tensors["certifying_fingerprints"] = torch.from_numpy(certifying.fingerprints())
     tensors["errors_of_draws"] = torch.from_numpy(certified.errors)
@@ -102,22 +113,32 @@ def _certify_network(
         save_file(tensors, temporary, {"gda_posterior": json.dumps(header)})
 
     test_errors = tester.errors_of_draws(certified.posterior, DRAWS_TO_CHOOSE, seed)
-    plain = theory.held_out_bound(scorer.errors({}), len(certifying), given.delta, networks)
+    wrong = predict(classifier, certifying, device)[0] != certifying.labels
+    allowing: dict[str, Any] = {"delta": given.delta / networks, "discounted": evidence.discounted}
+    plain = theory.error_limit(wrong, **allowing)
+    balanced = theory.balanced_error_limit(
+        wrong, certifying.labels, len(run.data.classes), **allowing
+    )
     return NetworkCertificate(
         n=len(certifying),
         kl=certified.arguments["kl"],
         confidence=certified.certificate.confidence,
         risk_bound=certified.certificate.total,
-        bound=certified.certificate.as_dict(),
+        bound=evidence.labelled(certified.certificate).as_dict(),
         test_set_bound=plain.total,
         test_error=float(test_errors.mean() / len(run.data.test)),
         prior_width=certified.scale,
         certificate=certified.arguments,
+        balanced_test_set_bound=balanced.total,
+        evidence=evidence.as_dict(),
     )
 
 
-def _certify(run: Run, settings: CertifySettings, certifying: ImageSet) -> SplitResults:
+def _certify(
+    run: Run, settings: CertifySettings, certifying: ImageSet, evidence: theory.Evidence
+) -> SplitResults:
     data, m_S = run.data, len(run.data.train)
+    settings = replace(settings, model=run.settings.model)  # It now knows its precision.
     steps = settings.total_steps(m_S, 0 if settings.certify.lengthen else settings.mG)
     if settings.certify.lengthen:
         steps = max(steps, replace(settings, steps=None, epochs=FEWEST_EPOCHS).total_steps(m_S, 0))
@@ -132,7 +153,7 @@ def _certify(run: Run, settings: CertifySettings, certifying: ImageSet) -> Split
             classifier, _ = fit_classifier(equal_steps, data, mixed, session, "Training the prior")
         with run.timed("certify"):
             return (
-                _certify_network(run, settings, classifier, certifying, name)
+                _certify_network(run, settings, classifier, certifying, name, evidence)
                 if run.ranks.leads
                 else None
             )
@@ -145,14 +166,16 @@ def _certify(run: Run, settings: CertifySettings, certifying: ImageSet) -> Split
     logged = ("risk_bound", "test_set_bound", "test_error", "kl")
     run.log_metrics({f"certificate/{name}": getattr(certified, name) for name in logged}, steps)
     facts = replace(run.facts(), m_S=m_S + len(certifying))
-    return SplitResults(facts, steps, certified, real_only, settings.certify.declare)
+    return SplitResults(facts, steps, certified, real_only, settings.declaration)
 
 
 def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
-        data, certifying = two_parts(settings)
+        data, certifying = two_parts(settings, whole := real_sample(settings))
         run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
-        check_never_seen(run, settings, certifying)
+        unknown = declared_origins(run, certifying, settings.declaration)
+        evidence = of_certificate(settings, whole, unknown, settings.declaration)
+        evidence = evidence.discounting(len(certifying))
         check_training(settings, data)
     inputs = {"certifying images": certifying.digest()}
-    return run.unless_finished(lambda: _certify(run, settings, certifying), inputs)
+    return run.unless_finished(lambda: _certify(run, settings, certifying, evidence), inputs)

@@ -1,15 +1,16 @@
 """Gathers the facts from which `theory.Evidence` labels a run's limits."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.independence import copies_within, held_out_evidence
+from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.theory import Evidence
+from gda_lightning.workflows.review import Origin
 from gda_lightning.workflows.run import Run
 
 
@@ -27,15 +28,15 @@ def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[st
     return tuple(name for name, unknown in parts.items() if unknown)
 
 
-def of_training(
-    run: Run, seen_by_split: Mapping[str, int | None] | None, sampled: ImageSet | None
-) -> Evidence:
-    """`seen_by_split` counts the real images that the generator of `sampled` saw."""
+def of_training(run: Run, origin: Origin | None, sampled: ImageSet | None) -> Evidence:
+    """`sampled` are the synthetic images, at their generator's size."""
     settings, data = run.settings, run.data
     given, near, held = settings.monitor, data.prepared_by is not None, 0
-    seen = seen_by_split[data.heldout_split] if seen_by_split else 0
-    if seen is None and given.declare and sampled and run.source:  # Pixels outweigh a declaration.
-        held = int(np.isin(run.source.real.heldout.fingerprints(), sampled.fingerprints()).sum())
+    seen = origin.seen[data.heldout_split] if origin else 0
+    source = run.source
+    if seen is None and given.declare and sampled and source and isinstance(source.origin, Pool):
+        # The pool's own pixels outweigh a declaration.
+        held = int(np.isin(source.real.heldout.fingerprints(), sampled.fingerprints()).sum())
     return replace(
         held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
         unused_groups=_has_unused_groups(data),

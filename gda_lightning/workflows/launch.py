@@ -81,6 +81,10 @@ def sample(settings: RunSettings) -> Finished:
 def certify(settings: CertifySettings) -> Finished:
     if settings.route == "split":
         return _on_each_rank("certify:certify", settings)
+    if settings.route == "stability":
+        return _on_each_rank("stability_certificate:certify", settings)
+    if settings.certifies_a_head:
+        return _on_each_rank("head_certificates:certify", settings)
     from gda_lightning.workflows.sensitivity import certify_by_sensitivity
 
     return certify_by_sensitivity(settings)

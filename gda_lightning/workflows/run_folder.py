@@ -23,7 +23,7 @@ WRITTEN = (
     *("samples.png", "samples.npz", "neighbours.png", "generator.safetensors"),
     *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv"),
     *("certificate.json", "posterior.safetensors", "posterior.npz", "real_only"),
-    *("confusion.png", "mistakes.png", "classes.png", "model.onnx"),
+    *("confusion.png", "mistakes.png", "classes.png", "model.onnx", "stability.png"),
 )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gda_lightning import theory
-from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.errors import InputError
 from gda_lightning.files.results import IF_ANY, INLINE, Finished
 from gda_lightning.files.storage import FORMAT, atomic
 from gda_lightning.settings.certify import CertifySettings
@@ -28,6 +28,7 @@ class TaskFacts:
     test_error: float
     test_set_bound: float | None = None
     classes: Sequence[str] = field(default=(), metadata=IF_ANY)
+    evidence: theory.Evidence = field(default_factory=theory.Evidence)
 
 
 @dataclass(frozen=True)
@@ -65,39 +66,35 @@ def _toy(settings: CertifySettings) -> Task:
 
 
 def _two_classes(settings: CertifySettings) -> Task:
-    from gda_lightning.workflows.certified_images import real_sample
+    from gda_lightning.workflows.certified_images import only_classes, real_sample
+    from gda_lightning.workflows.evidence import of_certificate
 
-    data, given = real_sample(settings), settings.certify
-    names = list(given.classes or data.classes[:2])
-    for name in names:
-        if name not in data.classes:
-            raise unknown_choice("class", name, data.classes)
-    labels = [data.classes.index(name) for name in names]
-    train, test = (
-        x.subset(np.flatnonzero(np.isin(x.labels, labels))) for x in (data.train, data.test)
-    )
-    if not len(train) or not len(test) or min(train.shape[:2]) < GRID:
-        raise InputError(f"{names} need training and test images of {GRID} pixels a side or more.")
-    errors, on_test = stump_errors(train, labels[1]), stump_errors(test, labels[1])
+    whole, given = real_sample(settings), settings.certify
+    data = only_classes(whole, given.classes or whole.classes[:2])
+    train, test = data.train, data.test
+    if min(train.shape[:2]) < GRID:
+        raise InputError(f"{data.classes} need images of {GRID} pixels a side or more.")
+    errors, on_test = stump_errors(train, 1), stump_errors(test, 1)
     problem = theory.gibbs_problem(errors, len(train), given.epsilon, settings.seed)
     test_error = float(problem.posterior @ on_test) / len(test)
-    likeliest = theory.held_out_bound(
-        int(on_test[problem.posterior.argmax()]), len(test), given.delta
-    )
-    return (
-        problem,
-        TaskFacts(data.name, test_error, likeliest.total, names),
-        {"data": data.digest()},
-    )
+    # The limit needs only how many are wrong, and the groups' sizes.
+    wrong = np.arange(len(test)) < on_test[problem.posterior.argmax()]
+    likeliest = theory.error_limit(wrong, test.groups, given.delta)
+    evidence = of_certificate(settings, data, (), None)
+    facts = TaskFacts(data.name, test_error, likeliest.total, data.classes, evidence)
+    return problem, facts, {"data": whole.digest()}
 
 
 def certify_by_sensitivity(settings: CertifySettings) -> Finished:
     out, delta = settings.folder, settings.certify.delta
     problem, task, inputs = (_toy if settings.certify.task == "toy" else _two_classes)(settings)
 
+    def labelled(delta: float) -> dict[str, theory.Bound]:
+        return {name: task.evidence.labelled(x) for name, x in problem.bounds(delta).items()}
+
     def certify() -> SensitivityResults:
-        bounds = problem.bounds(delta)
-        together = problem.bounds(delta / len(bounds))  # The price of picking one afterwards.
+        bounds = labelled(delta)
+        together = labelled(delta / len(bounds))  # The price of picking one afterwards.
         tightest = min(together, key=lambda name: together[name].total)
         with atomic(out / "posterior.npz") as temporary:
             np.savez(temporary, format=FORMAT, **vars(problem))

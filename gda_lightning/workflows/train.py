@@ -76,7 +76,7 @@ def _monitor(
             inputs["tau"] = Input(stability.tau, "estimate", swaps)
     if seen and seen["train"] == 0:
         inputs["tau"] = Input(0.0, "guarantee", "the generator never saw the training images")
-    inputs["evidence"] = evidence.of_training(run, seen, sampled)
+    inputs["evidence"] = evidence.of_training(run, reviewed.provenance, sampled)
     return GapMonitor(given.evaluations, given.samples, delta=given.delta, **inputs)
 
 
