@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint reference
+.PHONY: demo test test-quick lint reference gpu-check
 
 demo: .venv/installed
 	$(BIN)/gda study data=digits augment=none steps=300 "study.mG=[0,3000]"
@@ -14,6 +14,10 @@ test-quick: .venv/installed-dev
 
 reference: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py
+
+# It installs nothing, since a GPU machine may have no network.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(if $(CIFAR10),--cifar10 "$(CIFAR10)")
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

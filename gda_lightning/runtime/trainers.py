@@ -33,6 +33,7 @@ def quiet_lightning() -> Iterator[None]:
     with warnings.catch_warnings():
         for message in (
             r"GPU available but not used",
+            r"The `srun` command is available on your system but is not used",
             r".*isinstance\(treespec, LeafSpec\)",
             r".*number of training batches.*is smaller than the logging interval",
             r".*`val_dataloader` but have no `validation_step`",

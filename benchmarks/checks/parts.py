@@ -1,0 +1,90 @@
+"""Runs each part in a process of its own, so that a crash or a hang costs only that part.
+
+They are forked, to import torch once. So this process must never touch CUDA itself.
+"""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch._dynamo  # noqa: F401  Every optimiser imports it.
+
+import gda_lightning.workflows.train  # noqa: F401
+
+FORK = multiprocessing.get_context("fork")
+LOG_CHARACTERS = 6000
+
+
+@dataclass(frozen=True)
+class Check:
+    folder: Path
+    on_gpu: bool
+    cifar10: Path | None = None
+
+    @property
+    def accelerator(self) -> str:
+        return "cuda" if self.on_gpu else "cpu"
+
+
+Part = Callable[[Check], dict]
+
+
+def status(passed: bool) -> str:
+    return "passed" if passed else "failed"
+
+
+def _work(part: Part, check: Check) -> None:
+    os.setsid()  # So that its own children end with it.
+    os.chdir(check.folder)
+    with open("log.txt", "w") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    sys.stdout.reconfigure(line_buffering=True)
+    began = time.monotonic()
+    try:
+        found = part(check)
+    except Exception as error:
+        traceback.print_exc()
+        found = {"status": "failed", "reason": repr(error)}
+    found["seconds"] = round(time.monotonic() - began, 1)
+    (check.folder / "part.json").write_text(json.dumps(found))
+
+
+def _outcome(folder: Path, exit_code: int | None) -> dict:
+    if (file := folder / "part.json").exists():
+        found = json.loads(file.read_text())
+    elif exit_code is None:
+        found = {"status": "timed out", "reason": "--patience 2 doubles the limits"}
+    else:
+        found = {"status": "failed", "reason": f"its process ended with status {exit_code}"}
+    if found["status"] not in ("passed", "skipped") and (log := folder / "log.txt").exists():
+        found["log"] = log.read_text(errors="replace")[-LOG_CHARACTERS:]
+    return found
+
+
+def run_together(parts: dict[str, Part], check: Check, seconds: float) -> dict[str, dict]:
+    deadline, running, found = time.monotonic() + seconds, {}, {}
+    try:
+        for name, part in parts.items():
+            (folder := check.folder / name).mkdir()
+            running[name] = FORK.Process(target=_work, args=(part, replace(check, folder=folder)))
+            running[name].start()
+        for name, process in running.items():
+            process.join(max(0, deadline - time.monotonic()))
+            found[name] = part = _outcome(check.folder / name, process.exitcode)
+            print(f"{name}: {part['status']}. {part.get('reason', '')}".strip(), flush=True)
+    finally:
+        for process in running.values():
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+            process.join()
+    return found
