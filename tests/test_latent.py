@@ -112,10 +112,7 @@ def test_strength_orders_the_distance_from_the_source(keys):
 
 @pytest.mark.parametrize("strength", [None, [0.3, 0.9]])
 def test_an_image_is_the_same_however_it_is_batched(strength, keys):
-    one, other = (
-        opened(keys(strength=strength), size).origin.sample(6).images
-        for size in (2, 6)
-    )
+    one, other = (opened(keys(strength=strength), size).origin.sample(6).images for size in (2, 6))
     assert np.abs(one.astype(int) - other).max() <= 1
     assert len(np.unique(one, axis=0)) == 6
 

@@ -14,6 +14,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from gda_lightning.classifier.module import Classifier, sgd
 from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
+from gda_lightning.generators.samplers import multistep, noise_levels, without_idle_levels
+from gda_lightning.networks.denoisers import UNet
 from gda_lightning.networks.resnet import ResNet
 from gda_lightning.runtime import compiling
 from gda_lightning.runtime.fitting import Session
@@ -104,6 +106,29 @@ def test_bfloat16_samples_are_near_float32s_and_are_cached_apart(name, sample):
     )
     assert np.abs(whole - half).mean() < whole.std() / 30
     assert (whole != half).any() == (name != "gaussian")
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 3), (10, 14, 1)])
+def test_the_u_net_samples_in_bfloat16_what_it_does_in_float64(shape):
+    torch.manual_seed(0)
+    network = UNet(shape, 10, 8, (1, 2), 1, (), 0.0).eval()
+    for values in network.state_dict().values():  # Some layers start at nearly zero.
+        values += torch.randn_like(values) * (0.05 if values.ndim == 4 else 0.3)
+    images, embedding = torch.randn(3, shape[2], *shape[:2]), torch.randn(3, 32)
+    expected = copy.deepcopy(network).double()(images.double(), embedding.double())
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        found = network(images, embedding)
+    assert (found - expected).norm() < 0.03 * expected.norm()
+
+
+def test_idle_levels_are_no_loss_on_gaussian_images():
+    """For pixels of spread s, the exact path scales x by sqrt(s² + sigma²)."""
+
+    def error(levels, spread=0.5):
+        found = multistep(lambda x, s: x / (1 + (s / spread) ** 2), torch.ones(1), levels)
+        return abs(found.item() - 80 * spread / np.hypot(80, spread))
+
+    assert error(without_idle_levels(noise_levels(9))) <= error(noise_levels(9))
 
 
 def test_no_value_is_read_back_between_logged_steps(tmp_path):

@@ -8,6 +8,7 @@ from itertools import pairwise
 from torch import Tensor
 
 Denoise = Callable[[Tensor, float], Tensor]
+FINEST_NEEDED, COARSEST_NEEDED = 0.004, 10.0  # noise levels, for pixels in -1..1
 
 
 def _precise(values: Tensor) -> Tensor:
@@ -26,6 +27,15 @@ def noise_levels(
     if share < 1:
         first, steps = last + share * (first - last), math.ceil(share * (steps - 1)) + 1
     return [(first + (last - first) * i / max(1, steps - 1)) ** rho for i in range(steps)] + [0.0]
+
+
+def without_idle_levels(levels: Sequence[float]) -> list[float]:
+    """Far above the images' spread the path is straight, and far below a grey level it has ended.
+
+    >>> [round(x, 2) for x in without_idle_levels(noise_levels(9))]
+    [80.0, 7.1, 2.52, 0.74, 0.17, 0.03, 0.0]
+    """
+    return [levels[0], *(x for x in levels[1:] if FINEST_NEEDED < x < COARSEST_NEEDED), 0.0]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gda_lightning.networks.canvas import crop_to, pad_to, round_up
+from gda_lightning.networks.group_norm import normalised_silu, samples_in_cpu_bfloat16
 
 HALF_ROOT = math.sqrt(0.5)
 NEAR_ZERO_GAIN = 1e-5
@@ -42,7 +43,16 @@ class _Conv(nn.Conv2d):
         if resample:
             self.register_buffer("resample_filter", torch.full((1, 1, 2, 2), 0.25))
 
+    def _doubling(self, input: Tensor) -> Tensor:
+        """Doubling and convolving as one transposed convolution, for under half the work."""
+        mirrored = self.weight.transpose(0, 1).flip(2, 3)
+        spread = F.conv_transpose2d(mirrored.flatten(0, 1)[:, None], 4 * self.resample_filter)
+        weight = spread.view(*mirrored.shape[:2], *spread.shape[2:])
+        return F.conv_transpose2d(input, weight, self.bias, 2, self.kernel_size[0] // 2)
+
     def forward(self, input: Tensor) -> Tensor:
+        if self.resample == "up" and samples_in_cpu_bfloat16(input):
+            return self._doubling(input)
         if self.resample:
             taps = self.resample_filter.repeat(self.in_channels, 1, 1, 1)
             if self.resample == "down":
@@ -78,9 +88,9 @@ class _Block(nn.Module):
             self.proj = _Conv(outputs, outputs, 1, gain=NEAR_ZERO_GAIN)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h = self.conv0(F.silu(self.norm0(x))) + self.affine(embedding)[:, :, None, None]
-        h = self.conv1(F.dropout(F.silu(self.norm1(h)), self.dropout, self.training))
-        x = (h + self.skip(x)) * HALF_ROOT
+        h = self.conv0(normalised_silu(self.norm0, x))
+        h = normalised_silu(self.norm1, h, self.affine(embedding))
+        x = self.conv1(F.dropout(h, self.dropout, self.training)).add_(self.skip(x)).mul_(HALF_ROOT)
         if not self.attention:
             return x
         # The channels of query, key and value are interleaved.
@@ -171,7 +181,7 @@ class UNet(_Conditioned):
             stack.append(x := block(x, embedding))
         for name, block in decoder:
             x = block(torch.cat([x, stack.pop()], 1) if "_block" in name else x, embedding)
-        return crop_to(conv(F.silu(norm(x))), *images.shape[2:])
+        return crop_to(conv(normalised_silu(norm, x)), *images.shape[2:])
 
 
 class ResidualMLP(_Conditioned):
