@@ -29,7 +29,7 @@ RELEASED_POOLS = {"cifar10": ("cifar10/5m.npz", "15 GB"), "cifar100": ("cifar100
 
 
 class _NeverDownToHttp(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, request: Any, *answer: Any) -> Any:  # type: ignore[override]
+    def redirect_request(self, request: Any, *answer: Any) -> Any:
         following = super().redirect_request(request, *answer)
         if following and request.type == "https" != following.type:
             raise URLError(f"it redirects to {following.full_url}, which is not HTTPS")

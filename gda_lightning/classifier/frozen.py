@@ -39,6 +39,7 @@ class FrozenNetwork(nn.Module):
         self.register_buffer("scale", torch.ones(width))
         self.head = nn.Linear(width, classes)
         self.cache: FeatureCache | None = None
+        self.micro_batch: int | None = None
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -128,5 +129,5 @@ class FrozenNetwork(nn.Module):
         """In small batches: callers size theirs for the images, which are enlarged here."""
         if not len(images):
             return self.centre.new_empty(0, len(self.centre))
-        batches = images.split(CPU_BATCH if images.is_cpu else GPU_BATCH)
+        batches = images.split(self.micro_batch or (CPU_BATCH if images.is_cpu else GPU_BATCH))
         return torch.cat([self.backbone(batch) for batch in batches])

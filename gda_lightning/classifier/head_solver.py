@@ -30,6 +30,7 @@ class HeadSolver(Classifier):
 
     def prepare(self, data: GDADataModule, ranks: Ranks) -> None:
         network, recipe = self.network.to(ranks.device), self.recipe
+        network.micro_batch = ranks.settings.micro_batch
         if network.cache is None:
             network.attach_cache(recipe.cache / "features")
         for images in (

@@ -38,8 +38,8 @@ def assuming_gpus(count: int | None) -> Iterator[None]:
 @contextmanager
 def unusable_gpus_hidden() -> Iterator[None]:
     """Lightning reads every visible GPU's random state, even when it trains on the CPU."""
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if gpu_problem() and not cuda_device_count() else {}
-    with environment(hidden):
+    usable, problem = gpus.survey()
+    with environment({"CUDA_VISIBLE_DEVICES": ""} if problem and not usable else {}):
         yield
 
 

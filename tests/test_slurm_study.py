@@ -1,0 +1,50 @@
+"""A study that is submitted from a login node or from another job, to a stand-in for sbatch."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from gda_lightning.errors import RunError
+from gda_lightning.settings.study import StudySettings
+from gda_lightning.studies.slurm import SubmititWorker
+from gda_lightning.system import gpus
+from gda_lightning.system.hardware import assuming_gpus
+
+ON_SLURM = {"study.launcher": "slurm"}
+SUBMITTING_JOB = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_MEM_PER_CPU": "100"}
+SUBMITTING_JOB |= {"SLURM_CPU_BIND": "mask_cpu:0x1", "CUDA_VISIBLE_DEVICES": "3"}
+CLUSTER = {"SLURM_CONF": "/cluster/slurm.conf", "SBATCH_ACCOUNT": "lab"}
+
+
+@pytest.fixture(autouse=True)
+def _on_a_login_node(monkeypatch):
+    monkeypatch.setattr(gpus, "survey", gpus.Gpus)
+    Path("bin").mkdir()
+    for name in ("sbatch", "srun"):
+        Path("bin", name).write_text("#!/bin/sh\nenv > seen; echo Submitted batch job 8\n")
+        Path("bin", name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_a_cell_inherits_the_clusters_variables_and_not_the_submitting_jobs(monkeypatch):
+    for name, value in (SUBMITTING_JOB | CLUSTER).items():
+        monkeypatch.setenv(name, value)
+    settings = StudySettings.read(ON_SLURM | {"data": "digits", "study.slurm.cpus": 6})
+    SubmititWorker(settings, {}).start("os:getpid")
+    seen = dict(line.partition("=")[::2] for line in Path("seen").read_text().splitlines())
+    assert not seen.keys() & SUBMITTING_JOB
+    assert seen.items() >= CLUSTER.items()
+    assert os.environ["SLURM_NTASKS"] == "4"
+    (script,) = settings.folder.glob("jobs/*.sh")
+    assert "--cpus-per-task=6" in script.read_text().partition("\nsrun ")[2]
+
+
+@pytest.mark.slow
+def test_a_job_without_its_gpu_fails_with_the_reason():
+    settings = StudySettings.read({"data": "digits", "study.launcher": "submitit_local"})
+    with assuming_gpus(1):
+        worker = SubmititWorker(settings, {"CUDA_VISIBLE_DEVICES": ""})
+    worker.start("os:getpid")
+    with pytest.raises(RunError, match="sized for a GPU"):
+        worker.result()
