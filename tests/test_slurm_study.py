@@ -36,7 +36,7 @@ def test_a_cell_inherits_the_clusters_variables_and_not_the_submitting_jobs(monk
     assert not seen.keys() & SUBMITTING_JOB
     assert seen.items() >= CLUSTER.items()
     assert os.environ["SLURM_NTASKS"] == "4"
-    (script,) = settings.folder.glob("jobs/*.sh")
+    (script,) = settings.folder.glob("jobs/8_submission.sh")
     assert "--cpus-per-task=6" in script.read_text().partition("\nsrun ")[2]
 
 
