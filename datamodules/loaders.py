@@ -66,9 +66,10 @@ class TrainBatches:
         placement: Placement,
         blend: Blend | None = None,
         augment_on_host: bool = False,
+        augment_synthetic: bool = True,
     ) -> None:
         self.plan, self.length, self.augment, self.seed = plan, length, augment, seed
-        self.placement, self.blend = placement, blend
+        self.placement, self.blend, self.augment_synthetic = placement, blend, augment_synthetic
         device = torch.device("cpu") if augment_on_host else placement.device
         self.real, self.synthetic = Pixels(real, device), Pixels(synthetic, device)
         self.epoch = self.position = 0
@@ -110,9 +111,10 @@ class TrainBatches:
         synthetic_rows = synthetic_rows[places[places >= real_count] - real_count]
         labels = [self.real.source.labels[real_rows], self.synthetic.source.labels[synthetic_rows]]
         draws = None
-        if self.augment:
+        augmented = places if self.augment_synthetic else places[places < real_count]
+        if self.augment and len(augmented):
             everyones = self.augment.draw(global_size, stream(self.seed, "augment", step))
-            draws = staged(everyones[places], device)
+            draws = staged(everyones[augmented], device)
         requests = self.real.request(real_rows), self.synthetic.request(synthetic_rows)
         return _HostWork(
             *requests, staged(np.concatenate(labels), device), draws, pairs_and_patches
@@ -121,7 +123,9 @@ class TrainBatches:
     def _batch(self, work: _HostWork) -> Batch:
         pixels = torch.cat([self.real.deliver(work.real), self.synthetic.deliver(work.synthetic)])
         if self.augment and work.draws is not None:
-            pixels = self.augment.apply(pixels, work.draws)
+            moved = self.augment.apply(pixels[: len(work.draws)], work.draws)
+            rest = pixels[len(moved) :]
+            pixels = torch.cat([moved, rest]) if len(rest) else moved
         images, labels = self.placement.finish(pixels, work.labels)
         if self.blend:
             arrived = (x.to(images.device, non_blocking=True) for x in work.pairs_and_patches)

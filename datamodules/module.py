@@ -56,6 +56,7 @@ class GDADataModule(LightningDataModule):
         mixup: The alpha of mixup, or 0 for none. Training labels become (N, classes)
             probabilities, which `F.cross_entropy` takes.
         cutmix: The same for CutMix.
+        augment_synthetic: False applies `augment` to the real images alone.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class GDADataModule(LightningDataModule):
         classes: Sequence[str] | None = None,
         mixup: float = 0.0,
         cutmix: float = 0.0,
+        augment_synthetic: bool = True,
     ) -> None:
         super().__init__()
         parts = read_real(real, None if classes is None else [str(name) for name in classes])
@@ -99,6 +101,7 @@ class GDADataModule(LightningDataModule):
         self.batches_per_pass = self._plan.steps_per_epoch if steps is None else steps
         self.batch_size, self.seed = batch_size, seed
         self._set_augment(augment)
+        self.augment_synthetic = augment_synthetic
         self._blend = Blend(mixup, cutmix, len(self.classes)) if mixup or cutmix else None
         self._memory_format = torch.channels_last if channels_last else torch.contiguous_format
         self._loader: TrainBatches | None = None
@@ -209,6 +212,7 @@ class GDADataModule(LightningDataModule):
             placement,
             self._blend,
             self._augment_on_host,
+            self.augment_synthetic,
         )
         if self._resume_at:
             self._loader.load_state_dict(self._resume_at)

@@ -1,4 +1,6 @@
 name: vary
 source: train
-strength: [0.3, 1.0]
-rank: 64
+strength: [0.5, 1.0]
+regions: 3
+donors_kept: 256
+mirror: auto

@@ -114,6 +114,7 @@ class RunSettings(CommandSettings):
         None, optional(share), "A fixed real share of each batch. null keeps the ratio mS:mG."
     )
     finish_on_real: float = key(0.0, share, "The last share of the steps shows real images alone.")
+    augment_synthetic: bool = key(True, switch, "false augments the real images alone.")
     metric: str = key(
         "auto",
         _metric,
@@ -209,7 +210,7 @@ class RunSettings(CommandSettings):
             found = replace(found, generator=none, mG=0, real_fraction=None, finish_on_real=0.0)
             # With no synthetic images to spend, weights are the fair way to the same end.
             balance = "weights" if self.balance == "synthetic" else self.balance
-            found = replace(found, balance=balance, generator_size=None)
+            found = replace(found, balance=balance, generator_size=None, augment_synthetic=True)
         if self.data.is_public and self.metric == "auto":  # As their published figures are.
             found = replace(found, metric="accuracy")
         if self.quality.features == "auto" and (self.data.is_public or self.brief):
@@ -219,7 +220,7 @@ class RunSettings(CommandSettings):
             found = replace(found, balance="none")
         if self.model.is_solved_at_once:
             found = replace(found, augment=NoAugment(name="none"), mixup=0.0, cutmix=0.0)
-            found = replace(found, steps=1, epochs=None, finish_on_real=0.0)
+            found = replace(found, steps=1, epochs=None, finish_on_real=0.0, augment_synthetic=True)
         return found
 
     def check_batch_size(self, world_size: int) -> None:

@@ -54,6 +54,7 @@ def mix(
         classes=data.classes,
         mixup=settings.mixup,
         cutmix=settings.cutmix,
+        augment_synthetic=settings.augment_synthetic,
     )
 
 
