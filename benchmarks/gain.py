@@ -3,20 +3,21 @@
 import sys
 
 import numpy as np
-from common import print_table, start
-from scipy import stats
+from common import print_table, right_on_test, start
 
 import gda_lightning
+from gda_lightning.studies.intervals import PairedGain
 
 SEEDS = range(5)
 DEFAULTS = ["data=digits", "augment=none", "generator=edm", "mG=3000"]
 
 if __name__ == "__main__":
-    folder, accuracy = start("gain"), {}
+    folder, right = start("gain"), {}
     for name, changes in (("real only", ["mG=0"]), ("augmented", [])):
         settings = [*DEFAULTS, *sys.argv[1:], *changes, f"cache={folder}"]
         runs = [gda_lightning.train(*settings, seed=x, out=folder / f"{name}-{x}") for x in SEEDS]
-        accuracy[name] = np.array([100 * run["test"]["accuracy"] for run in runs])
+        right[name] = np.array([right_on_test(run["out"]) for run in runs])
+    accuracy = {name: 100 * x.mean(1) for name, x in right.items()}
     accuracy["gain"] = accuracy["augmented"] - accuracy["real only"]
     print_table(
         ["", *(f"seed {seed}" for seed in SEEDS), "mean ± sd"],
@@ -25,5 +26,8 @@ if __name__ == "__main__":
             for name, row in accuracy.items()
         ],
     )
-    low, high = stats.ttest_1samp(accuracy["gain"], 0).confidence_interval()
-    print(f"\n{runs[0]['steps']} steps; 95% t-interval of the gain: {low:.1f} to {high:.1f} points")
+    gain = PairedGain.of(right["augmented"] - right["real only"]).interval(0.025)
+    print(
+        f"\n{runs[0]['steps']} steps; 95% interval of the gain, over seeds and test images: "
+        f"{100 * gain.gain_low:.1f} to {100 * gain.gain_high:.1f} points"
+    )

@@ -54,6 +54,11 @@ def test_five_certificates_stand_side_by_side_and_the_choice_is_paid_for(capsys)
     assert stored_error(results) == 0
 
 
+def test_a_validation_split_certifies_too():
+    line = DECLARED.replace("data.path=lit.npz", "data=digits")
+    assert certify(f"route=sensitivity {line} certify.classes=[0,1]")["n"] == 89 + 91 + 30 + 31
+
+
 def test_chosen_classes_and_an_undeclared_backbone(capsys):
     results = certify(f"route=sensitivity {FROZEN} certify.classes=[2,0]")
     assert (results["classes"], results["n"]) == (["2", "0"], 160)

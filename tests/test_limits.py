@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy import stats
 
 import gda_lightning
@@ -133,6 +134,7 @@ def test_a_few_near_copies_are_discounted_and_many_are_not():
         ("data.path=twice.npz", "duplicates"),
         ("data.path=nearly.npz", "nearly the same"),
         ("data.path=table.csv", "data.group is not set"),
+        ("data.path=deep.npz data.validation=60", "intensity range"),
         ("monitor.chooses_model=true", "chose the model"),
         ("monitor.chooses_model=true data.validation=0", None),
         ("model=frozen model.name=tiny", "pretrained tiny may have seen"),
@@ -146,11 +148,10 @@ def test_a_run_earns_the_word_or_says_why_not(line, reason, capsys):
     nearly = twice.images ^ (np.arange(200) // 100).astype(np.uint8).reshape(-1, 1, 1, 1)
     for name, pixels in (("clean", images.images), ("twice", twice.images), ("nearly", nearly)):
         np.savez(name, image=pixels, label=images.labels)
+    np.savez("deep", image=images.images * 3.0 + 2000, label=images.labels)
     if "tiny" in line:
         save_tiny("test_vit", Path("tiny"))
     if "table" in line:
-        from PIL import Image
-
         for row, pixels in enumerate(images.images):
             Image.fromarray(pixels[..., 0]).save(f"{row}.png")
         rows = [f"{row}.png,{row % 2},p{row // 10}" for row in range(200)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.decoding import prepare_set
+from gda_lightning.datamodules.folds import pooled
 from gda_lightning.datamodules.npz import member_names
 from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.preparation import Preparation
@@ -56,6 +57,8 @@ def real_sample(settings: CertifySettings, everything: bool = False) -> Dataset:
             "certificate would be about the generator's images. Give the real ones as data.path."
         )
     data = replace(settings, mS=None).load_data()
+    if settings.certifies_a_head and settings.route != "split":  # Nothing there needs validating.
+        data = pooled(data, with_validation=True)
     train = _one_of_each_group(data.train, settings.seed)
     order = lasting_permutation(len(train), settings.seed, "certificate")
     data = replace(data, train=train.subset(order))

@@ -20,6 +20,10 @@ def _has_unused_groups(data: Dataset) -> bool:
     return bool(hints) and data.train.groups is None
 
 
+def _measured_range(settings: RunSettings, data: Dataset) -> bool:
+    return data.preparation.range is not None and getattr(settings.data, "range", None) is None
+
+
 def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[str, ...]:
     parts = {
         f"generator={settings.generator.name}": generator_unknown,
@@ -33,17 +37,20 @@ def of_training(run: Run, origin: Origin | None, sampled: ImageSet | None) -> Ev
     settings, data = run.settings, run.data
     given, near, held = settings.monitor, data.prepared_by is not None, 0
     seen = origin.seen[data.heldout_split] if origin else 0
-    source = run.source
+    source, by_validation = run.source, data.heldout_split == "validation"
+    # The range is measured on the images that the usual split would train on.
+    recut = by_validation and bool(settings.data.validation or settings.data.folds)
     if seen is None and given.declare and sampled and source and isinstance(source.origin, Pool):
         # The pool's own pixels outweigh a declaration.
         held = int(np.isin(source.real.heldout.fingerprints(), sampled.fingerprints()).sum())
     return replace(
         held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
         unused_groups=_has_unused_groups(data),
-        chose_model=given.chooses_model and data.heldout_split == "validation",
+        chose_model=given.chooses_model and by_validation,
         seen_by_generator=seen or held,
         unknown_origins=pretrained_parts(settings, seen is None),
         declaration=given.declare,
+        measured_range=recut and _measured_range(settings, data),
     )
 
 
@@ -53,12 +60,11 @@ def of_certificate(
     """`data.train` is every real image that it uses. Copies in any split put all in doubt."""
     found = data.duplicates(near := data.prepared_by is not None)
     same, alike = copies_within(data.train, near)
-    range_was_given = getattr(settings.data, "range", None) is not None
     return Evidence(
         duplicates=len(found.identical) + same,
         near_copies=len(found.near) + alike,
         unused_groups=_has_unused_groups(data),
         unknown_origins=unknown,
         declaration=declaration,
-        measured_range=data.preparation.range is not None and not range_was_given,
+        measured_range=_measured_range(settings, data),
     )
