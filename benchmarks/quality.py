@@ -1,0 +1,39 @@
+"""How each feature network judges blurred images and samples. Arguments are the data's keys."""
+
+import sys
+
+import torch
+from common import describe_hardware, print_table
+from scipy.ndimage import gaussian_filter
+
+from gda_lightning.datamodules import ImageSet
+from gda_lightning.generators import Task
+from gda_lightning.generators.gaussian import Gaussian
+from gda_lightning.generators.vary import Vary
+from gda_lightning.quality.assess import assess
+from gda_lightning.quality.features import OFFLINE, Features
+from gda_lightning.settings.overrides import parse
+from gda_lightning.settings.run import RunSettings
+
+SAMPLES, BLUR_PER_SIDE = 300, 1 / 32
+
+if __name__ == "__main__":
+    data = RunSettings.read(parse(sys.argv[1:], RunSettings.all_keys())).load_data()
+    real, task = data.train, Task(data.train.shape, tuple(data.class_counts.tolist()))
+    gaussian, vary = Gaussian(task), Vary(task, mirror=True)
+    for generator in (gaussian, vary):
+        generator.fit(real)
+    blurred = gaussian_filter(real.images, BLUR_PER_SIDE * real.shape[0], axes=(1, 2))
+    pools = {
+        "The training images": real,
+        "The same, blurred": ImageSet(blurred, real.labels),
+        "`gaussian`": gaussian.sample(SAMPLES),
+        "`vary`": vary.start_from(real, (0.5, 1)).sample(SAMPLES),
+    }
+    networks = [Features.suiting(real.shape, x, torch.device("cpu")) for x in (OFFLINE, "auto")]
+    rows = []
+    for name, pool in pools.items():
+        found = [assess(pool, real, data.heldout, data.classes, x, SAMPLES) for x in networks]
+        rows.append([name, *(f"{x.kid:.2f}, {x.precision:.2f}, {x.recall:.2f}" for x in found)])
+    print(describe_hardware())
+    print_table(["KID, precision, recall", *(f"`{x.name}`" for x in networks)], rows)

@@ -1,0 +1,63 @@
+"""The table of wins: `gda study` on each set, from scratch and with a frozen backbone.
+
+It resumes, and its table has every study that has finished under --out, so sets can be run one at
+a time. With no set it only prints.
+"""
+
+import json
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from common import describe_hardware, print_table
+from five_sets import TITLES, chosen_sets, parser_of_sets
+
+import gda_lightning
+
+MODELS = {"resnet18": "From scratch", "frozen": "With a frozen backbone"}
+HEADER = ["Set", "Best real-only", "The study's choice", "Its score", "Gain", "Verdict", "Minutes"]
+
+
+def row(title: str, results: dict[str, Any]) -> list[object]:
+    chosen, score = results["recommendation"], f"test_{results['metric']}"
+    gain, low, high = (100 * chosen[name] for name in ("gain", "gain_low", "gain_high"))
+    return [
+        title,
+        f"{100 * chosen[f'baseline_{score}']:.1f}",
+        f"{chosen['m_G']:,} from `{chosen['generator']}`" if chosen["m_G"] else "real only",
+        f"{100 * chosen[score]:.1f}",
+        f"{gain:+.1f} ({low:+.1f} to {high:+.1f})" if chosen["m_G"] else "0",
+        results["verdict"],
+        f"{results['time']['minutes']:.0f}",
+    ]
+
+
+def print_wins(folder: Path, heading: str) -> None:
+    files = {title: folder / name / "results.json" for name, title in TITLES.items()}
+    found = {title: json.loads(file.read_text()) for title, file in files.items() if file.exists()}
+    found = {title: results for title, results in found.items() if results["recommendation"]}
+    print(f"\n{heading}")
+    if found:
+        print_table(HEADER, [row(title, results) for title, results in found.items()])
+        chosen = [results["recommendation"] for results in found.values()]
+        print(
+            f"\nOf {len(chosen)}, the interval is above zero on "
+            f"{sum(x['gain_low'] > 0 for x in chosen)} and below it on "
+            f"{sum(x['gain_high'] < 0 for x in chosen)}. The mean gain is "
+            f"{100 * fmean(x['gain'] for x in chosen):+.1f} points."
+        )
+    if absent := [title for title in files if title not in found]:
+        print(f"Not run: {'; '.join(absent)}.")
+
+
+if __name__ == "__main__":
+    parser = parser_of_sets(__doc__, "runs/wins")
+    parser.add_argument("--model", choices=MODELS, help="only this half of the table")
+    parser.add_argument("--key", action="append", default=[], help="such as study.minutes=60")
+    given = parser.parse_args()
+    for name, keys in chosen_sets(parser, given.sets).items():
+        for model in [given.model] if given.model else MODELS:
+            gda_lightning.study(*given.key, **keys, model=model, out=given.out / model / name)
+    print(describe_hardware())
+    for model, heading in MODELS.items():
+        print_wins(given.out / model, heading)
