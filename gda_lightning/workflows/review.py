@@ -72,8 +72,8 @@ def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
         with run.timed("quality"):
             limits = settings.quality.samples, settings.monitor.delta
             quality = assess(images, data.train, data.heldout, data.classes, features, *limits)
-            if settings.balance == "synthetic":  # The common classes are left out on purpose.
-                quality = replace(quality, missing=[])
+        if quality.missing:
+            run.tell(f"The pool has no {quality.missing}, so it is judged on the other classes.")
         run.save_picture("neighbours", neighbour_grid(images, data.train, data.classes))
     quality = run.ranks.share(quality)
     assert quality is not None

@@ -11,6 +11,7 @@ from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.images import describe_shape
 from gda_lightning.datamodules.pool import Pool, check_pool_size, draw_rows
 from gda_lightning.datamodules.provenance import Provenance
+from gda_lightning.datamodules.reading.entries import tell
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.files.storage import digest
@@ -79,6 +80,8 @@ def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rou
 def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
     """Refuse more images than the pool has, or than the disk can hold."""
     if isinstance(origin := source.origin, Pool):
+        if m_G > len(origin.samples):  # What was left out may be why.
+            tell(origin.notes)
         check_pool_size(origin.samples, m_G)
     else:
         # The precision is decided later, so a pool in either one passes. Sampling checks again.
