@@ -6,12 +6,12 @@ import numpy as np
 from common import print_table, right_on_test, start
 
 import gda_lightning
-from gda_lightning.report.study_text import interval, points
+from gda_lightning.report.study_words import interval, points
 from gda_lightning.studies.intervals import PairedGain
 
 DEFAULTS = [
     *("data=digits", "augment=none", "steps=200", "study.generators=[gaussian,edm]"),
-    "study.mG=[30,100,300,1000,3000]",
+    *("study.mG=[30,100,300,1000,3000]", "study.protocol=grid"),
 ]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from common import print_table, right_on_test, start
 
 import gda_lightning
-from gda_lightning.report.study_text import interval, points
+from gda_lightning.report.study_words import interval, points
 from gda_lightning.studies.intervals import PairedGain
 
 SEEDS = range(100, 105)

@@ -70,5 +70,5 @@ def with_fold_held_out(data: Dataset, folds: int, run: int) -> Dataset:
 
 def with_share_of_training(data: Dataset, share: float, seed: int) -> Dataset:
     """Every class keeps an image."""
-    kept = max(round(share * len(data.train)), np.count_nonzero(data.class_counts))
+    kept = max(round(share * len(data.train)), int(np.count_nonzero(data.class_counts)))
     return replace(data, train=hold_out(data.train, len(data.train) - kept, f"share {seed}")[0])

@@ -129,7 +129,14 @@ def test_a_stored_model_is_imported_only_through_the_users_own_config(capsys):
 
 @pytest.mark.slow
 def test_they_reach_a_studys_workers():
-    keys = ["study.mG=20", "study.seeds=1", "study.workers=2", "augment.share=0.1", "out=study"]
+    keys = [
+        "study.mG=20",
+        "study.seeds=1",
+        "study.protocol=grid",
+        "study.workers=2",
+        "augment.share=0.1",
+        "out=study",
+    ]
     cells = gda_lightning.study(*OWN, *keys, config_dir="conf")["cells"]
     stored = [yaml.safe_load(Path("study", x["run"], "config.yaml").read_text()) for x in cells]
     assert [(x["augment"]["share"], x["model"]["width"]) for x in stored] == [(0.1, 5)] * 2

@@ -46,7 +46,13 @@ def test_the_installed_command_runs_the_main_job(route, python):
     assert done.returncode == 0, done.stderr
     assert json.loads(Path("run/results.json").read_text())["m_G"] == 200
     if route == "wheel":
-        keys = ("study.seeds=1", "study.workers=2", "trainer.devices=2", "out=study")
+        keys = (
+            "study.protocol=grid",
+            "study.seeds=1",
+            "study.workers=2",
+            "trainer.devices=2",
+            "out=study",
+        )
         done = python("site/bin/gda", "study", *as_arguments(QUICK), *keys, PYTHONPATH=site)
         assert done.returncode == 0, done.stderr
         cells = Path("study").glob("cells/*/results.json")

@@ -169,7 +169,9 @@ def test_a_study_with_the_first_defaults_does_not_take_in_a_frozen_model(capsys)
     }
     keys |= {"steps": 2, "quality.samples": 20, "trainer.accelerator": "cpu"}
     first = gda_lightning.study(**keys, defaults_of=1)["out"]
-    later = gda_lightning.study("study.augments=[none,strong]", **FROZEN | keys)
+    later = gda_lightning.study(
+        "study.augments=[none,strong]", "study.protocol=grid", **FROZEN | keys
+    )
     assert later["out"] != first
     assert later["arms_tried"] == 1
     assert "at 72x72x3" in capsys.readouterr().out
@@ -177,10 +179,11 @@ def test_a_study_with_the_first_defaults_does_not_take_in_a_frozen_model(capsys)
 
 def test_a_frozen_model_is_studied_and_certified_like_any_other():
     keys = {**FROZEN, "generator": "gaussian", "mG": 20}
-    studied = gda_lightning.study("study.seeds=2", "study.workers=1", **keys, out="study")
+    grid = "study.protocol=grid", "study.workers=1"
+    studied = gda_lightning.study("study.seeds=2", *grid, **keys, out="study")
     assert [cell["test_accuracy"] for cell in studied["cells"] if not cell["m_G"]] == [1, 1]
     assert gda_lightning.load_classifier("study").predict("photos/blue/p0_0.png")[0][0] == "blue"
-    assert len(gda_lightning.study("study.dry_run=true", **keys)["cells"]) == 10
+    assert len(gda_lightning.study("study.dry_run=true", *grid, **keys)["cells"]) == 10
     with pytest.raises(InputError, match=r"certify\.declare"):
         gda_lightning.certify(**keys)
     certified = gda_lightning.certify(
@@ -191,6 +194,7 @@ def test_a_frozen_model_is_studied_and_certified_like_any_other():
 
 def test_a_study_of_uneven_classes_is_judged_by_balanced_accuracy(capsys):
     keys = {**SCRATCH, "generator": "gaussian", "mG": 40, "steps": 12}
+    keys["study.protocol"] = "grid"
     results = gda_lightning.study("study.seeds=2", "study.workers=1", **keys, out="study")
     stored = [
         json.loads(Path("study", x["run"], "results.json").read_text()) for x in results["cells"]

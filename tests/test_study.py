@@ -1,4 +1,4 @@
-"""`gda study`, from settings to the verdict."""
+"""`gda study` on a grid, from settings to the verdict."""
 
 import json
 import shlex
@@ -31,7 +31,7 @@ pytestmark = pytest.mark.slow
 
 SMALL = {key: value for key, value in QUICK.items() if key not in ("generator", "mG")}
 SMALL |= {"study.generators": "gaussian", "study.mG": 100, "study.seeds": 2, "study.workers": 1}
-SMALL |= {"monitor.evaluations": 1, "out": "study"}
+SMALL |= {"monitor.evaluations": 1, "out": "study", "study.protocol": "grid"}
 
 
 @pytest.fixture(autouse=True)

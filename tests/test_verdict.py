@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from gda_lightning.scoring.metrics import image_scores
-from gda_lightning.studies.intervals import PairedGain
+from gda_lightning.studies.intervals import HeldOut, PairedGain, score_limits
 from gda_lightning.studies.plan import Arm
 from gda_lightning.studies.verdict import judge
 
@@ -89,12 +89,39 @@ def test_the_reported_interval_covers_the_true_gain():
     assert 0.94 <= covered / 500 < 0.995
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_with_one_kind_of_noise_it_is_students_interval(axis):
-    values = np.random.default_rng(0).normal(0.1, 0.1, 8)
-    table = np.repeat(np.expand_dims(values, axis), 8, axis)
+@pytest.mark.parametrize(("axis", "count"), [(0, 5000), (1, 8)])
+def test_with_one_kind_of_noise_it_is_students_interval(axis, count):
+    values = np.random.default_rng(0).normal(0.1, 0.1, count)
+    table = np.repeat(np.expand_dims(values, axis), 40_000 // count, axis)
     found, expected = PairedGain.of(table).interval(0.025), stats.ttest_1samp(values, 0)
     assert (found.gain_low, found.gain_high) == pytest.approx(expected.confidence_interval())
+
+
+def test_copies_within_a_group_add_nothing():
+    values = np.random.default_rng(0).normal(0.1, 2, 30)
+    groups = np.repeat(np.arange(30), 20)
+    held_out = HeldOut.of(np.zeros(600, int), groups, "accuracy")
+    margin = PairedGain.of(np.tile(values[groups], (3, 1)), held_out).margin(0.025)
+    assert values.mean() + margin == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval().high
+    )
+
+
+@pytest.mark.parametrize("images", [2, 30, 400])
+def test_arms_that_always_agree_leave_room_for_what_the_images_could_miss(images):
+    found = PairedGain.of(np.zeros((5, images))).interval(0.05)
+    exact = stats.binomtest(0, images, alternative="less").proportion_ci(0.95).high
+    assert exact <= found.gain_high == -found.gain_low <= 1.3 * exact
+
+
+@pytest.mark.parametrize("right", [0, 1700, 2000])
+def test_one_classifiers_limits_are_wilsons(right):
+    scores, held_out = (
+        1.0 * (np.arange(2000) < right),
+        HeldOut.of(np.zeros(2000, int), None, "accuracy"),
+    )
+    expected = stats.binomtest(right, 2000).proportion_ci(method="wilson")
+    assert score_limits(scores, held_out, 0.025) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +144,12 @@ def test_one_seed_settles_nothing():
     assert judge(right, 0.05, 1).word == "no clear effect"
 
 
-def test_the_size_that_would_settle_it_just_does():
-    gain = PairedGain(0.01, 5, 300, by_seed=0.02**2, by_image=0.02, residual=0.05)
-    needed = gain.to_settle(0.01)
-    larger = PairedGain(0.01, needed.seeds, needed.validation_images, 0.02**2, 0.02, 0.05)
-    assert gain.margin(0.01) > 0.01
-    assert larger.margin(0.01) == pytest.approx(0.01, rel=0.01)
+def test_the_size_that_would_settle_it_finds_the_gain_four_times_in_five():
+    needed = PairedGain(0.02, 5, 300, by_seed=0.01**2, by_image=0.02, residual=0.05).to_settle(0.05)
+    rng, shape = np.random.default_rng(0), (needed.seeds, needed.validation_images)
+
+    def is_found():
+        table = 0.02 + rng.normal(0, 0.01, (shape[0], 1)) + rng.normal(0, 0.02**0.5, shape[1])
+        return PairedGain.of(table + rng.normal(0, 0.05**0.5, shape)).interval(0.05).gain_low > 0
+
+    assert np.mean([is_found() for _ in range(600)]) == pytest.approx(0.8, abs=0.05)

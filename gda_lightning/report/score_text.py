@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gda_lightning.report.study_text import aligned
+from gda_lightning.report.study_words import aligned
 from gda_lightning.scoring.metrics import METRICS
 
 Row = Mapping[str, Any]

@@ -1,5 +1,6 @@
-"""A study's figures against m_G, with a row of panels for each model and augmentation."""
+"""A study's figures. A grid's are against m_G, with a row for each model and augmentation."""
 
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from gda_lightning.report.study_text import baseline_of, metric, recipe, title
+from gda_lightning.report.study_answer import arm_name
+from gda_lightning.report.study_text import baseline_of, recipe
+from gda_lightning.report.study_words import metric, title
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
 
 Row = dict[str, Any]
@@ -47,7 +50,8 @@ def _accuracy(axes: Axes, group: _Group) -> None:
     for row in group.baseline:
         axes.axhline(100 * row[key], color=GREY, linestyle=":", zorder=0)
     axes.set(title=f"{group.split.title()} {group.title} ± sd over seeds", ylabel="%")
-    axes.legend()
+    if group.lines or group.baseline:
+        axes.legend()
 
 
 def _gain(axes: Axes, group: _Group) -> None:
@@ -72,19 +76,6 @@ def _gap(axes: Axes, group: _Group) -> None:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _bound(axes: Axes, group: _Group) -> None:
-    labels = set()
-    for _, colour, line in group.lines:
-        rows = group.baseline + line
-        labels |= {row["bound_label"] for row in rows}
-        for key, style in (("bound_total", "s-"), ("gap", "o-")):
-            axes.plot(group.places(rows), [abs(row[key]) for row in rows], style, color=colour)
-    axes.axhline(1, color=GREY, linestyle=":", label="vacuous from here up")
-    axes.set(yscale="log", title=f"Theorem 3.1 ■ ({', '.join(sorted(labels))}) and |gap| ●")
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.legend(loc="center right")
-
-
 def _draw(results: Row, path: Path, *panels: Callable[[Axes, _Group], None]) -> None:
     groups: dict[str, list[Row]] = {}
     for row in results["arms"]:
@@ -106,4 +97,23 @@ def draw_accuracy(results: Row, path: Path) -> None:
 
 
 def draw_gaps(results: Row, path: Path) -> None:
-    _draw(results, path, _gap, _bound)
+    _draw(results, path, _gap)
+
+
+def draw_gains(results: Row, path: Path) -> None:
+    """Of a tuned study. Each name stands above its interval, so that a phone can show it."""
+    arms = [row for row in results["arms"] if row["gain"] is not None]
+    with saved_figure(path, 5, 1 + 0.45 * len(arms)) as figure:
+        figure.set_layout_engine("constrained")
+        axes = figure.subplots()
+        for place, row in enumerate(arms):
+            low, gain, high = (100 * row[x] for x in ("gain_low", "gain", "gain_high"))
+            colour = GREEN if low > 0 else RED if high < 0 else BLUE
+            axes.errorbar(gain, place, xerr=[[gain - low], [high - gain]], fmt="o", color=colour)
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            name = textwrap.shorten(arm_name(results, row), 70)
+            axes.text(0, place - 0.25, name, transform=axes.get_yaxis_transform(), bbox=backing)
+        axes.axvline(0, color=GREY, linestyle=":", zorder=0)
+        axes.spines["left"].set_visible(False)
+        axes.set(yticks=[], ylim=(len(arms) - 0.6, -0.7))
+        axes.set_xlabel(f"Points of {title(results)} over the tuned baseline")

@@ -2,31 +2,46 @@
 
 import base64
 import csv
-import tempfile
+import shlex
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from gda_lightning.files.storage import atomic
-from gda_lightning.report import study_text
-from gda_lightning.report.study_figures import draw_accuracy, draw_gaps
+from gda_lightning.files.results import RESULTS
+from gda_lightning.files.storage import atomic, read_json
+from gda_lightning.report import study_answer, study_text, study_words
+from gda_lightning.report.limit_text import limit_lines
+from gda_lightning.report.study_figures import draw_accuracy, draw_gains, draw_gaps
 
 Row = dict[str, Any]
+PICTURES = ("confusion.png", "mistakes.png", "classes.png", "gains.png", "accuracy.png", "gaps.png")
 
 
 def _embedded(file: Path) -> str:
     return "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
 
 
-def _figures(results: Row) -> dict[str, str]:
-    found = {}
-    with tempfile.TemporaryDirectory(prefix="gda-") as folder:
-        for name, draw in (("accuracy", draw_accuracy), ("gaps", draw_gaps)):
-            draw(results, file := Path(folder, f"{name}.png"))
-            found[name] = _embedded(file)
-    return found
+def _pictures(results: Row, out: Path) -> dict[str, str]:
+    """A grid's classifier is one of its cells, which has drawn its own."""
+    if "baseline" in results:
+        if any(row["gain"] is not None for row in results["arms"]):
+            draw_gains(results, out / "gains.png")
+    elif results["arms"]:
+        draw_accuracy(results, out / "accuracy.png")
+        draw_gaps(results, out / "gaps.png")
+    chosen = results["recommendation"]
+    places = [out / chosen["run"], out] if chosen and "baseline" not in results else [out]
+    found = (place / name for place in places for name in PICTURES)
+    return {file.stem: _embedded(file) for file in found if file.exists()}
+
+
+def _limit(results: Row, out: Path) -> list[str]:
+    """On the error of the classifier that is handed over."""
+    if not (chosen := results.get("deployed")) or results["test_halved"]:
+        return []
+    return [" ".join(x.split()) for x in limit_lines(read_json(out / chosen["run"] / RESULTS))[1:]]
 
 
 def _samples(results: Row, out: Path) -> dict[str, Row]:
@@ -75,7 +90,11 @@ def write_report(results: Row, out: Path) -> None:
     page = environment.from_string(template).render(
         results=results,
         text=study_text,
-        figures=_figures(results) if results["arms"] else None,
+        answer=study_answer if "baseline" in results else None,
+        words=study_words,
+        pictures=_pictures(results, out),
+        limit=_limit(results, out),
+        folder=shlex.quote(f"run={out}"),
         samples=_samples(results, out),
         published=published_table(results) if results["study"]["published"] else None,
     )

@@ -1,27 +1,12 @@
-"""A study's findings in words, for the terminal and the page alike."""
+"""The lines that end a study, and a grid's findings in words."""
 
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.scoring.metrics import METRICS
+from gda_lightning.report import study_answer
+from gda_lightning.report.study_words import aligned, duration, interval, metric, points, title
 
 Row = dict[str, Any]
-
-
-def metric(results: Row) -> str:
-    return results.get("metric", "accuracy")
-
-
-def title(results: Row) -> str:
-    return METRICS[metric(results)].title
-
-
-def points(gain: float) -> str:
-    return f"{round(100 * gain, 1) + 0:+.1f}"
-
-
-def interval(row: Row) -> str:
-    return f"{points(row['gain_low'])} to {points(row['gain_high'])}"
 
 
 def with_spread(row: Row, key: str) -> str:
@@ -65,6 +50,8 @@ def budget(results: Row) -> str:
 
 
 def verdict_sentence(results: Row) -> str:
+    if "baseline" in results:
+        return study_answer.verdict_sentence(results)
     word, chosen, settle = results["verdict"], results["recommendation"], results["to_settle"]
     if word is None:
         if results["study"]["verdict"]:
@@ -82,6 +69,8 @@ def verdict_sentence(results: Row) -> str:
         which = "the best of the screened arms" if results["screening"] else "every arm"
         return f"Synthetic data hurts here: {which} did worse than real-only training. Use mG=0."
     sentence = "No clear effect: no arm's interval lies above zero, so use mG=0."
+    highest = max(row["gain_high"] for row in results["arms"] if row["gain"] is not None)
+    sentence += f" A gain above {100 * max(0, highest):.1f} points is ruled out."
     if settle:
         sentence += (
             f" About {settle['validation_images']:,} validation images and {settle['seeds']} "
@@ -108,26 +97,17 @@ def arm_table(results: Row) -> list[list[str]]:
     return table
 
 
-def aligned(table: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in table
-    ]
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.1f} minutes"
-
-
 def _dry_run(results: Row) -> list[str]:
     table = [["Cell", "Steps", "State"]] + [
         [cell["run"], f"{cell['steps']:,}", "finished" if cell["finished"] else "to run"]
         for cell in results["cells"]
     ]
     note = ["The screen will choose which arms are confirmed."] if results["adaptive"] else []
+    if results["protocol"] == "tuned":
+        note = ["The scores will steer the search. This is its course if synthetic data wins."]
     return [
         *aligned(table),
+        *study_answer.left_out_lines(results),
         *note,
         f"{len(results['cells'])} cells. Estimate: {duration(results['estimated_seconds'])} on "
         f"{results['workers']} worker(s), and {results['estimated_bytes'] / 1e6:,.0f} MB of disk.",
@@ -137,13 +117,17 @@ def _dry_run(results: Row) -> list[str]:
 def study_lines(results: Row, place: Path) -> list[str]:
     if results.get("dry_run"):
         return _dry_run(results)
-    lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
-    lines += [f"Judged by {title(results)}."] if metric(results) != "accuracy" else []
-    lines += aligned(arm_table(results))
+    if is_tuned := "baseline" in results:
+        lines = study_answer.evidence_lines(results) + study_answer.left_out_lines(results)
+    else:
+        lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
+        lines += [f"Judged by {title(results)}."] if metric(results) != "accuracy" else []
+        lines += aligned(arm_table(results))
     lines += [f"Warning: {warning}" for warning in results["warnings"]]
     lines += [f"Failed: {cell['run']}: {cell['error']}" for cell in results["failed"]]
     if results["test_halved"]:
         lines.append("Half of the test set stands in for validation; the other half reports.")
     if results["recommendation"]:
         lines.append(f"To train it: {results['recommendation']['command']}")
-    return [*lines, verdict_sentence(results), f"Report: {place}/report.html"]
+    lines += ["", *study_answer.answer_lines(results)] if is_tuned else [verdict_sentence(results)]
+    return [*lines, f"Report: {place}/report.html"]

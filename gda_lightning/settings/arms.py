@@ -1,6 +1,7 @@
 """A study's arm: the keys in which its runs differ from the other arms'."""
 
 import json
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from gda_lightning.errors import InputError
@@ -10,7 +11,14 @@ from gda_lightning.settings.command import Overrides
 
 # The keys that a study sweeps, and the `study.*` list of each.
 AXES = {"generator": "generators", "mG": "mG", "model": "models", "augment": "augments"}
-OF_SYNTHETIC_IMAGES = ("generator", "real_fraction", "finish_on_real", "quality", "labelling")
+OF_SYNTHETIC_IMAGES = (
+    "generator",
+    "real_fraction",
+    "finish_on_real",
+    "quality",
+    "labelling",
+    "augment_synthetic",
+)
 SET_BY_THE_STUDY = ("seed", "out", "study", "experiment")
 
 
@@ -34,6 +42,20 @@ class Arm(NamedTuple):
     @property
     def overrides(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self.others}
+
+    @property
+    def words(self) -> str:
+        """As they would be typed."""
+        keys = {"model": self.model, "augment": self.augment}
+        keys |= {"generator": self.generator, "mG": str(self.m_G)} if self.m_G else {}
+        return " ".join(f"{name}={value}" for name, value in (*keys.items(), *self.others))
+
+    def but(self, keys: Overrides) -> "Arm":
+        own = dict(zip(AXES, self, strict=False))
+        return Arm.of({**own, **self.overrides, **keys})
+
+    def without(self, names: Collection[str]) -> "Arm":
+        return self._replace(others=tuple(x for x in self.others if x[0] not in names))
 
     @property
     def without_its_size(self) -> "Arm":

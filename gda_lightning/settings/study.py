@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from gda_lightning.errors import InputError, unknown_choice, unknown_key
 from gda_lightning.keys import Settings, key
-from gda_lightning.keys.fields import flatten
+from gda_lightning.keys.fields import flatten, keys_of
 from gda_lightning.keys.rules import (
     anything,
     count,
@@ -17,6 +17,7 @@ from gda_lightning.keys.rules import (
     one_of,
     optional,
     or_auto,
+    positive,
     probability,
     switch,
     text,
@@ -35,6 +36,13 @@ from gda_lightning.settings.run import RunSettings
 
 FINISH_ON_REAL = 0.3
 ROUTED = ("generator", "model", "augment")
+AUTO = "auto"
+# What a tuned study chooses from, in the order in which it tries them.
+USUAL = {
+    "generator": ("vary", "gaussian", "edm"),
+    "model": ("frozen", "resnet18", "timm"),
+    "augment": ("standard", "strong", "none"),
+}
 
 
 def _names(name: str, value: Any) -> tuple[str, ...]:
@@ -53,20 +61,55 @@ class Slurm(Settings):
 
 class Study(Settings):
     affects_results = False  # They choose cells, each of which is named by its own settings.
-    generators: tuple[str, ...] = key(("gaussian", "edm"), _names, "May include pool and your own.")
+    protocol: str = key(
+        "tuned",
+        one_of("tuned", "grid"),
+        "tuned searches for the best classifier. grid runs the listed arms as they are.",
+        earlier="grid",
+    )
+    minutes: float | str | None = key(
+        AUTO,
+        optional(or_auto(positive)),
+        "The time to plan for. auto is 20, or 60 on a GPU, and yields to listed generators and "
+        "seeds. null has no limit.",
+        earlier=None,
+    )
+    folds: int | str = key(
+        AUTO,
+        or_auto(count(1)),
+        "Of the cross-validation. 1 validates on one split. auto is 3 for a small set.",
+        earlier=1,
+    )
+    generators: tuple[str, ...] = key(
+        (AUTO,),
+        _names,
+        f"May include pool and your own. auto is {', '.join(USUAL['generator'])}.",
+        earlier=("gaussian", "edm"),
+    )
     mG: tuple[int, ...] | None = key(
         None,
         optional(list_of(count())),
         "null is 3 and 30 times mS, within the budget and the pool.",
     )
-    models: tuple[str, ...] = key(("resnet18",), _names, "Each model has its own baseline.")
+    models: tuple[str, ...] = key(
+        (AUTO,),
+        _names,
+        "Each has its own baselines. auto is the best of frozen, resnet18 and timm on your own "
+        "images, and resnet18 on a built-in set.",
+        earlier=("resnet18",),
+    )
     augments: tuple[str, ...] = key(
-        ("standard",), _names, "Each augmentation has its own baseline."
+        (AUTO,), _names, "Each has its own baselines. auto tunes it.", earlier=("standard",)
     )
     arms: tuple[Overrides, ...] = key(
         ({},), list_of(set_of_overrides), "Sets of any keys, each crossed with the lists above."
     )
-    seeds: int = key(5, count(1), "From seed on. With 2 or 3, only large effects show.")
+    seeds: int | str = key(
+        AUTO,
+        or_auto(count(1)),
+        "Repeats, each with a run for every fold. auto is as many as fit, up to 6.",
+        earlier=5,
+    )
     vary_subset: bool = key(False, switch, "Give each seed its own mS images.")
     budget: str = key(
         "steps", one_of("steps", "epochs"), "Equal steps, or the paper's equal epochs."
@@ -74,12 +117,16 @@ class Study(Settings):
     alpha: float = key(
         0.05, number(0, 0.5, True), "The chance of recommending an arm when none helps."
     )
-    verdict: bool = key(True, switch, "false only tabulates.")
+    verdict: bool = key(True, switch, "false only tabulates, on the grid.")
     published: str | None = key(
         None, optional(one_of("table2")), "table2 shows the paper's figures."
     )
     search: str = key(
-        "full", one_of("full", "adaptive"), "adaptive screens, then confirms the best."
+        AUTO,
+        one_of(AUTO, "full", "adaptive"),
+        "auto drops the arms that cannot win, and full drops none. adaptive screens on a short "
+        "schedule, then confirms the best.",
+        earlier="full",
     )
     screen_seeds: int = key(2, count(1), "The screen's seeds.")
     screen_share: float = key(0.33, probability, "The screen's share of the budget.")
@@ -101,7 +148,19 @@ class Study(Settings):
         found = replace(self, generators=tuple(x for x in self.generators if x != "none"))
         if not any(arm.m_G for arm in found.all_arms()):
             raise InputError("a study needs a generator, and a size above 0 in study.mG.")
-        return found
+        for name in (AXES[group] for group in ROUTED):
+            if AUTO in (listed := getattr(found, name)) and len(listed) > 1:
+                raise InputError(f"study.{name} is either auto or a list of names, and not both.")
+        if self.protocol == "tuned" and self.verdict and not self.published:
+            return found
+        if self.minutes not in (AUTO, None) or self.folds not in (AUTO, 1):
+            raise InputError(
+                "study.minutes and study.folds need study.protocol=tuned and study.verdict=true. "
+                "A grid runs every cell, on one validation split."
+            )
+        left = [name for name, x in vars(found).items() if x in (AUTO, (AUTO,))]
+        earlier = {name: keys_of(Study)[name].earlier for name in left}
+        return replace(found, protocol="grid", **earlier)
 
     def all_arms(self, usual_sizes: Callable[[Arm], Sequence[int]] = lambda _: [1]) -> list[Arm]:
         """Without their baselines. `usual_sizes` gives an arm's m_G where no key does."""
@@ -136,6 +195,7 @@ class StudySettings(RunSettings):
     models: Mapping[str, Overrides] = _derived({}, affects_results=True)
     augments: Mapping[str, Overrides] = _derived({}, affects_results=True)
     config_dir: Path | None = _derived(None)
+    left_open: tuple[str, ...] = _derived(())  # The groups in which the study chooses.
 
     @classmethod
     def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
@@ -149,28 +209,49 @@ class StudySettings(RunSettings):
         found = compose(cls, real_only, config_dir)
         if found.trainer.num_nodes > 1:
             raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
+        if found.data.folds:
+            raise InputError("a study cuts its own folds. Use study.folds, and not data.folds.")
         derived: dict[str, Any] = {
             "shared": shared,
             "config_dir": config_dir and config_dir.absolute(),
         }
-        arms = found.study.all_arms()
-        # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
-        first = {"data": shared["data"], "generator": arms[0].generator, "model": arms[0].model}
-        for group in ROUTED:
-            names = [getattr(arm, group) for arm in arms]
-            presets = {
-                x: Presets(RunSettings, {**first, group: x}, config_dir)
-                for x in dict.fromkeys(names)
-            }
-            derived[AXES[group]] = _route(group, presets, keys)
+        derived |= found._choices(keys, shared["data"], config_dir)
         found = replace(found, **derived)._with_cells_checked()  # Before the images are read.
         if scaled := found.scaled_preset(real_only, found.mS):
             found = replace(compose(cls, real_only, config_dir, scaled), **derived, scaled=scaled)
             return found._with_cells_checked()
         return found
 
+    def _choices(self, keys: Overrides, data: str, config_dir: Path | None) -> dict[str, Any]:
+        """Each choice's own keys, and the study with names in the place of each auto."""
+        lists = {group: getattr(self.study, AXES[group]) for group in ROUTED}
+        left_open = tuple(group for group in ROUTED if lists[group] == (AUTO,))
+        usual = USUAL | ({"model": ("resnet18",)} if self.data.is_public else {})
+        lists |= {group: usual[group] for group in left_open}
+        arms = replace(self.study, **{AXES[group]: lists[group] for group in ROUTED}).all_arms()
+        # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
+        first = {"data": data, "generator": arms[0].generator, "model": arms[0].model}
+        found: dict[str, Any] = {}
+        for group in ROUTED:
+            names = dict.fromkeys(getattr(arm, group) for arm in arms)
+            presets = {x: Presets(RunSettings, {**first, group: x}, config_dir) for x in names}
+            found[AXES[group]] = routed = _route(group, presets, keys)
+            if group in left_open and group != "generator":  # A given key says which is meant.
+                lists[group] = tuple(x for x in lists[group] if routed.get(x)) or lists[group]
+        study = replace(self.study, **{AXES[group]: lists[group] for group in ROUTED})
+        return found | {"study": study, "left_open": left_open}
+
+    def starting_arms(self, sizes: Callable[[Arm], Sequence[int]] = lambda _: [1]) -> list[Arm]:
+        """An augmentation that is left open is not swept, but tuned from the first."""
+        augments = self.study.augments[: 1 if "augment" in self.left_open else None]
+        return replace(self.study, augments=augments).all_arms(sizes)
+
+    def study_as_asked(self) -> Study:
+        lists: dict[str, Any] = {AXES[group]: (AUTO,) for group in self.left_open}
+        return replace(self.study, **lists)
+
     def _with_cells_checked(self) -> Self:
-        for arm in dict.fromkeys(arm.without_its_size for arm in self.study.all_arms()):
+        for arm in dict.fromkeys(arm.without_its_size for arm in self.starting_arms()):
             self.settings_of(arm)
         return self
 
@@ -178,7 +259,7 @@ class StudySettings(RunSettings):
         return [self.verb, self.data.name, f"seed{self.seed}"]
 
     def suits_first_defaults(self) -> bool:
-        cells = (self.settings_of(arm.baseline) for arm in self.study.all_arms())
+        cells = (self.settings_of(arm.baseline) for arm in self.starting_arms())
         return all(cell.suits_first_defaults() for cell in cells)
 
     def given_keys(self) -> dict[str, Any]:

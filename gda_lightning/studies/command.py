@@ -1,153 +1,126 @@
-"""`gda study`: will synthetic data help, from which generator, and how much?"""
+"""`gda study`: which classifier is best, and does synthetic data improve it?"""
 
 import logging
 import shutil
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
+from time import monotonic
+from typing import Any
 
 import numpy as np
 
-from gda_lightning.datamodules.pool import Pool
 from gda_lightning.datamodules.reading.entries import tell
-from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import RESULTS, Finished, as_json, stored_form, write_results
 from gda_lightning.files.storage import read_json, write_csv
-from gda_lightning.generators.sources import Source
-from gda_lightning.keys.fields import flatten
-from gda_lightning.report.study_page import write_report
-from gda_lightning.settings.run import RunSettings
+from gda_lightning.quality.lettering import save_picture
+from gda_lightning.quality.mistakes import draw_mistakes
+from gda_lightning.report.confusion_figure import draw_confusion
+from gda_lightning.report.study_page import PICTURES, write_report
 from gda_lightning.settings.study import StudySettings
-from gda_lightning.studies.findings import cell_row, findings
+from gda_lightning.studies.bench import CellBench
+from gda_lightning.studies.budget import PLAN, Budget, planned_minutes
+from gda_lightning.studies.costs import Costs
+from gda_lightning.studies.design import Design, choose_design
+from gda_lightning.studies.families import usable_arms
+from gda_lightning.studies.findings import repeating_command
 from gda_lightning.studies.forecast import forecast
-from gda_lightning.studies.outcomes import by_arm, read_outcomes, validation_is_unusable
-from gda_lightning.studies.plan import Arm, Cell, Plan, Supply
-from gda_lightning.studies.results import CellName, Cost, Failure, StudyResults
+from gda_lightning.studies.grid import measure_grid
+from gda_lightning.studies.materials import Materials
+from gda_lightning.studies.plan import Plan
+from gda_lightning.studies.results import StudyResults, TunedResults
 from gda_lightning.studies.runners import Runner
-from gda_lightning.studies.verdict import best_first
+from gda_lightning.studies.tuned import Course, conduct
+from gda_lightning.studies.tuned_findings import tuned_results
 from gda_lightning.system.launch import launched_world_size
-from gda_lightning.workflows.recipe import build_classifier
-from gda_lightning.workflows.run import versions
+from gda_lightning.workflows.inspection import class_picture
 from gda_lightning.workflows.run_folder import claimed
-from gda_lightning.workflows.synthesis import check_can_supply
 
 log = logging.getLogger(__name__)
-OUTPUTS = ("report.html", "results.csv", RESULTS)
-HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
+OUTPUTS = ("report.html", "results.csv", RESULTS, *PICTURES)
 
 
-def _arms_data(own: RunSettings, arm: Arm, data: Dataset) -> Dataset:
-    own_data = any(name.partition(".")[0] in ("data", "mS") for name in arm.overrides)
-    if not own_data and not own.preferred_side():
-        return data
-    found = own.load_data()
-    pairs = (data.validation, found.validation), (data.test, found.test)
-    if not all(
-        np.array_equal(theirs.labels, mine.labels) and np.all(theirs.names == mine.names)
-        for theirs, mine in pairs
-    ):
-        raise InputError(
-            f"the arm with {arm.overrides} has other validation or test images than the study, so "
-            "it cannot be compared. Give all arms the same data, or run it as its own study."
-        )
-    return found
+def _checked_plan(materials: Materials) -> tuple[Plan, Design, Mapping[str, str]]:
+    """With why any model or generator is left out. A mistake stops the study before it starts."""
+    settings, (usable, unusable) = materials.settings, usable_arms(materials)
+    design = Design.of_one_split(materials.data, halved=False)
+    if settings.study.protocol == "tuned":
+        design = choose_design(materials, usable)
+    plan = Plan(settings, design.m_S, materials.supply, design.folds, usable)
+    for arm in plan.arms:
+        materials.check_arm(arm)
+    return plan, design, unusable
 
 
-def _checked_plan(settings: StudySettings, data: Dataset) -> Plan:
-    """Open every generator and model now, so that a mistake stops the study before it starts."""
-
-    @cache
-    def opened(arm: Arm) -> tuple[RunSettings, Source | None]:
-        own = settings.settings_of(arm)
-        real = _arms_data(own, arm, data)
-        if not arm.m_G:
-            build_classifier(own, real)
-        return own, own.open_source(real)
-
-    def supply(arm: Arm) -> Supply:
-        if (source := opened(arm.without_its_size)[1]) is None:
-            return Supply()
-        return Supply(
-            source.identity, len(source.origin.samples) if isinstance(source.origin, Pool) else None
-        )
-
-    plan = Plan(settings, len(data.train), supply)
-    for arm in (*plan.arms, *plan.real_only_arms):
-        opened(arm.baseline)
-        own, source = opened(arm.without_its_size)
-        if source:
-            check_can_supply(own, source, arm.m_G)
-    return plan
+def _describe(materials: Materials, plan: Plan, design: Design) -> None:
+    data = materials.images(plan.settings_of(plan.arms[0].baseline))
+    log.info("%s", data.describe())
+    tell([] if plan.settings.data.is_public else materials.data.notes())
+    if design.folds > 1:
+        log.info("%d folds cross-validate on %d images.", design.folds, len(design.validation))
 
 
-def _needs_test_halves(cells: Sequence[Cell]) -> bool:
-    finished = (read_json(cell.folder / RESULTS) for cell in cells if cell.finished)
-    return any(map(validation_is_unusable, finished))
-
-
-def _measure(plan: Plan, data: Dataset, runner: Runner) -> StudyResults:
-    settings, arms, screening = plan.settings, plan.arms, plan.screening()
-    metric = settings.metric_for(data)
-    failures = runner.run(screening, "Screening")
-    if screening:
-        screened = read_outcomes(screening, _needs_test_halves(screening), metric)
-        arms = best_first(by_arm(screened, "validation"))[: plan.study.confirm]
-    failures |= runner.run(cells := plan.cells(arms), "Study")
-
-    halved = _needs_test_halves(everything := [*screening, *cells])
-    found = findings(plan, outcomes := read_outcomes(cells, halved, metric), metric)
-    screening_rows = [cell_row(x, metric) for x in read_outcomes(screening, halved, metric)]
-    rows, full_grid = screening_rows + found.cells, sum(map(plan.steps_of, plan.cells(plan.arms)))
-    keys = {name: x for name, x in plan.study.as_plain().items() if name not in HOW_IT_RUNS}
-    if keys["arms"] == [{}]:  # So that a study stored without this key has the same results.
-        del keys["arms"]
-    return StudyResults(
-        data=data.name,
-        classes=data.classes,
-        m_S=plan.m_S,
-        metric=metric,
-        study=keys,
-        arms_tried=len(plan.arms),
-        test_halved=halved,
-        images={split: len(x) for split, x in outcomes[0].right.items()} if outcomes else None,
-        findings=found,
-        screening=screening_rows,
-        failed=[
-            Failure(CellName.of(x), failures[x.folder].error) for x in everything if not x.finished
-        ],
-        cost=Cost(sum(x.steps for x in rows), full_grid, round(sum(x.seconds for x in rows), 2)),
-        command=plan.command("study", settings.given_keys() | dict(flatten(keys, "study."))),
-        versions=versions(),
-    )
-
-
-def _keep_earlier(out: Path) -> None:
+def _keep_earlier(out: Path, plan: bytes | None) -> None:
     folder = next(x for number in count(1) if not (x := out / "earlier" / str(number)).exists())
     folder.mkdir(parents=True)
     for name in OUTPUTS:
         if (out / name).exists():
             shutil.move(out / name, folder / name)
+    if plan:
+        (folder / PLAN).write_bytes(plan)
+
+
+def _draw(bench: CellBench, course: Course, results: TunedResults, out: Path) -> None:
+    """People mend their data by its mistakes, so those are the validation images'."""
+    if not (course.choice and course.final and results.deployed):
+        return
+    own, design, classes = bench.plan.settings_of(course.choice), bench.design, results.classes
+    draw_confusion(results.deployed.test, classes, out / "confusion.png")
+    save_picture(class_picture(data := bench.materials.images(own)), out / "classes.png")
+    images = Design.of_one_split(data, design.halved).validation
+    if design.folds > 1:
+        images = bench.materials.pooled(own).train
+    repeats = range(bench.board.repeats(course.choice))
+    probabilities = np.mean([bench.probabilities(course.choice, x) for x in repeats], 0)
+    names = None if images.names is None else [*images.names]
+    draw_mistakes(images, probabilities, classes, out / "mistakes.png", names, "held-out")
+
+
+def _is_unchanged(before: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
+    same = all(before[name] == stored[name] for name in ("study", "cells", "failed"))
+    return same and before.get("deployed") == stored.get("deployed")
 
 
 def study(settings: StudySettings) -> Finished:
     if launched_world_size() is not None:
         raise InputError("a study starts its own processes. Run it without torchrun or srun.")
-    data, out = settings.load_data(), settings.folder
-    plan = _checked_plan(settings, data)
-    first = plan.cells(plan.arms)[0]
-    log.info("%s", _arms_data(first.settings, first.arm, data).describe())
-    tell([] if settings.data.is_public else data.notes())
+    began, materials, out = monotonic(), Materials(settings), settings.folder
+    plan, design, unusable = _checked_plan(materials)
+    _describe(materials, plan, design)
+    for name, why in unusable.items():
+        log.warning("The study goes on without %s, as %s", name, why)
+    # The shared keys cannot change a study's results, or its folder refuses them.
+    request, minutes = repeating_command(plan, settings.shared), planned_minutes(settings)
     if settings.study.dry_run:
-        return Finished(out, as_json(forecast(plan)))
-    with claimed(settings, out, {"data": data.digest()}) as finished, Runner(settings) as runner:
-        stored = stored_form(results := _measure(plan, data, runner))
+        costs = Costs(plan, materials, Budget(None, request, minutes, began))
+        return Finished(out, as_json(forecast(costs, design)))
+    with claimed(settings, out, {"data": materials.digest}) as finished, Runner(settings) as runner:
+        earlier_plan = (out / PLAN).read_bytes() if (out / PLAN).exists() else None
+        results: StudyResults
+        if settings.study.protocol == "grid":
+            results = measure_grid(plan, materials, runner)
+        else:
+            costs = Costs(plan, materials, Budget(out / PLAN, request, minutes, began))
+            bench = CellBench(costs, design, settings.metric_for(materials.data), runner)
+            results = tuned_results(bench, course := conduct(bench), unusable)
+        stored = stored_form(results)
         if finished:
-            before = read_json(out / RESULTS)
-            if all(before[name] == stored[name] for name in ("study", "cells", "failed")):
+            if _is_unchanged(before := read_json(out / RESULTS), stored):
                 return Finished(out, before)
-            _keep_earlier(out)
+            _keep_earlier(out, earlier_plan)
+        if isinstance(results, TunedResults):
+            _draw(bench, course, results, out)
         write_csv(out / "results.csv", stored["cells"])
         write_report(stored, out)
         write_results(out / RESULTS, results)

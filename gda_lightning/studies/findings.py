@@ -2,23 +2,29 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from gda_lightning.datamodules.folds import group_numbers
 from gda_lightning.files.results import as_json
-from gda_lightning.studies.intervals import Interval, PairedGain
+from gda_lightning.keys.fields import flatten
+from gda_lightning.settings.study import Study
+from gda_lightning.studies.design import Design
+from gda_lightning.studies.intervals import HeldOut, Interval, PairedGain
 from gda_lightning.studies.outcomes import Outcome, by_arm
-from gda_lightning.studies.plan import Arm, Plan
+from gda_lightning.studies.plan import Arm, Cell, Plan
 from gda_lightning.studies.results import (
     ArmName,
     ArmRow,
     CellName,
     CellRow,
+    Cost,
     Findings,
     PerClass,
     Recommendation,
+    study_keys,
 )
 from gda_lightning.studies.verdict import Verdict, best_first, differences, judge, mean_score
 
@@ -38,8 +44,7 @@ def cell_row(outcome: Outcome, metric: str) -> CellRow:
     )
 
 
-def _arm_row(arm: Arm, rows: Sequence[CellRow], verdict: Verdict | None) -> ArmRow:
-    mine = [row for row in rows if row.cell.arm == ArmName.of(arm)]
+def arm_row(mine: Sequence[CellRow], gain: Interval) -> ArmRow:
     means: dict[str, float | None] = {}
     for key in mine[0].scores:
         values = [row.scores[key] for row in mine]
@@ -48,52 +53,76 @@ def _arm_row(arm: Arm, rows: Sequence[CellRow], verdict: Verdict | None) -> ArmR
     for key in ("gap", "divergence", "mixed", "bound_total", "copy_rate"):
         values = [getattr(row, key) for row in mine]
         means[key] = None if None in values else float(np.mean(values))
-    compared = (
-        verdict.gains[arm].interval(verdict.tail)
-        if verdict and arm in verdict.gains
-        else Interval()
-    )
     first, vacuous = mine[0], (means["bound_total"] or 0) >= 1
+    cell = first.cell
     return ArmRow(
-        first.cell.arm,
-        len(mine),
-        first.steps,
-        first.cell.run,
-        means,
-        first.bound_label,
-        vacuous,
-        compared,
+        cell.arm, len(mine), first.steps, cell.run, means, first.bound_label, vacuous, gain
     )
 
 
-def _recommendation(
-    plan: Plan, arm: Arm, outcomes: Sequence[Outcome], metric: str
+def recommendation(
+    plan: Plan,
+    cell: Cell,
+    mine: Sequence[Outcome],
+    baseline: Sequence[Outcome],
+    metric: str,
+    test: HeldOut,
 ) -> Recommendation:
-    tested, gain = by_arm(outcomes, "test"), Interval(0.0, 0.0, 0.0)
-    cell = next(outcome.cell for outcome in outcomes if outcome.cell.arm == arm)
+    """`cell` is handed over. The figures are those of its arm's runs and its baseline's."""
     shown = {key: x for key, x in cell.keys.items() if not key.startswith(("monitor.", "wandb."))}
-    if arm.m_G:
-        gain = PairedGain.of(differences(tested, arm)).interval(REPORTED_TAIL)
+    theirs, gain = {x.cell.settings.seed: x for x in baseline}, Interval(0.0, 0.0, 0.0)
+    pairs = [(x, theirs[x.cell.settings.seed]) for x in mine if x.cell.settings.seed in theirs]
+    if cell.arm.m_G:
+        table = np.array([1.0 * one.scores["test"] - other.scores["test"] for one, other in pairs])
+        gain = PairedGain.of(table, test).interval(REPORTED_TAIL)
     scores = {}
-    for name, table in (("accuracy", by_arm(outcomes, "test", plain=True)), (metric, tested)):
-        scores[f"test_{name}"] = mean_score(table, arm)
-        scores[f"baseline_test_{name}"] = mean_score(table, arm.baseline)
+    for name, values in (("accuracy", "right"), (metric, "scores")):
+        for prefix, runs in zip(("", "baseline_"), zip(*pairs, strict=True), strict=True):
+            found = np.mean([getattr(outcome, values)["test"] for outcome in runs])
+            scores[f"{prefix}test_{name}"] = float(found)
     return Recommendation(
-        ArmName.of(arm), gain, scores, CellName.of(cell).run, plan.command("train", shown)
+        ArmName.of(cell.arm), gain, scores, CellName.of(cell).run, plan.command("train", shown)
     )
 
 
-def _per_class(arm: Arm, outcomes: Sequence[Outcome]) -> PerClass:
-    table = differences(by_arm(outcomes, "validation", plain=True), arm)
-    labels, rows = outcomes[0].labels["validation"], []
-    for label, name in enumerate(outcomes[0].results["classes"]):
-        if (members := labels == label).any():
-            gain = PairedGain.of(table[:, members])
-            rows.append({"class": name, "n": gain.images, **as_json(gain.interval(REPORTED_TAIL))})
+def per_class(
+    arm: Arm,
+    table: np.ndarray,
+    right: np.ndarray,
+    design: Design,
+    classes: Sequence[str],
+    fold_of: np.ndarray,
+) -> PerClass:
+    """By seed and image, `right` is whether the recommended arm was, and `table` is whether
+    this arm was minus whether its baseline was."""
+    rows, groups = [], group_numbers(design.validation)
+    for label, name in enumerate(classes):
+        if (members := design.validation.labels == label).any():
+            held_out = HeldOut.of(design.validation.labels[members], groups[members], "accuracy")
+            in_every_fold = all(len(set(row)) == design.folds for row in fold_of[:, members])
+            gain = PairedGain.of(table[:, members], held_out, fold_of[:, members] * in_every_fold)
+            row = {"class": name, "n": gain.images, "recall": float(right[:, members].mean())}
+            rows.append(row | as_json(gain.interval(REPORTED_TAIL)))
     return PerClass(ArmName.of(arm), rows)
 
 
-def _cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
+def cost_of(runs: Sequence[Outcome], plan: Plan, full_grid: Sequence[Cell]) -> Cost:
+    steps = sum(x.results["steps"] for x in runs)
+    seconds = sum(sum(x.results["seconds"].values()) for x in runs)
+    return Cost(steps, sum(map(plan.steps_of, full_grid)), round(seconds, 2))
+
+
+def repeating_command(plan: Plan, without: Collection[str] = ()) -> str:
+    settings = plan.settings
+    keys = study_keys(settings.study_as_asked()) | {"protocol": plan.study.protocol}
+    if plan.study.protocol == "tuned":
+        usual = Study.from_values({}).as_plain()
+        keys = {name: x for name, x in keys.items() if x != usual[name]}
+    given = {name: x for name, x in settings.given_keys().items() if name not in without}
+    return plan.command("study", given | dict(flatten(keys, "study.")))
+
+
+def cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
     """One for each generator and kind, however the numbers in it differ from cell to cell."""
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], str] = {}
@@ -114,6 +143,8 @@ def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) 
         found.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
     if plan.study.verdict and min(gain.seeds for gain in verdict.gains.values()) < 2:
         found.append("one seed cannot show the noise between seeds. Use study.seeds=5.")
+    if plan.study.verdict and verdict.word == "helps":
+        found.append("a grid does not tune its baselines, and tuning often gives as much.")
     rival = next(arm for arm in best_first(scores) if not arm.m_G)
     if plan.study.verdict and mean_score(scores, rival) > mean_score(scores, verdict.choice):
         keys = {"model": rival.model, "augment": rival.augment, **rival.overrides}
@@ -125,20 +156,29 @@ def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) 
     return found
 
 
-def findings(plan: Plan, outcomes: Sequence[Outcome], metric: str) -> Findings:
+def findings(plan: Plan, outcomes: Sequence[Outcome], metric: str, design: Design) -> Findings:
+    """Of a grid."""
     scores, rows = by_arm(outcomes, "validation"), [cell_row(x, metric) for x in outcomes]
-    verdict = judge(scores, plan.study.alpha, len(plan.arms))
-    warnings = _cell_warnings(outcomes) + (
-        _design_warnings(plan, verdict, outcomes) if verdict else []
-    )
-    found = Findings([_arm_row(arm, rows, verdict) for arm in scores], rows, warnings)
+    verdict = judge(scores, plan.study.alpha, len(plan.arms), design.held_out("validation", metric))
+    gains = {arm: x.interval(verdict.tail) for arm, x in verdict.gains.items()} if verdict else {}
+    arms = [
+        arm_row([x for x in rows if x.cell.arm == ArmName.of(arm)], gains.get(arm, Interval()))
+        for arm in scores
+    ]
+    warnings = _design_warnings(plan, verdict, outcomes) if verdict else []
+    found = Findings(arms, rows, cell_warnings(outcomes) + warnings)
     if not verdict or not plan.study.verdict:
         return found
-    unclear = verdict.word == "no clear effect"
+    choice, unclear = verdict.choice, verdict.word == "no clear effect"
+    mine, baseline = ([x for x in outcomes if x.cell.arm == y] for y in (choice, choice.baseline))
+    test, shown = design.held_out("test", metric), choice if choice.m_G else verdict.best
+    right = by_arm(outcomes, "validation", plain=True)
+    table, chosen = differences(right, shown), np.array([*right[choice].values()])
+    classes, one_fold = outcomes[0].results["classes"], np.zeros(table.shape, np.int64)
     return replace(
         found,
         verdict=verdict.word,
-        recommendation=_recommendation(plan, verdict.choice, outcomes, metric),
-        per_class=_per_class(verdict.choice if verdict.choice.m_G else verdict.best, outcomes),
+        recommendation=recommendation(plan, mine[0].cell, mine, baseline, metric, test),
+        per_class=per_class(shown, table, chosen, design, classes, one_fold),
         to_settle=verdict.gains[verdict.best].to_settle(verdict.tail) if unclear else None,
     )

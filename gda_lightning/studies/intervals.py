@@ -1,12 +1,17 @@
-"""Paired intervals that allow for the seeds and for the one set of images that they share."""
+"""Paired intervals that allow for the runs and for the one set of images that they share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 SMALLEST_GAIN_WORTH_SETTLING = 0.005
+POWER = 0.8
+# Folds share training images, so their images' errors are correlated. benchmarks/verdicts.py
+# checks this factor on the variance.
+SHARED_TRAINING = 1.5
 
 
 @dataclass(frozen=True)
@@ -23,13 +28,56 @@ class ToSettle:
     gain: float
     validation_images: int
     seeds: int
+    power: float = POWER
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Each image's group, numbered from 0, and its weight in the metric, in a sum of 1."""
+
+    groups: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, groups: np.ndarray | None, metric: str) -> "HeldOut":
+        weights = np.ones(len(labels)) if metric == "accuracy" else 1 / np.bincount(labels)[labels]
+        named = np.arange(len(labels)) if groups is None else groups
+        return cls(np.unique(named, return_inverse=True)[1], weights / weights.sum())
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return np.bincount(self.groups, self.weights)
+
+    @cached_property
+    def effective(self) -> float:
+        """As many groups of equal weight would tell as much (Kish 1965)."""
+        return 1 / float(self.shares @ self.shares)
+
+    def deviations(self, scores: np.ndarray) -> np.ndarray:
+        """One for each group. Their squares sum to the variance of the scores' mean."""
+        totals = np.bincount(self.groups, scores - scores.mean()) / len(scores)
+        return totals / np.sqrt(1 - self.shares)
+
+
+def score_limits(scores: np.ndarray, held_out: HeldOut, tail: float) -> tuple[float, float]:
+    """Wilson's interval for one classifier, as if from the independent images that it equals."""
+    if len(held_out.shares) < 2:
+        return 0.0, 1.0
+    share, variance = float(scores.mean()), float(np.square(held_out.deviations(scores)).sum())
+    most = 1 / float(held_out.weights @ held_out.weights)
+    count = min(most, share * (1 - share) / variance) if variance > 1e-20 else held_out.effective
+    pull = stdtrit(max(1.0, held_out.effective - 1), tail) ** 2 / count
+    half = math.sqrt(max(0.0, pull * share * (1 - share)) + pull**2 / 4)
+    low, high = ((share + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1))
+    return max(0.0, low), min(1.0, high)
 
 
 @dataclass(frozen=True)
 class PairedGain:
-    """A mean of (seeds, images) differences, as seed effect + image effect + residual.
+    """A mean of (seeds, images) differences, as run effect + image effect + residual.
 
-    The three variances are those of one seed, one image and one entry.
+    The three variances are those of one run, one image and one entry. Under cross-validation a
+    seed is a repeat, which takes a run for each fold. `groups` is their effective number.
     """
 
     gain: float
@@ -38,24 +86,39 @@ class PairedGain:
     by_seed: float
     by_image: float
     residual: float
+    folds: int = 1
+    groups: float | None = None
 
     @classmethod
-    def of(cls, differences: np.ndarray) -> "PairedGain":
-        """From each seed's and image's correctness with augmentation minus that without."""
+    def of(
+        cls,
+        differences: np.ndarray,
+        held_out: HeldOut | None = None,
+        fold_of: np.ndarray | None = None,
+    ) -> "PairedGain":
+        """From one arm's scores minus another's. `fold_of` has their shape, and no empty fold."""
         (seeds, images), gain = differences.shape, float(differences.mean())
-        if min(seeds, images) < 2:
+        held_out = held_out or HeldOut(np.arange(images), np.full(images, 1 / images))
+        fold_of = np.zeros(differences.shape, np.int64) if fold_of is None else fold_of
+        runs = seeds * (folds := int(fold_of.max()) + 1)
+        if min(runs, len(held_out.shares)) < 2:
             return cls(gain, seeds, images, math.inf, math.inf, math.inf)
-        of_seeds, of_images = differences.mean(1), differences.mean(0)
-        left = differences - of_seeds[:, None] - of_images + gain
-        residual = float(np.square(left).sum()) / ((seeds - 1) * (images - 1))
-        by_seed = max(0.0, float(of_seeds.var(ddof=1)) - residual / images)
-        by_image = max(0.0, float(of_images.var(ddof=1)) - residual / seeds)
-        return cls(gain, seeds, images, by_seed, by_image, residual)
+        deviations = np.array([held_out.deviations(row) for row in differences])
+        # With one repeat, all the noise counts as the images' own.
+        passing = float(deviations.var(0, ddof=1).sum()) if seeds > 1 else 0.0
+        lasting = max(0.0, float(np.square(deviations.mean(0)).sum()) - passing / seeds)
+        pairs = zip(fold_of, differences, strict=True)
+        of_runs = np.concatenate([np.bincount(x, row) / np.bincount(x) for x, row in pairs])
+        from_images = folds * (passing + lasting * (runs - seeds) / (runs - 1))
+        by_seed = max(0.0, float(of_runs.var(ddof=1)) - from_images)
+        by_image = lasting * images * (SHARED_TRAINING if folds > 1 else 1)
+        residual = passing * images
+        return cls(gain, seeds, images, by_seed, by_image, residual, folds, held_out.effective)
 
     @property
     def _variances(self) -> tuple[float, float]:
         """Of the gain: the part that more seeds remove, and the part that only more images do."""
-        by_seeds = (self.by_seed + self.residual / self.images) / self.seeds
+        by_seeds = (self.by_seed / self.folds + self.residual / self.images) / self.seeds
         return by_seeds, self.by_image / self.images
 
     @property
@@ -70,11 +133,13 @@ class PairedGain:
         """
         if math.isinf(self.residual):
             return math.inf
-        by_seeds, by_images = self._variances
-        return math.hypot(
-            stdtrit(self.seeds - 1, tail) * math.sqrt(by_seeds),
-            stdtrit(self.images - 1, tail) * math.sqrt(by_images),
+        (by_seeds, by_images), groups = self._variances, self.groups or self.images
+        spread = math.hypot(
+            stdtrit(self.seeds * self.folds - 1, tail) * math.sqrt(by_seeds),
+            stdtrit(max(1.0, groups - 1), tail) * math.sqrt(by_images),
         )
+        # Arms that agree on every group may still differ on a share that so few groups miss.
+        return max(spread, -math.log(tail) / groups)
 
     def interval(self, tail: float) -> Interval:
         """Accuracies lie in 0..1, so no gain lies outside -1..1."""
@@ -83,14 +148,23 @@ class PairedGain:
         return Interval(self.gain, low, high)
 
     def to_settle(self, tail: float) -> ToSettle | None:
-        """The images and seeds at which a gain of this size would just clear its margin."""
+        """The images and seeds at which a gain of this size would show with a chance of POWER."""
         if math.isinf(self.residual):
             return None
-        size, seeds = max(abs(self.gain), SMALLEST_GAIN_WORTH_SETTLING), self.seeds
-        # No number of images removes the seeds' own noise, so first cut that to half the room.
-        while (taken := stdtrit(seeds - 1, tail) ** 2 * self.by_seed / seeds) > size**2 / 2:
-            seeds += 1 + seeds // 20
-        per_image = stdtrit(seeds - 1, tail) ** 2 * self.residual / seeds
-        per_image += stdtrit(self.images - 1, tail) ** 2 * self.by_image
-        images = max(self.images, math.ceil(per_image / (size**2 - taken)))
-        return ToSettle(size, images, seeds)
+        size = max(abs(self.gain), SMALLEST_GAIN_WORTH_SETTLING)
+
+        def needs(plan: PairedGain) -> float:
+            return plan.margin(tail) + ndtri(POWER) * plan.se
+
+        # No number of images removes the runs' own noise, so first cut that to half the variance.
+        plan = replace(self, by_image=0.0, residual=0.0, groups=math.inf)
+        while needs(plan) > size / math.sqrt(2):
+            plan = replace(plan, seeds=plan.seeds + 1 + plan.seeds // 20)
+        plan, per_image = (
+            replace(self, seeds=plan.seeds),
+            (self.groups or self.images) / self.images,
+        )
+        while needs(plan) > size:
+            images = plan.images + 1 + plan.images // 50
+            plan = replace(plan, images=images, groups=images * per_image)
+        return ToSettle(size, plan.images, plan.seeds)

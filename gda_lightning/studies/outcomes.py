@@ -1,7 +1,7 @@
 """What finished cells got right, on the images that choose and on those that report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,10 @@ class Outcome:
     scores: dict[str, np.ndarray]
     labels: dict[str, np.ndarray]
 
+    def of(self, cell: Cell) -> "Outcome":
+        """For another arm's cell in the same folder."""
+        return replace(self, cell=cell)
+
 
 def validation_is_unusable(results: dict[str, Any]) -> bool:
     provenance = results["provenance"]
@@ -41,6 +45,13 @@ def halves(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shuffled = lasting_permutation(len(labels), 0, "test halves")
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     return by_class[::2], by_class[1::2]
+
+
+def probabilities_of(cell: Cell, split: str, halve_test: bool) -> np.ndarray:
+    with np.load(cell.folder / ANSWERS) as stored:
+        if not halve_test:
+            return stored[f"{split}_probabilities"]
+        return stored["test_probabilities"][halves(stored["test_labels"])[SPLITS.index(split)]]
 
 
 def read_outcomes(cells: Sequence[Cell], halve_test: bool, metric: str) -> list[Outcome]:
@@ -59,7 +70,8 @@ def read_outcomes(cells: Sequence[Cell], halve_test: bool, metric: str) -> list[
                 source = "test" if halve_test else split
                 labels[split] = stored[f"{source}_labels"][rows]
                 scores[split] = right[split] = stored[f"{source}_answers"][rows] == labels[split]
-                if metric != "accuracy":  # Cells of format 1 stored no probabilities.
+                # Cells of format 1 stored no probabilities, and a refit has no validation images.
+                if metric != "accuracy" and len(labels[split]):
                     probabilities = stored[f"{source}_probabilities"][rows]
                     scores[split] = image_scores(metric, probabilities, labels[split])
         outcomes.append(Outcome(cell, read_json(cell.folder / RESULTS), right, scores, labels))

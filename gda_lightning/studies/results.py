@@ -5,8 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from gda_lightning.files.results import IF_ANY, INLINE
+from gda_lightning.scoring.metrics import Scores
+from gda_lightning.settings.study import Study
 from gda_lightning.studies.intervals import Interval, ToSettle
+from gda_lightning.studies.more_labels import MoreLabels
 from gda_lightning.studies.plan import Arm, Cell
+
+HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
+OF_THE_TUNED_PROTOCOL = ("minutes", "folds")
+
+
+def study_keys(study: Study) -> dict[str, Any]:
+    """Without later keys that say nothing, so that a stored study has the same results."""
+    silent = [*HOW_IT_RUNS, *["arms"] * (study.arms == ({},))]
+    silent += ("protocol", *OF_THE_TUNED_PROTOCOL) if study.protocol == "grid" else ()
+    return {name: x for name, x in study.as_plain().items() if name not in silent}
 
 
 @dataclass(frozen=True)
@@ -121,3 +134,75 @@ class StudyResults:
     cost: Cost
     command: str
     versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class TriedBaseline:
+    """`score` is on the validation images. The gain is the leading synthetic arm's over it."""
+
+    arm: ArmName = field(metadata=INLINE)
+    lr: float | None
+    weight_decay: float | None
+    penalty: float | None
+    steps: int
+    seeds: int
+    score: float
+    lead: Interval = field(metadata=INLINE)
+
+
+@dataclass(frozen=True)
+class Baselines:
+    best: TriedBaseline
+    tried: list[TriedBaseline]
+
+
+@dataclass(frozen=True)
+class Validation:
+    folds: int
+    repeats: int
+    images: int
+    groups: int | None
+
+
+@dataclass(frozen=True)
+class Deployed:
+    """The refitted winner. `score` is the study's metric on the test images, with 95% limits."""
+
+    cell: CellName = field(metadata=INLINE)
+    network: str
+    images: int
+    steps: int
+    score: float
+    score_low: float
+    score_high: float
+    test: Scores
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    what: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Time:
+    planned_minutes: float | None
+    minutes: float
+
+
+@dataclass(frozen=True)
+class TunedResults(StudyResults):
+    """`leader` is the synthetic arm that came nearest, and `validation_gain` its gain over the
+    best baseline. `rules_out` is that interval's upper end.
+    """
+
+    validation: Validation
+    baseline: Baselines | None
+    leader: ArmName | None
+    validation_gain: Interval | None
+    rules_out: float | None
+    deployed: Deployed | None
+    more_labels: MoreLabels | None
+    efficient_size: Any
+    left_out: list[LeftOut]
+    time: Time

@@ -13,7 +13,7 @@ from gda_lightning.studies.cell import run_cell
 from gda_lightning.studies.plan import Cell
 from gda_lightning.studies.slurm import SubmititWorker
 from gda_lightning.system.children import Child, Worker, interruptible, python_path
-from gda_lightning.system.console import progress_bar
+from gda_lightning.system.console import messages_into, progress_bar
 from gda_lightning.system.devices import TrainerSettings
 from gda_lightning.system.hardware import cuda_device_count, usable_cores
 
@@ -84,7 +84,8 @@ class Runner(ExitStack):
         for number, cell in enumerate(pending, 1):
             log.info("Cell %d of %d: %s", number, len(pending), cell.folder.name)
             start = monotonic()
-            attempts[cell.folder] = Attempt(run_cell(cell.settings), monotonic() - start)
+            with messages_into(cell.folder / "log.txt"):
+                attempts[cell.folder] = Attempt(run_cell(cell.settings), monotonic() - start)
         return attempts
 
     def _on_workers(self, pending: list[Cell], stage: str) -> dict[Path, Attempt]:

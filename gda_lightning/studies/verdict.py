@@ -1,11 +1,11 @@
-"""From each validation image's score to a verdict. Nothing here sees test data."""
+"""From each validation image's score to a grid's verdict. Nothing here sees test data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from gda_lightning.studies.intervals import PairedGain
+from gda_lightning.studies.intervals import HeldOut, PairedGain
 from gda_lightning.studies.plan import Arm
 
 ImageScores = Mapping[Arm, Mapping[int, np.ndarray]]  # by arm and seed
@@ -41,13 +41,15 @@ class Verdict:
     choice: Arm
 
 
-def judge(scores: ImageScores, alpha: float, arms_tried: int) -> Verdict | None:
+def judge(
+    scores: ImageScores, alpha: float, arms_tried: int, held_out: HeldOut | None = None
+) -> Verdict | None:
     """None if no arm has a baseline to be compared with.
 
     `arms_tried` counts those that a screen dropped too, since it chose on the same images.
     """
     paired = {arm: differences(scores, arm) for arm in scores if arm.m_G}
-    gains = {arm: PairedGain.of(table) for arm, table in paired.items() if len(table)}
+    gains = {arm: PairedGain.of(table, held_out) for arm, table in paired.items() if len(table)}
     if not gains:
         return None
     tail, ranked = alpha / arms_tried, [arm for arm in best_first(scores) if arm in gains]

@@ -2,6 +2,9 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gda_lightning.system.launch import launched_rank
@@ -29,6 +32,19 @@ def show_messages() -> None:
         log.propagate = False
     if log.level == logging.NOTSET:
         log.setLevel(logging.ERROR if launched_rank() else logging.INFO)
+
+
+@contextmanager
+def messages_into(file: Path) -> Iterator[None]:
+    """And not to the terminal."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+    before, log.handlers = log.handlers, [handler]
+    try:
+        yield
+    finally:
+        log.handlers = before
+        handler.close()
 
 
 def progress_bar(description: str, total: int, unit: str, done: int = 0) -> "tqdm":

@@ -1,0 +1,2 @@
+_target_: copies.Copies
+strength: 0

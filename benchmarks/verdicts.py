@@ -1,0 +1,189 @@
+"""How often a study says "helps", where the truth is known, and how well it prices labels.
+
+    python benchmarks/verdicts.py simulated
+    python benchmarks/verdicts.py linear $FASHION [draws]
+    python benchmarks/verdicts.py studies $FASHION [draws]
+
+The last two take disjoint draws of Fashion-MNIST, and the truth from its 10,000 test images.
+`linear` puts a quick classifier under the study's search. `studies` runs `gda study` itself.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from common import print_table, start
+from simulated import REAL_ONLY, TimelessBench, World, helps, searched, simulated_search
+
+import gda_lightning
+from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.public_sets import read_public_set
+from gda_lightning.settings.arms import Arm
+from gda_lightning.studies import more_labels, tuning
+from gda_lightning.studies.search import Family
+
+TRIALS = 400
+WORLDS = {
+    "1 arm, 1 baseline": {},
+    "1 arm, 8 baselines": {"baselines": 8},
+    "4 arms, 8 baselines": {"arms": 4, "baselines": 8},
+    "the same, with 3 repeats": {"arms": 4, "baselines": 8, "repeats": 3},
+    "1 arm, 1 repeat": {"repeats": 1},
+    "noisy runs": {"by_run": 0.15},
+    "arms that differ by image": {"by_kind": 0.7, "by_answer": 0.2},
+    "40 groups of 10": {"group_size": 10},
+    "classes of 300, 70, 20 and 10": {"counts": (300, 70, 20, 10)},
+}
+DRAW, FOLDED, IN_A_FOLD = 500, 400, 267  # A study keeps a fifth for its test.
+SPARE = 10_000  # The last training images, which stand in for a perfect generator.
+FEATURES, FURTHER_REAL = 600, 400
+
+
+def simulated() -> None:
+    rng, rows = np.random.default_rng(0), []
+    for name, keys in WORLDS.items():
+        worlds = World(0.0, **keys), World(0.04, **keys)
+        rates = (np.mean([helps(simulated_search(x, rng)) for _ in range(TRIALS)]) for x in worlds)
+        rows.append([name, *(f"{rate:.1%}" for rate in rates)])
+    print_table([f"{TRIALS} studies of 500 images", "No gain", "A gain of 4 points"], rows)
+
+
+def _halved(images: ImageSet) -> ImageSet:
+    pixels = images.images.reshape(-1, 14, 2, 14, 2).mean((2, 4)).round()
+    return ImageSet(pixels.astype(np.uint8), images.labels)
+
+
+def _fashion(path: str) -> tuple[list[ImageSet], ImageSet, ImageSet]:
+    """The draws, the spare images and the test images, at 14 pixels."""
+    parts = read_public_set("fashion_mnist", Path(path), Path())
+    assert parts.test
+    train = _halved(parts.train)
+    draws = [train.subset(slice(x, x + DRAW)) for x in range(0, len(train) - SPARE, DRAW)]
+    return draws, train.subset(slice(-SPARE, None)), _halved(parts.test)
+
+
+class LinearBench(TimelessBench):
+    """Ridge regression on random features, which each run draws afresh."""
+
+    def __init__(self, images: ImageSet, spare: ImageSet, rng: np.random.Generator) -> None:
+        super().__init__(images)
+        self.images, self.spare, self.rng = images, spare, rng
+
+    def right(self, arm: Arm, real: ImageSet, held_out: ImageSet) -> np.ndarray:
+        rng, weights = self.rng, self.rng.standard_normal((14 * 14, FEATURES), np.float32) / 14
+
+        def features(images: ImageSet) -> np.ndarray:
+            pixels = images.images.reshape(len(images), -1).astype(np.float32) / 255 - 0.3
+            return np.maximum(pixels @ weights, 0)
+
+        real = real.subset(
+            rng.permutation(len(real))[: round(arm.overrides.get("share", 1) * len(real))]
+        )
+        source = self.spare if arm.generator == "further_real" else real
+        sets = [real, source.subset(rng.choice(len(source), arm.m_G))][: 1 + bool(arm.m_G)]
+        x, labels = np.concatenate([*map(features, sets)]), np.concatenate([x.labels for x in sets])
+        gram = x @ x.T + arm.overrides["model.penalty"] * len(x) * np.eye(len(x), dtype=np.float32)
+        head = x.T @ np.linalg.solve(gram, np.eye(10, dtype=np.float32)[labels])
+        return 1.0 * ((features(held_out) @ head).argmax(1) == held_out.labels)
+
+    def scores(self, arm: Arm, repeat: int) -> np.ndarray:
+        found, fold_of = np.empty(len(self.images)), self.board.fold_of(repeat)
+        for held in (fold_of == fold for fold in np.unique(fold_of)):
+            real, held_out = (self.images.subset(np.flatnonzero(x)) for x in (~held, held))
+            found[held] = self.right(arm, real, held_out)
+        return found
+
+
+def _mean(values: list[float]) -> str:
+    return f"{100 * np.mean(values):+.1f} ± {100 * np.std(values) / np.sqrt(len(values)):.1f}"
+
+
+def linear(path: str, count: str = "100") -> None:
+    (draws, spare, test), rng = _fashion(path), np.random.default_rng(0)
+    first, ladder = REAL_ONLY.but({"model.penalty": 0.01}), tuning.ladder("model.penalty", 0.01)
+    arms = {"copies": IN_A_FOLD * 3, "further_real": FURTHER_REAL}
+    found: dict[str, list[tuple[bool, float]]] = {name: [] for name in arms}
+    priced = []
+    for draw in draws[: int(count)]:
+        bench = LinearBench(folded := draw.subset(slice(FOLDED)), spare, rng)
+        for name, m_G in arms.items():
+            keys = {"generator": name, "mG": m_G}
+            search = searched(bench, Family([first], [ladder], lambda x, k=keys: [[x.but(k)]]))
+            (arm,), best, real = search.arms, search.rivals[0], draw.subset(slice(IN_A_FOLD))
+            truth = bench.right(arm, real, test).mean() - bench.right(best, real, test).mean()
+            found[name].append((helps(search), truth))
+        shares = {x: best.but({"share": x}) for x in more_labels.SHARES}
+        bench.run(list(shares.values()), 2)
+        gain = bench.board.gain(arm, best).gain
+        estimate = more_labels.estimate(bench.board, best, shares, IN_A_FOLD, FOLDED, gain)
+        assert estimate
+        doubled = best.but({"generator": "further_real", "mG": FOLDED})
+        truth = bench.right(doubled, folded, test).mean() - bench.right(best, folded, test).mean()
+        priced.append((estimate.doubled.gain, truth, estimate.synthetic_is_worth or np.nan))
+    rows = [
+        [name, _mean([truth for _, truth in x]), f"{sum(said for said, _ in x)} of {len(x)}"]
+        for name, x in found.items()
+    ]
+    print_table(["Synthetic images", "True gain", '"Helps"'], rows)
+    _print_prices(*zip(*priced, strict=True))
+
+
+def _print_prices(estimates: tuple, truths: tuple, worths: tuple) -> None:
+    miss = f"{100 * np.abs(np.subtract(estimates, np.mean(truths))).mean():.1f}"
+    quartiles = " to ".join(f"{x:.0f}" for x in np.nanpercentile(worths, [25, 50, 75]))
+    print_table(
+        [
+            "Twice the labels: estimate",
+            "Truth",
+            "Mean miss",
+            f"Quartiles of {FURTHER_REAL} real images' worth",
+        ],
+        [[_mean(estimates), _mean(truths), miss, quartiles]],
+    )
+
+
+def _save(file: Path, images: ImageSet, **others: np.ndarray) -> str:
+    np.savez(file, train_images=images.images, train_labels=images.labels, **others)
+    return str(file)
+
+
+def studies(path: str, count: str = "20") -> None:
+    """The synthetic images are the fold's own, so nothing is gained. Nothing is tuned either,
+    which leaves a false verdict one baseline to beat."""
+    (draws, spare, test), folder = _fashion(path), start("verdicts")
+    keys = (
+        "model=resnet18 model.width=4 steps=120 augment=none optim.lr=0.1 optim.weight_decay=0.01"
+    )
+    shared = [*keys.split(), f"cache={folder}", "brief=true", "monitor.evaluations=1"]
+    tests = {"test_images": test.images[:4000], "test_labels": test.labels[:4000]}
+    said, gains, estimates, truths = [], [], [], []
+    for number, draw in enumerate(draws[: int(count)]):
+        file = _save(folder / f"{number}.npz", draw.subset(slice(FOLDED)), **tests)
+        results = gda_lightning.study(
+            *(*shared, f"data.path={file}", "generator=copies", "mG=800", "study.minutes=null"),
+            config_dir=Path(__file__).parent / "configs",
+            study={"workers": 1},
+            out=folder / str(number),
+        )
+        baseline, arm = (row["test_accuracy"] for row in results["arms"])
+        rows = np.random.default_rng(number).choice(len(spare), FOLDED, replace=False)
+        sets = draw.subset(slice(FOLDED)), spare.subset(rows)
+        both = ImageSet(
+            *(np.concatenate([getattr(x, y) for x in sets]) for y in ("images", "labels"))
+        )
+        file = _save(folder / f"{number}-doubled.npz", both, **tests)
+        doubled = gda_lightning.train(
+            *shared, f"data.path={file}", "data.folds=1", "mG=0", out=folder / f"{number}-doubled"
+        )
+        said.append(results["verdict"] == "helps")
+        gains.append(arm - baseline)
+        estimates.append(results["more_labels"]["gain"])
+        truths.append(doubled["test"]["accuracy"] - results["deployed"]["score"])
+        print_table(
+            ["True gain", '"Helps"', "Twice the labels: estimate", "Truth"],
+            [[_mean(gains), f"{sum(said)} of {len(said)}", _mean(estimates), _mean(truths)]],
+        )
+
+
+if __name__ == "__main__":
+    {"simulated": simulated, "linear": linear, "studies": studies}[sys.argv[1]](*sys.argv[2:])

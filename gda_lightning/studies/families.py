@@ -1,0 +1,144 @@
+"""What a tuned study may try, from the keys that the user left open."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from gda_lightning.errors import InputError, RunError
+from gda_lightning.settings.arms import Arm
+from gda_lightning.studies import tuning
+from gda_lightning.studies.materials import Materials
+from gda_lightning.studies.plan import Plan
+from gda_lightning.studies.search import Axis, Family
+
+# Of the time that is left, for a model's first baseline. A frozen one's features are then cached.
+FOR_FROZEN, FOR_ANOTHER_MODEL = 0.45, 0.13
+SMALLER, FEWEST_STEPS, MOST_VARIANTS = (2, 4), 100, 2
+
+
+def usable_arms(materials: Materials) -> tuple[list[Arm], dict[str, str]]:
+    """The starting arms, and why any model or generator that the study chose had to be left out."""
+    settings, faults = materials.settings, dict[str, Exception]()
+    usable = list(dict.fromkeys(arm.without_its_size for arm in settings.starting_arms()))
+    for group in ("model", "generator"):
+        for arm in list(usable):
+            name = f"{group}={getattr(arm, group)}"
+            try:
+                if name not in faults:
+                    materials.check_arm(arm.baseline if group == "model" else arm)
+            except (InputError, RunError) as error:
+                if group not in settings.left_open or any(group in x for x in settings.study.arms):
+                    raise
+                faults[name] = error
+            if name in faults:
+                usable.remove(arm)
+        if not any(arm.m_G for arm in usable):
+            raise next(x for name, x in faults.items() if name.startswith(group))
+    return usable, {name: f"it cannot be used here: {error}" for name, error in faults.items()}
+
+
+def _starts(plan: Plan, arm: Arm, fixed: Collection[str]) -> list[Arm]:
+    """With each tuned key at its first value, and then on smaller images or for fewer steps."""
+    own = plan.settings_of(arm)
+    if own.model.is_solved_at_once:
+        side = None if "model.size" in fixed else own.model.preferred_side()
+        return [arm, *(arm.but({"model.size": side // x}) for x in SMALLER if side)]
+    steps = own.total_steps(own.mS or plan.m_S, 0)
+    shortens = not ({"steps", "epochs"} & {*fixed} or own.model.saw_outside_data)
+    found = []
+    for count in [steps, *(steps // x for x in SMALLER if shortens and steps >= x * FEWEST_STEPS)]:
+        keys = {"optim.lr": own.optim.lr, "optim.weight_decay": tuning.first_decay(own, count)}
+        keys = {name: x for name, x in keys.items() if name not in fixed}
+        found.append(arm.but(keys | ({} if count == steps else {"steps": count})))
+    return found
+
+
+def _axes(
+    plan: Plan, start: Arm, fixed: Collection[str], square: bool, penalty: Callable[[Arm], float]
+) -> list[Axis]:
+    own, settings = plan.settings_of(start), plan.settings
+    if own.model.is_solved_at_once:
+        tunable = hasattr(own.model, "penalty") and "model.penalty" not in fixed
+        return [tuning.penalties(penalty)] if tunable else []
+    names = [name for name in ("optim.weight_decay", "optim.lr") if name not in fixed]
+    axes = [tuning.ladder(name, start.overrides[name]) for name in names]
+    if "augment" in settings.left_open and not any("augment" in x for x in settings.study.arms):
+        axes.insert(0, tuning.augmentations(plan.study.augments, fixed, square and own.data.flip))
+    return axes
+
+
+def _given(plan: Plan, arm: Arm) -> set[str]:
+    """The keys that the user fixed. A study's own default for finish_on_real is auto."""
+    settings = plan.settings
+    routed = settings.models[arm.model], settings.generators.get(arm.generator, {})
+    layers = settings.shared, *routed, *settings.augments.values(), arm.overrides
+    return {name for keys in layers for name, value in keys.items() if value != "auto"}
+
+
+def _has_listed_sizes(plan: Plan) -> bool:
+    return plan.study.mG is not None or any("mG" in keys for keys in plan.study.arms)
+
+
+def _candidates(plan: Plan, listed: Arm) -> list[dict[str, object]]:
+    own, given, found = plan.settings_of(listed), _given(plan, listed), []
+    # A solved head has no batches to mix, and keeps each image's weight equal.
+    unused = ("augment", "real_fraction", "finish_on_real") * own.model.is_solved_at_once
+    for keys in type(own.generator).candidates():
+        left = {x: keys[x] for x in keys if x not in given and not x.startswith(unused)}
+        if left not in found:
+            found.append(left)
+    return found
+
+
+def _on(baseline: Arm, listed: Arm, keys: dict[str, object]) -> Arm:
+    return baseline.but(
+        {**keys, **listed.overrides, "generator": listed.generator, "mG": listed.m_G}
+    )
+
+
+def _largest_sizes(listed: Sequence[Arm]) -> list[Arm]:
+    return list({arm.without_its_size: arm for arm in listed}.values())
+
+
+def _arms(plan: Plan, listed: Sequence[Arm], baseline: Arm) -> list[list[Arm]]:
+    """A size that the user left open starts at the largest, and shrinks if images cost much."""
+    is_fixed = _has_listed_sizes(plan) or plan.study.search != "auto"
+    shrinks = not is_fixed and plan.settings_of(baseline).model.is_solved_at_once
+    found = []
+    for each in listed if is_fixed else _largest_sizes(listed):
+        arm = _on(baseline, each, _candidates(plan, each)[0])
+        found.append([arm, *(arm._replace(m_G=1 + arm.m_G // x) for x in SMALLER if shrinks)])
+    return found
+
+
+def _variants(plan: Plan, listed: Sequence[Arm], leader: Arm) -> list[Arm]:
+    """Each costs some power, since the intervals allow for every arm."""
+    mine = [arm for arm in listed if arm.generator == leader.generator]
+    if plan.study.arms != ({},):
+        return []
+    first, *others = _candidates(plan, mine[0])
+    smaller = [leader._replace(m_G=arm.m_G) for arm in mine if arm.m_G < leader.m_G]
+    changed = [leader.without(first).but(keys) for keys in others]
+    return [*changed[:1], *([] if _has_listed_sizes(plan) else smaller), *changed[1:]][
+        :MOST_VARIANTS
+    ]
+
+
+def families(plan: Plan, materials: Materials, penalty: Callable[[Arm], float]) -> list[Family]:
+    """`penalty` is the one that a frozen baseline's cells chose for themselves."""
+    found, settings = [], plan.settings
+    for baseline in dict.fromkeys(arm.baseline for arm in (*plan.arms, *plan.real_only_arms)):
+        listed, fixed = [x for x in plan.arms if x.baseline == baseline], _given(plan, baseline)
+        own, starts = plan.settings_of(baseline), _starts(plan, baseline, fixed)
+        height, width, _ = materials.images(own).train.shape
+        chosen = "model" in settings.left_open and not any("model" in x for x in plan.study.arms)
+        found.append(
+            Family(
+                starts,
+                _axes(plan, starts[0], fixed, height == width, penalty),
+                partial(_arms, plan, listed),
+                partial(_variants, plan, listed),
+                is_listed=not chosen,
+                share=FOR_FROZEN if own.model.is_solved_at_once else FOR_ANOTHER_MODEL,
+            )
+        )
+    return found
