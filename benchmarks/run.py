@@ -11,28 +11,35 @@ from gda_lightning.files.results import write_results
 from gda_lightning.system.hardware import cuda_device_count
 from gda_lightning.system.tuning import tune_own_process
 
-PARTS = ("comparisons", "sampling", "ranks", "overhead", "memory", "growth", "commands")
-ON_A_GPU = PARTS[:3]
+ON_A_GPU = ("comparisons", "sampling", "ranks")
+ON_A_CPU = ("training", "features", "study", "million", "strong", "edm")  # Even beside a GPU.
+PARTS = (*ON_A_GPU, "overhead", *ON_A_CPU, "memory", "footprint", "growth", "commands")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="the comparisons alone, and shorter")
+    parser.add_argument("--quick", action="store_true", help="shorter, and by default one part")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too")
     parser.add_argument("--only", nargs="+", choices=PARTS, help="these parts alone")
+    parser.add_argument(
+        "--one-core", action="store_true", help="count one core's CPU time, for a busy machine"
+    )
     options = parser.parse_args()
-    device = "cuda" if cuda_device_count() else "cpu"
+    device = "cuda" if cuda_device_count() and not options.one_core else "cpu"
     parts = options.only or (PARTS[:1] if options.quick else PARTS if device == "cpu" else ON_A_GPU)
 
-    from speed.bench import Bench, quietly
+    from speed.bench import Bench, count_one_cores_time, quietly
 
+    if options.one_core:
+        count_one_cores_time()
+        parts = [name for name in parts if name != "ranks"]
     tune_own_process()  # As `gda` does. The baseline gains from it too.
     scratch = start("speed").resolve()
     found = {"hardware": describe_hardware(), "device": device, "quick": options.quick}
     try:
         for name in parts:
             (scratch / name).mkdir()
-            bench = Bench(scratch / name, device, options.quick)
+            bench = Bench(scratch / name, "cpu" if name in ON_A_CPU else device, options.quick)
             with quietly():
                 found |= importlib.import_module(f"speed.{name}").measure(bench)
             shutil.rmtree(bench.folder)

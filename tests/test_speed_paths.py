@@ -3,6 +3,7 @@
 import copy
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 from gda_lightning.classifier.module import Classifier, sgd
 from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
+from gda_lightning.generators.adam import LeanAdam
 from gda_lightning.generators.samplers import multistep, noise_levels, without_idle_levels
 from gda_lightning.networks.denoisers import UNet
 from gda_lightning.networks.resnet import ResNet
@@ -53,6 +55,24 @@ def test_fused_sgd_is_plain_sgd_also_after_an_overflow_in_the_first_step():
         return list(network.parameters())
 
     torch.testing.assert_close(trained(True), trained(False), rtol=1e-5, atol=1e-6)
+
+
+def test_lean_adam_is_torchs_and_continues_from_its_state():
+    def trained(*kinds):
+        torch.manual_seed(0)
+        network, state = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5)), None
+        for kind in kinds:
+            optimizer = kind(network.parameters(), 0.1)
+            optimizer.load_state_dict(state or optimizer.state_dict())
+            for depth in (1, 2, 1, 2):  # The second layer is sometimes without gradients.
+                optimizer.zero_grad()
+                optimizer.step(network[:depth](torch.randn(3, 5)).square().sum().backward)
+            state = optimizer.state_dict()
+        return list(network.parameters())
+
+    torchs = partial(torch.optim.Adam, fused=True)
+    for kinds in ((LeanAdam, LeanAdam), (torchs, LeanAdam)):
+        torch.testing.assert_close(trained(*kinds), trained(torchs, torchs), rtol=0, atol=0)
 
 
 @pytest.fixture

@@ -1,23 +1,26 @@
 """The settings, stand-in images and clocks that the parts share."""
 
 import logging
+import os
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 import torch
 from pytorch_lightning import Callback
 
 from gda_lightning.datamodules import ImageSet
+from gda_lightning.datamodules.images import Shape
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
 from gda_lightning.runtime.trainers import quiet_lightning
 from gda_lightning.settings.run import RunSettings
+from gda_lightning.workflows.precision import for_a_new_run
 
 CIFAR_SHAPE, CLASSES = (32, 32, 3), 10
 Rate = Callable[[], float]  # Does one round of work, and returns how much it did in a second.
@@ -43,8 +46,9 @@ class Bench:
         fixed = {"cache": str(self.folder), "trainer.accelerator": self.device}
         return RunSettings.read({"data": data, **fixed, **keys})
 
-    def session(self, config: RunSettings) -> Session:
-        return Session(Ranks(config.trainer), self.folder, 0, config.checkpoint_every)
+    def session(self, config: RunSettings, shape: Shape = CIFAR_SHAPE) -> Session:
+        (ranks := Ranks(config.trainer)).use_precision(for_a_new_run(config, shape))
+        return Session(ranks, self.folder, 0, config.checkpoint_every)
 
 
 @contextmanager
@@ -65,10 +69,25 @@ def noise_data(m_S: int, heldout: int, shape: tuple[int, ...] = CIFAR_SHAPE) -> 
     return Dataset("noise", list(map(str, range(CLASSES))), *splits)
 
 
+_clock = perf_counter
+
+
+def count_one_cores_time() -> None:
+    """From now on, and in child processes. For Linux."""
+    global _clock
+    _clock, os.environ["OMP_NUM_THREADS"] = process_time, "1"
+    torch.set_num_threads(1)
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
+def counts_cpu_time() -> bool:
+    return _clock is process_time
+
+
 def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return perf_counter()
+    return _clock()
 
 
 def rate_of(work: Callable[[], object], amount: float) -> float:

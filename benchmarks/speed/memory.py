@@ -39,7 +39,7 @@ def _of_each_process(process: int, name: str) -> list[str]:
     return [Path(f"/proc/{number}/{name}").read_text() for number in (process, *children)]
 
 
-def _private(process: int) -> dict[str, float]:
+def private_memory(process: int) -> dict[str, float]:
     sizes = (_megabytes("RssAnon", status) for status in _of_each_process(process, "status"))
     return {"private_mb": max(sizes)}
 
@@ -69,7 +69,7 @@ def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict
         training = (out / "checkpoints" / "last.ckpt").exists()
         now = {} if training else {"first_step_seconds": time.monotonic() - began}
         with suppress(OSError):  # It may have ended meanwhile.
-            now |= _private(process.pid)
+            now |= private_memory(process.pid)
             if training and tick % 30 == 0:  # Reading the maps slows the run.
                 now |= _pool_pages(process.pid, pool)
         found |= {key: max(value, found[key]) for key, value in now.items()}
@@ -82,7 +82,7 @@ def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict
 def measure(bench: Bench) -> dict:
     images, real, found = noise_images(5_000, seed=1), bench.folder / "real.npz", []
     write_npz(real, [("image", images.images), ("label", images.labels)])
-    for count, worlds in CASES.items():
+    for count, worlds in list(CASES.items())[: 2 if bench.quick else None]:
         if shutil.disk_usage(bench.folder).free < 1.2 * count * math.prod(CIFAR_SHAPE):
             print(f"\nA pool of {count:,} images is not measured, as the disk has no room.")
             continue

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import torch
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from common import print_table
 
 from gda_lightning.datamodules import GDADataModule
+from gda_lightning.generators.adam import LeanAdam
 from gda_lightning.generators.edm import denoising_loss
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix
@@ -25,19 +27,26 @@ def _bare_turns(bench: Bench, data: GDADataModule, steps: int, step: Callable) -
     return TakeTurns(steps, steps, lambda: rate_of(lambda: [step(*x) for x in batches], steps))
 
 
-def _classifier(bench: Bench, preset: str, shape: tuple[int, ...], steps: int) -> dict:
-    config = bench.config(preset, steps=steps * (ROUNDS + 1))
-    data, pool = noise_data(100, 0, shape), noise_images(3000, shape)
-    network = build_classifier(config, data).network.to(bench.device)
-    optimizer = torch.optim.SGD(network.parameters(), 0.05, 0.9, weight_decay=5e-4, foreach=True)
+def bare_step(network: torch.nn.Module, rounded: bool) -> Callable:
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, foreach=True)
 
     def step(images: torch.Tensor, labels: torch.Tensor) -> None:
         optimizer.zero_grad()
-        F.cross_entropy(network(images), labels).backward()
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=rounded):
+            loss = F.cross_entropy(network(images), labels)
+        loss.backward()
         optimizer.step()
 
+    return step
+
+
+def _classifier(bench: Bench, preset: str, shape: tuple[int, ...], steps: int) -> dict:
+    config = bench.config(preset, steps=steps * (ROUNDS + 1))
+    data, pool = noise_data(100, 0, shape), noise_images(3000, shape)
+    network, session = build_classifier(config, data).network, bench.session(config, shape)
+    step = bare_step(network.to(bench.device), session.ranks.settings.precision == "bf16-mixed")
     turns = _bare_turns(bench, mix(config, data, pool), steps, step)
-    fit_classifier(config, data, mix(config, data, pool), bench.session(config), "", [turns])
+    fit_classifier(config, data, mix(config, data, pool), session, "", [turns])
     return turns.result
 
 
@@ -49,12 +58,12 @@ class _WatchedSession(Session):
         return super().fit(module, data, name, epochs, [*callbacks, self.turns], for_generator)
 
 
-def _denoiser(bench: Bench, steps: int) -> dict:
-    config = bench.config("digits", **{"generator.steps": steps * (ROUNDS + 1)})
+def _denoiser(bench: Bench, steps: int, adam: Callable) -> dict:
+    config = bench.config("digits", **{"generator": "edm", "generator.steps": steps * (ROUNDS + 1)})
     generator = config.open_source(data := noise_data(100, 0, DIGITS)).origin
     live, average = (copy.deepcopy(generator.denoiser).to(bench.device) for _ in range(2))
     weights, averaged = list(live.parameters()), list(average.parameters())
-    optimizer = torch.optim.Adam(weights, 1e-3, fused=True)
+    optimizer = adam(weights, 1e-3)
 
     def step(images: torch.Tensor, labels: torch.Tensor) -> None:
         optimizer.zero_grad()
@@ -75,7 +84,8 @@ def measure(bench: Bench) -> dict:
     found = {
         "ResNet18 of width 8 on 8x8": _classifier(bench, "digits", DIGITS, 50),
         "ResNet18 of width 16 on 28x28": _classifier(bench, "fashion_mnist", FASHION, 5),
-        "`edm`, `tiny`": _denoiser(bench, 50),
+        "`edm`, `tiny`": _denoiser(bench, 50, partial(torch.optim.Adam, fused=True)),
+        "The same, with our Adam in the bare loop": _denoiser(bench, 50, LeanAdam),
     }
     for figures in found.values():
         low, median, high = sorted(100 / ratio - 100 for ratio in figures["ratio"].values())

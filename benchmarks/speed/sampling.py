@@ -20,7 +20,7 @@ SECONDS_A_ROUND, ROUNDS = 1.5, 3
 def untrained(bench: Bench, name: str, preset: str) -> tuple[Generator, Ranks]:
     config = bench.config("digits", generator=name, **{"generator.preset": preset})
     generator = config.open_source(noise_data(1000, 0, SHAPES[preset])).origin
-    return generator.to(bench.device), Ranks(config.trainer)
+    return generator.to(bench.device), bench.session(config, SHAPES[preset]).ranks
 
 
 def pool_rate(bench: Bench, generator: Generator, ranks: Ranks, count: int) -> float:

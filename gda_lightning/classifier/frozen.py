@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gda_lightning.classifier.feature_cache import FeatureCache, image_keys
 from gda_lightning.classifier.head import Head
-from gda_lightning.datamodules.images import ImageSet, to_float, to_pixels
+from gda_lightning.datamodules.images import ImageSet, to_float
 from gda_lightning.files.limits import check_free_space
 from gda_lightning.files.storage import digest
 from gda_lightning.networks.backbones import Backbone
@@ -19,7 +19,7 @@ from gda_lightning.system.console import progress_bar
 FEATURES_VERSION = 1  # Raise it when a backbone's features change.
 # Images through the backbone at once, and between writes to the cache, which a kill can lose.
 CPU_BATCH, CPU_CHUNK, GPU_BATCH, GPU_CHUNK = 8, 32, 64, 256
-FLOAT_ROUNDING = 1e-6
+LEVEL_ROUNDING = 1e-4  # of a grey level
 
 
 class FrozenNetwork(nn.Module):
@@ -108,9 +108,10 @@ class FrozenNetwork(nn.Module):
     def _features(self, images: Tensor) -> Tensor:
         if self.cache:
             # Devices round the floats differently, but agree on the pixels behind them.
-            pixels = to_pixels(images)
-            if not (to_float(pixels).sub_(images).abs_() > FLOAT_ROUNDING).any():
-                return self._of_pixels(pixels).to(images.device)
+            levels = images.permute(0, 2, 3, 1).add(1).mul_(127.5)
+            pixels = levels.round().clamp_(0, 255)
+            if not len(images) or levels.sub_(pixels).abs_().max() <= LEVEL_ROUNDING:
+                return self._of_pixels(pixels.byte()).to(images.device)
         return self._computed(images)
 
     def _of_pixels(self, pixels: Tensor) -> Tensor:

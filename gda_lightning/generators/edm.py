@@ -11,6 +11,7 @@ from torch import Tensor
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.loaders import Batch
 from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.generators.adam import LeanAdam
 from gda_lightning.generators.base import Generator, Noise, Task
 from gda_lightning.generators.samplers import (
     Churn,
@@ -53,7 +54,7 @@ class EDMTraining(GeneratorTraining):
         self.warmup_steps, self.augment = max(1.0, warmup * steps), augment
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.live.parameters(), self.lr, fused=True)
+        return LeanAdam(self.live.parameters(), self.lr)
 
     def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         augmentation = None

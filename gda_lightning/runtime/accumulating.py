@@ -45,6 +45,7 @@ class Accumulating(LightningModule):
         self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer
     ) -> None:
         """Lightning calls it after `training_step`, where it would erase the earlier parts."""
-        if not self._holds_gradients:
+        if self._holds_gradients:
+            self._holds_gradients = False
+        else:
             optimizer.zero_grad()
-        self._holds_gradients = False

@@ -1,0 +1,47 @@
+"""Peak private memory of `gda train`, with ten times the photographs or the samples. For Linux."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from common import print_table
+
+from speed.bench import Bench
+from speed.memory import private_memory
+from speed.photos import SIDE, write_dinov2, write_photos
+
+FLOWERS = {"train": 500, "val": 300, "test": 600}
+# As many features as the default backbone gives, for a fiftieth of its work.
+SHALLOW = {"num_hidden_layers": 4, "patch_size": 56}
+
+
+def _peak(bench: Bench, *keys: str) -> float:
+    command = [sys.executable, "-m", "gda_lightning", "train", *keys, f"cache={bench.folder}"]
+    with (bench.folder / "log.txt").open("w") as log:
+        process, peak = subprocess.Popen(command, cwd=bench.folder, stdout=log, stderr=log), 0.0
+    while process.poll() is None:
+        with suppress(OSError):  # It may have ended meanwhile.
+            peak = max(peak, private_memory(process.pid)["private_mb"])
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit((bench.folder / "log.txt").read_text())
+    return peak
+
+
+def measure(bench: Bench) -> dict:
+    backbone, found = write_dinov2(bench.folder / "backbone", **SHALLOW), {}
+    for times in (1, 10):
+        photos, total = bench.folder / f"photos-{times}", times * sum(FLOWERS.values())
+        for seed, (split, count) in enumerate(FLOWERS.items(), 1):
+            write_photos(photos / split, times * count, seed)
+        peak = _peak(bench, f"data.path={photos}", "model=frozen", f"model.name={backbone}", "mG=0")
+        found[f"`model=frozen` on {total:,} photographs"] = total * 3 * SIDE**2 / 1e6, peak
+    for m_G in (100_000, 1_000_000):
+        keys = "data=digits", "generator=gaussian", "steps=50", f"mG={m_G}"
+        found[f"50 steps on {m_G:,} synthetic digits"] = m_G * 64 / 1e6, _peak(bench, *keys)
+    print_table(
+        ["Run", "Its pixels, MB", "Peak private memory, MB"],
+        [[name, *(f"{x:,.0f}" for x in figures)] for name, figures in found.items()],
+    )
+    return {"footprint": found}
