@@ -4,12 +4,16 @@ import os
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+import gda_lightning
 from gda_lightning.errors import RunError
 from gda_lightning.settings.study import StudySettings
+from gda_lightning.studies import costs
 from gda_lightning.studies.slurm import SubmititWorker
 from gda_lightning.system import gpus
 from gda_lightning.system.hardware import assuming_gpus
+from tests.helpers import random_images
 
 ON_SLURM = {"study.launcher": "slurm"}
 SUBMITTING_JOB = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_MEM_PER_CPU": "100"}
@@ -48,3 +52,36 @@ def test_a_job_without_its_gpu_fails_with_the_reason():
     worker.start("os:getpid")
     with pytest.raises(RunError, match="sized for a GPU"):
         worker.result()
+
+
+@pytest.mark.parametrize(
+    ("here", "keys", "data"),
+    [
+        (0, {}, "cifar10"),
+        (
+            0,
+            {"trainer.accelerator": "cuda", "trainer.devices": 2, "study.slurm.gpus": 2},
+            "cifar10",
+        ),
+        (1, {"study.slurm.gpus": 0}, "digits"),
+        (0, {"defaults_of": 1}, "digits"),
+    ],
+)
+def test_the_default_data_follows_the_jobs_gpus(here, keys, data, monkeypatch):
+    monkeypatch.setattr(gpus, "survey", lambda: gpus.Gpus(here))
+    assert StudySettings.read(ON_SLURM | keys).data.name == data
+
+
+@pytest.mark.slow
+def test_a_login_node_plans_the_cells_that_a_gpu_machine_would(monkeypatch, capsys):
+    for number, image in enumerate(random_images(60, (150, 160, 3)).images):
+        Path(folder := f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"{folder}/{number}.jpg")
+    keys = {"data.path": "photos", "model": "resnet18", "generator": "gaussian"}
+    keys |= {"study.protocol": "grid", "study.seeds": 1, "study.dry_run": True}
+    planned = gda_lightning.study(**keys, **ON_SLURM)
+    assert planned["estimated_seconds"] is None
+    assert "only a dry run on a GPU node" in capsys.readouterr().out
+    monkeypatch.setattr(gpus, "survey", lambda: gpus.Gpus(1))
+    monkeypatch.setattr(costs, "can_be_timed", lambda _: False)
+    assert gda_lightning.study(**keys)["cells"] == planned["cells"]

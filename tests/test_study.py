@@ -26,6 +26,7 @@ from tests.helpers import (
     read_csv,
     settings_for,
 )
+from tests.test_wandb import read_records, values
 
 pytestmark = pytest.mark.slow
 
@@ -284,12 +285,26 @@ def test_bad_input_stops_before_any_cell(line, told, capsys):
 
 
 def test_each_cell_is_a_wandb_run_in_the_studys_group():
-    study("study.seeds=1", logger="wandb")
+    results = study("study.seeds=1", logger="wandb")
     configs = [yaml.safe_load(x.read_text()) for x in Path("study").glob("cells/*/config.yaml")]
     assert [config["wandb"]["group"] for config in configs] == ["study"] * 2
-    logs = list(Path("study").rglob("*.wandb"))
+    logs = list(Path("study/cells").rglob("*.wandb"))
     assert len(logs) == 2
     assert all(log.parts[2].encode() in log.read_bytes() for log in logs)
+
+    study("study.seeds=1", logger="wandb")  # A finished study logs nothing more.
+    (log,) = Path("study/wandb").rglob("*.wandb")
+    records = list(read_records(log))
+    run = next(x.run for x in records if x.HasField("run"))
+    assert (run.run_group, run.job_type) == ("study", "study")
+    summary = values(item for x in records for item in x.summary.update)
+    assert (summary["verdict"], summary["cost/steps"]) == (results["verdict"], 12)
+    table = json.loads(next(log.parent.rglob("cells_*.table.json")).read_text())
+    assert [dict(zip(table["columns"], row, strict=True)) for row in table["data"]] == results[
+        "cells"
+    ]
+    pictures = {file.name.partition("_")[0] for file in log.parent.rglob("*.png")}
+    assert pictures == {file.stem for file in Path("study").glob("*.png")} != set()
 
 
 def test_cells_run_as_submitit_jobs():

@@ -45,7 +45,7 @@ def in_bfloat16(generator: Generator, trainer: TrainerSettings) -> bool:
     return generator.tolerates_bfloat16 and str(resolve_precision(trainer)).startswith("bf16")
 
 
-def _rounding(generator: Generator, ranks: Ranks) -> AbstractContextManager[object]:
+def rounding(generator: Generator, ranks: Ranks) -> AbstractContextManager[object]:
     rounded = in_bfloat16(generator, ranks.settings)
     return torch.autocast(ranks.device.type, torch.bfloat16) if rounded else nullcontext()
 
@@ -59,7 +59,7 @@ def _sample_missing(
     with (
         progress_bar("Sampling", len(missing) * size, "images") as bar,
         memory_advice("Sampling", halve("trainer.sampling_batch", size)),
-        _rounding(generator, ranks),
+        rounding(generator, ranks),
     ):
         for start in range(0, len(missing), group):
             turn = missing[start : start + group]
@@ -132,7 +132,7 @@ def partial_pool(
     def make(others: np.ndarray) -> np.ndarray:
         size = generator.to(ranks.device).images_at_once
         batches = np.split(others, range(size, len(others), size))
-        with _rounding(generator, ranks):
+        with rounding(generator, ranks):
             return np.concatenate([generator.sample_rows(batch, seed) for batch in batches])
 
     labels = generator.task.labels(0, count)

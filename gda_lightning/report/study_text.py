@@ -105,11 +105,15 @@ def _dry_run(results: Row) -> list[str]:
     note = ["The screen will choose which arms are confirmed."] if results["adaptive"] else []
     if results["protocol"] == "tuned":
         note = ["The scores will steer the search. This is its course if synthetic data wins."]
+    seconds = results["estimated_seconds"]
+    if seconds is None:
+        note += ["The cells run on GPUs, so only a dry run on a GPU node can time them."]
+    time = "an unknown time" if seconds is None else duration(seconds)
     return [
         *aligned(table),
         *study_answer.left_out_lines(results),
         *note,
-        f"{len(results['cells'])} cells. Estimate: {duration(results['estimated_seconds'])} on "
+        f"{len(results['cells'])} cells. Estimate: {time} on "
         f"{results['workers']} worker(s), and {results['estimated_bytes'] / 1e6:,.0f} MB of disk.",
     ]
 

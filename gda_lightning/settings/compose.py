@@ -48,7 +48,7 @@ WITHOUT_HYDRAS_OWN = [
 ]
 DEFAULT_DATA_NOTES = {
     "digits": "Data: digits, as no CUDA GPU is in use. data=cifar10 runs the paper's recipe.",
-    "cifar10": "Data: cifar10 with the paper's recipe, as a GPU was found. data=digits is quick.",
+    "cifar10": "Data: cifar10 with the paper's recipe, as it runs on a GPU. data=digits is quick.",
 }
 
 

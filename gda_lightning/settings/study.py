@@ -33,6 +33,7 @@ from gda_lightning.settings.compose import (
     read_file,
 )
 from gda_lightning.settings.run import RunSettings
+from gda_lightning.settings.sizing import USUAL_SLURM_GPUS, sized_for_cells
 
 FINISH_ON_REAL = 0.3
 ROUTED = ("generator", "model", "augment")
@@ -54,7 +55,9 @@ class Slurm(Settings):
     partition: str | None = key(None, optional(text), "The partition of each cell's job.")
     account: str | None = key(None, optional(text), "The account to charge.")
     minutes: int = key(1440, count(1), "A job's time limit.")
-    gpus: int = key(1, count(), "A job's GPUs. Set trainer.devices to match.")
+    gpus: int = key(
+        USUAL_SLURM_GPUS, count(), "A job's GPUs, which size the study. Match trainer.devices."
+    )
     cpus: int = key(4, count(1), "A job's cores.")
     memory_gb: int = key(16, count(1), "A job's memory.")
 
@@ -199,7 +202,11 @@ class StudySettings(RunSettings):
 
     @classmethod
     def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
-        keys = _layered_keys(given, config_dir)
+        with sized_for_cells(keys := _layered_keys(given, config_dir)):
+            return cls._from_keys(keys, config_dir)
+
+    @classmethod
+    def _from_keys(cls, keys: Overrides, config_dir: Path | None) -> Self:
         whole = {name: x for name, x in keys.items() if name.partition(".")[0] not in ROUTED}
         shared = {
             name: x for name, x in whole.items() if name.partition(".")[0] not in ("study", "out")

@@ -14,10 +14,12 @@ from gda_lightning.datamodules.reading.entries import tell
 from gda_lightning.errors import InputError
 from gda_lightning.files.results import RESULTS, Finished, as_json, stored_form, write_results
 from gda_lightning.files.storage import read_json, write_csv
+from gda_lightning.keys.fields import flatten
 from gda_lightning.quality.lettering import save_picture
 from gda_lightning.quality.mistakes import draw_mistakes
 from gda_lightning.report.confusion_figure import draw_confusion
 from gda_lightning.report.study_page import PICTURES, write_report
+from gda_lightning.settings.sizing import sized_for_cells
 from gda_lightning.settings.study import StudySettings
 from gda_lightning.studies.bench import CellBench
 from gda_lightning.studies.budget import PLAN, Budget, planned_minutes
@@ -31,6 +33,7 @@ from gda_lightning.studies.materials import Materials
 from gda_lightning.studies.plan import Plan
 from gda_lightning.studies.results import StudyResults, TunedResults
 from gda_lightning.studies.runners import Runner
+from gda_lightning.studies.summary_run import log_study
 from gda_lightning.studies.tuned import Course, conduct
 from gda_lightning.studies.tuned_findings import tuned_results
 from gda_lightning.system.launch import launched_world_size
@@ -95,6 +98,11 @@ def _is_unchanged(before: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
 def study(settings: StudySettings) -> Finished:
     if launched_world_size() is not None:
         raise InputError("a study starts its own processes. Run it without torchrun or srun.")
+    with sized_for_cells(dict(flatten(settings.as_plain()))):
+        return _study(settings)
+
+
+def _study(settings: StudySettings) -> Finished:
     began, materials, out = monotonic(), Materials(settings), settings.folder
     plan, design, unusable = _checked_plan(materials)
     _describe(materials, plan, design)
@@ -124,4 +132,5 @@ def study(settings: StudySettings) -> Finished:
         write_csv(out / "results.csv", stored["cells"])
         write_report(stored, out)
         write_results(out / RESULTS, results)
+        log_study(stored, settings)
     return Finished(out, stored)

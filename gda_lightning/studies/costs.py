@@ -11,7 +11,12 @@ from gda_lightning.studies.budget import Budget
 from gda_lightning.studies.materials import Materials
 from gda_lightning.studies.plan import Cell, Plan
 from gda_lightning.studies.runners import Attempt, worker_count
-from gda_lightning.studies.timing import as_one_worker, classifier_costs, generator_costs
+from gda_lightning.studies.timing import (
+    as_one_worker,
+    can_be_timed,
+    classifier_costs,
+    generator_costs,
+)
 
 SECONDS_PER_CELL = 2  # for reading its images, its quality figures and its pictures
 
@@ -37,8 +42,10 @@ class Costs:
     def _timed(self, name: str, costs: Callable[..., Any], own: RunSettings) -> Any:
         def work() -> Any:
             data = self.materials.images(own)
-            with as_one_worker(own, data, self.workers) as session:
-                return costs(own, data, session)
+            if not can_be_timed(own):
+                return costs(own, data, None)
+            with as_one_worker(own, data, self.workers) as watch:
+                return costs(own, data, watch)
 
         return self.budget.remembered("timings", name, work)
 

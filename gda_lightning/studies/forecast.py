@@ -15,6 +15,7 @@ from gda_lightning.studies.outcomes import Outcome
 from gda_lightning.studies.plan import Cell
 from gda_lightning.studies.results import CellName, LeftOut
 from gda_lightning.studies.runners import Runner, unfinished
+from gda_lightning.studies.timing import can_be_timed
 from gda_lightning.studies.tuned import conduct
 
 SUPPOSED_GAIN = 0.5  # So large that each arm stays in the race.
@@ -32,7 +33,7 @@ class Forecast:
     cells: list[PlannedCell]
     adaptive: bool
     workers: int
-    estimated_seconds: float
+    estimated_seconds: float | None  # None if the cells run on GPUs, and none is here.
     estimated_bytes: int
     protocol: str
     left_out: list[LeftOut]
@@ -78,7 +79,7 @@ def forecast(costs: Costs, design: Design) -> Forecast:
         [PlannedCell(CellName.of(x), plan.steps_of(x), x.finished) for x in bench.cells],
         adaptive=bool(screening),
         workers=max(1, min(costs.workers, len(pending))),
-        estimated_seconds=bench.seconds,
+        estimated_seconds=bench.seconds if can_be_timed(plan.settings) else None,
         estimated_bytes=sum(map(costs.bytes, pending)),
         protocol=plan.study.protocol,
         left_out=left_out,

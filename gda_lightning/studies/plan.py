@@ -16,6 +16,7 @@ from gda_lightning.settings.identity import identity
 from gda_lightning.settings.overrides import as_argument
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.settings.study import StudySettings
+from gda_lightning.studies.summary_run import wandb_group
 
 DEFAULT_MULTIPLES = (3, 30)  # of m_S
 MOST_REPEATS = 6
@@ -123,7 +124,7 @@ class Plan:
         name = folder_name(
             arm.generator, f"mG{arm.m_G}", arm.model, arm.augment, f"seed{settings.seed}", stamp
         )
-        wandb = replace(settings.wandb, name=name, group=settings.wandb.group or out.name)
+        wandb = replace(settings.wandb, name=name, group=wandb_group(self.settings))
         monitor = replace(settings.monitor, chooses_model=self.study.verdict)
         settings = replace(settings, out=out / place / name, wandb=wandb, monitor=monitor)
         return Cell(arm, keys, settings)
