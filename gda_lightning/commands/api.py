@@ -43,7 +43,7 @@ def simulate(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[st
 
 
 def study(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
-    """Compare generators and sizes with real-only training, and recommend. Called like `train`.
+    """Find the best classifier, and whether synthetic images improve it. Called like `train`.
 
     If cells fail, it writes the results of the others and then raises `RunError`.
     """

@@ -75,7 +75,7 @@ COMMANDS = {
         *("run:SampleSettings", "workflows.launch:sample", "summary:of_sample"),
     ),
     "study": Command(
-        "compare generators and sizes with real-only training, and recommend one",
+        "find the best classifier, and whether synthetic images improve it",
         *("study:StudySettings", "studies.command:study", "study_text:study_lines"),
     ),
     "certify": Command(

@@ -31,7 +31,7 @@ class CellBench:
         self.board = Scoreboard(design.held_out("validation", metric), cache(design.fold_of))
         self.outcomes: dict[Arm, list[Outcome]] = {}
         self.failed: dict[Path, tuple[Cell, str | None]] = {}
-        self.stage, self._deadline = "", math.inf
+        self.stage, self._stages, self._deadline = "", 0, math.inf
 
     def begin(self, stage: str, share: float) -> None:
         def deadline() -> float:
@@ -40,9 +40,11 @@ class CellBench:
             )
             return round(self.budget.spent + share * (self.budget.left - kept), 1)
 
-        self.stage = stage
+        self.stage, self._stages = stage, self._stages + 1
         if self.budget.minutes is not None:
-            self._deadline = self.budget.remembered("decisions", f"{stage}: until", deadline)
+            self._deadline = self.budget.remembered(
+                "decisions", f"{self._stages}. {stage}: until", deadline
+            )
 
     def _pending(self, cells: Sequence[Cell]) -> list[Cell]:
         return unfinished([cell for cell in cells if cell.folder not in self.failed])
@@ -68,7 +70,7 @@ class CellBench:
 
         if self.budget.minutes is None or not arms:
             return list(arms)
-        name = f"{self.stage}: {repeats} repeat(s), {digest(arms)[:6]}"
+        name = f"{self._stages}. {self.stage}: {repeats} repeat(s), {digest(arms)[:6]}"
         allowed = self.budget.remembered("decisions", name, decide)["yes"]
         return [arm for arm in arms if arm.words in allowed]
 

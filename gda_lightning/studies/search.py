@@ -56,11 +56,12 @@ class Family:
 
 @dataclass(frozen=True)
 class Rules:
-    """`runs_all_arms` and `runs_all_repeats` hold whatever the time. The latter is the leader's."""
+    """Those that start with `runs` hold whatever the time. The repeats are the leaders'."""
 
     alpha: float
     first_repeats: int
     most_repeats: int
+    runs_listed_models: bool = False
     runs_all_arms: bool = False
     runs_all_repeats: bool = False
     drops_arms: bool = True
@@ -118,7 +119,8 @@ class Search:
     def find_baseline(self) -> None:
         for place, family in enumerate(self.families):
             self.bench.begin(f"Real images, {family.starts[0].model}", family.share)
-            if family.is_listed and self.rules.runs_all_arms:
+            is_asked_for = family.is_listed or len(self.families) == 1
+            if is_asked_for and self.rules.runs_listed_models:
                 starts = [family.starts[0]]
             else:
                 starts = self._pick(family.starts, [], needed=not self.rivals)
@@ -221,25 +223,32 @@ class Search:
         for repeats in range(self.rules.first_repeats + 1, self.rules.most_repeats + 1):
             if not (chosen := self._next_round(repeats)):
                 return
-            before = self.rivals[0]
-            self.bench.run(chosen, repeats)
-            if (best := self.rivals[0]) != before:
-                self._tune(self.baselines[best])
+            self._run_and_widen(chosen, repeats)
+
+    def _run_and_widen(self, arms: Sequence[Arm], repeats: int) -> None:
+        """More repeats may bring another baseline to the top, which may lie at an edge."""
+        before = self.rivals[0]
+        self.bench.run(arms, repeats)
+        if self.rivals[0] != before:
+            self._tune(self.baselines[self.rivals[0]])
 
     def meet_rivals(self) -> None:
         """An arm that beats the best baseline must beat the others, whose scores are rougher."""
         self.bench.begin("The other baselines", FOR_RIVALS)
-        board = self.board
-        for repeats in range(self.rules.first_repeats + 1, self.rules.most_repeats + 1):
-            verdict = self.verdict()
-            if not verdict or not board.beats(verdict.best, verdict.baseline, self.tail):
-                return
-            wanted = [
-                rival
+        board, asked = self.board, set[tuple[Arm, int]]()
+        while (found := self.verdict()) and board.beats(found.best, found.baseline, self.tail):
+            unbeaten = {
+                rival: board.repeats(rival) + 1
                 for rival in self.rivals
-                if board.repeats(rival) < repeats <= board.repeats(verdict.best)
-                and not board.beats(verdict.best, rival, self.tail)
-            ]
+                if board.repeats(rival) < board.repeats(found.best)
+                and (rival, board.repeats(rival) + 1) not in asked
+                and not board.beats(found.best, rival, self.tail)
+            }
+            if not unbeaten:
+                return
+            repeats = min(unbeaten.values())
+            wanted = [rival for rival in unbeaten if unbeaten[rival] == repeats]
+            asked |= {(rival, repeats) for rival in wanted}
             chosen = self.bench.affordable(wanted, repeats)
             self.cut_short |= {arm: NO_TIME for arm in wanted if arm not in chosen}
-            self.bench.run(chosen, repeats)
+            self._run_and_widen(chosen, repeats)

@@ -33,6 +33,7 @@ def _rules(plan: Plan) -> Rules:
         study.alpha,
         first_repeats=1 if plan.folds > 1 else min(2, plan.repeats),
         most_repeats=plan.repeats,
+        runs_listed_models=yields and not {"model", "generator"} <= {*plan.settings.left_open},
         runs_all_arms=yields and "generator" not in plan.settings.left_open,
         runs_all_repeats=yields and isinstance(study.seeds, int),
         drops_arms=study.search != "full",

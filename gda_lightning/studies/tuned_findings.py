@@ -124,8 +124,8 @@ def _warnings(bench: CellBench, search: Search, final: list[Outcome]) -> list[st
     if (minutes := bench.budget.minutes) and bench.budget.spent > OVERRUN * 60 * minutes:
         found.append(
             f"the study took {bench.budget.spent / 60:.1f} minutes and not {minutes:g}. Whatever "
-            "the time, it runs one baseline, one arm, the refit, and the generators and seeds "
-            "that you list without study.minutes."
+            "the time, it runs one baseline, one arm, the refit, and what "
+            "you list without study.minutes."
         )
     return found
 
