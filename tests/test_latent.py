@@ -214,7 +214,6 @@ def test_blanked_images_are_drawn_again(strength, keys, folder):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
-    """A flow's first step, or a diffusion's, is taken from the same latents by both."""
     torch.manual_seed(0)
     pipeline, prompts = getattr(tiny_pipelines, family)(), ["a fen", "a sky"]
     generator = LatentDiffusers(Task((8, 16, 3), (1, 1)), pipeline, [[x] for x in prompts], 12)
@@ -238,7 +237,8 @@ def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES[1:])
-def test_the_successors_adapt_and_vary_in_bfloat16(family, keys, sample):
+def test_the_successors_adapt_and_vary_in_bfloat16(family, keys, sample, monkeypatch):
+    monkeypatch.setattr("gda_lightning.generators.lora.RECOMPUTES_ABOVE", 0)  # As at full size.
     torch.manual_seed(0)
     getattr(tiny_pipelines, family)().save_pretrained(family)
     given = keys(source=family, strength=0.5, resolution=8, dtype="bfloat16", lora__steps=2)

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from diffusers import DDIMScheduler, PNDMScheduler
+from diffusers import DDIMScheduler, FlowMatchEulerDiscreteScheduler, PNDMScheduler
 
 from gda_lightning.datamodules.pool import open_pool, write_pool
 from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.files.storage import content_digest, digest
 from gda_lightning.generators import Noise, Task
 from gda_lightning.generators.latent import LatentDiffusers
+from gda_lightning.generators.lora import diffusion_loss, flow_loss
 from gda_lightning.generators.pipeline import Diffusers, ddim, evenly_down_from
 from tests import tiny_pipelines
 from tests.test_own_generators import save_pipeline
@@ -95,6 +96,31 @@ def test_a_latent_pipeline_gives_the_spread_at_steps_that_its_own_scheduler_miss
         options = {"num_inference_steps": steps, "guidance_scale": 1, "output_type": "latent"}
         middle, above = pipeline("a", latents=start, **options).images.ravel()[:2]
         assert 1 - 4 / steps < (above - middle) / SPREAD < 1, steps
+
+
+@pytest.mark.parametrize("prediction", ["epsilon", "sample", "v_prediction"])
+def test_the_diffusion_loss_of_the_exact_denoiser_is_the_posteriors_variance(prediction):
+    scheduler = DDIMScheduler(prediction_type=prediction)
+    signal = scheduler.alphas_cumprod
+    variance = SPREAD**2 * (1 - signal) / (signal * SPREAD**2 + 1 - signal)
+    weight = {"epsilon": signal / (1 - signal), "sample": 1, "v_prediction": 1 / (1 - signal)}
+    torch.manual_seed(0)
+    loss = diffusion_loss(exact(scheduler), MEAN + SPREAD * torch.randn(100_000), scheduler)
+    assert loss.item() == pytest.approx((weight[prediction] * variance).mean().item(), rel=0.03)
+
+
+def test_the_flow_that_has_no_loss_leads_diffusers_scheduler_to_the_data():
+    scheduler, clean = FlowMatchEulerDiscreteScheduler(), torch.full((50, 1, 2, 2), MEAN)
+
+    def towards_the_mean(x, level):
+        return (x - MEAN) / (level.view(-1, 1, 1, 1) / 1000)
+
+    assert flow_loss(towards_the_mean, clean, scheduler) < 1e-8
+    scheduler.set_timesteps(3)
+    x = torch.randn_like(clean)
+    for level in scheduler.timesteps:
+        x = scheduler.step(towards_the_mean(x, level), level, x).prev_sample
+    torch.testing.assert_close(x, clean)
 
 
 @pytest.mark.slow

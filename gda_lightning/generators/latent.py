@@ -33,14 +33,11 @@ def _working_size(pipeline: Any, denoiser: Any, task: Task, side: int | None) ->
     scale = pipeline.vae_scale_factor
     if side is None:
         with blamed_on("the pipeline does not tell its size, so give generator.resolution"):
-            side = scale * int(
-                getattr(pipeline, "default_sample_size", 0) or denoiser.config.sample_size
-            )
+            cells = getattr(pipeline, "default_sample_size", 0) or denoiser.config.sample_size
+            side = scale * int(cells)
     multiple, stretch = max(8, 2 * scale), math.sqrt(task.shape[0] / task.shape[1])
-    height, width = (
-        max(1, round(x / multiple)) * multiple for x in (side * stretch, side / stretch)
-    )
-    return height, width
+    height, width = (max(1, round(side * x / multiple)) for x in (stretch, 1 / stretch))
+    return height * multiple, width * multiple
 
 
 def _arguments_of(pipeline: Any) -> Any:
@@ -69,11 +66,7 @@ class LatentDiffusers(Pretrained):
     """Each image's class comes from its prompt, and from its start if it has one."""
 
     def __init__(
-        self,
-        task: Task,
-        pipeline: Any,
-        prompts: Prompts,
-        resolution: int | None = None,
+        self, task: Task, pipeline: Any, prompts: Prompts, resolution: int | None = None
     ) -> None:
         from diffusers import EulerDiscreteScheduler
 
@@ -216,9 +209,8 @@ class LatentDiffusers(Pretrained):
     def latents(self, images: Tensor) -> Tensor:
         vae = self.pipeline.vae
         encoded = vae.encode(converted(images, (*self.size, 3)).clamp(-1, 1).to(vae.dtype))
-        return (
-            encoded.latent_dist.sample().float() - (vae.config.shift_factor or 0)
-        ) * vae.config.scaling_factor
+        shift, scale = vae.config.shift_factor or 0, vae.config.scaling_factor
+        return (encoded.latent_dist.sample().float() - shift) * scale
 
     def predict(self, noisy: Tensor, levels: Tensor, prompts: list[str]) -> Tensor:
         with torch.no_grad():

@@ -79,10 +79,7 @@ def local_folder(source: str) -> Path:
 def files_digest(source: str, folder: Path, parts: Parts) -> str:
     if not Path(source).is_dir():
         return folder.name  # The hub's commit.
-    files = [
-        folder / INDEX,
-        *(x for name in sorted(parts) for x in sorted(folder.glob(f"{name}/*"))),
-    ]
+    files = [folder / INDEX, *sorted(x for name in parts for x in folder.glob(f"{name}/*"))]
     return digest([content_digest(file) for file in files if file.suffix in READ_SUFFIXES])
 
 
@@ -95,9 +92,8 @@ def _check_is_data(folder: Path, parts: Parts) -> None:
                 harmless = value in (None, True, False, "eager", "sdpa")
                 if not harmless and any(word in entry for word in UNTRUSTED_ENTRIES):
                     raise _needs_code(folder, f"{entry} in {name}/{file.name}")
-        if (folder / name / "config.json").exists() and not any(
-            folder.glob(f"{name}/*.safetensors")
-        ):
+        is_a_network = (folder / name / "config.json").exists()
+        if is_a_network and not any(folder.glob(f"{name}/*.safetensors")):
             raise InputError(
                 f"{folder / name} has no safetensors file. Only those are read, because the other "
                 "formats can run code."
