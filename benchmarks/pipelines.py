@@ -39,7 +39,7 @@ def floats(images):
 
 
 def variations(keys, strengths, count, judge, picture, among=slice(None)):
-    """Prints how far each strength strays, and draws the sources above their variations."""
+    """Prints how far each strength strays, and draws the variations side by side."""
     rows, sets = [], {}
     for strength in strengths:
         source = opened(keys | {"generator.strength": strength})

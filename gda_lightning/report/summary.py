@@ -28,8 +28,10 @@ def _quality(results: dict[str, Any]) -> list[str]:
         )
         if quality[key] is not None
     ]
-    labelled = ", model-labelled" if results["provenance"]["model_labelled"] else ""
-    return [f"Samples      {', '.join(figures)} ({quality['features']} features{labelled})"]
+    origin = ", model-labelled" if results["provenance"]["model_labelled"] else ""
+    if results["provenance"].get("saw_outside_data"):
+        origin += "; the generator saw outside data"
+    return [f"Samples      {', '.join(figures)} ({quality['features']} features{origin})"]
 
 
 def _train(results: dict[str, Any]) -> list[str]:
