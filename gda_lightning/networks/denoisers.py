@@ -5,7 +5,7 @@ Parameters are named as in the released checkpoint, so that its weights load as 
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -181,7 +181,7 @@ class UNet(_Conditioned):
             stack.append(x := block(x, embedding))
         for name, block in decoder:
             x = block(torch.cat([x, stack.pop()], 1) if "_block" in name else x, embedding)
-        return crop_to(conv(normalised_silu(norm, x)), *images.shape[2:])
+        return crop_to(conv(normalised_silu(cast(nn.GroupNorm, norm), x)), *images.shape[2:])
 
 
 class ResidualMLP(_Conditioned):

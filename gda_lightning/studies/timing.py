@@ -98,6 +98,10 @@ def classifier_costs(
     settings: RunSettings, data: Dataset, watch: Stopwatch | None
 ) -> tuple[float, float, int]:
     """Seconds for a step and for passing one image through the network, and bytes."""
+    if watch:
+        settings = replace(
+            settings, model=settings.model.computing_in(watch.ranks.settings.precision)
+        )
     at_once, classifier = settings.model.is_solved_at_once, build_classifier(settings, data)
     size = sum(x.numel() * (4 if at_once else BYTES_PER_PARAMETER) for x in classifier.parameters())
     if not watch:
