@@ -9,6 +9,7 @@ The last two take disjoint draws of Fashion-MNIST, and the truth from its 10,000
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from gda_lightning.settings.arms import Arm
 from gda_lightning.studies import more_labels, tuning
 from gda_lightning.studies.search import Family
 
-TRIALS = 400
+TRIALS = 300
 WORLDS = {
     "1 arm, 1 baseline": {},
     "1 arm, 8 baselines": {"baselines": 8},
@@ -36,7 +37,7 @@ WORLDS = {
 }
 DRAW, FOLDED, IN_A_FOLD = 500, 400, 267  # A study keeps a fifth for its test.
 SPARE = 10_000  # The last training images, which stand in for a perfect generator.
-FEATURES, FURTHER_REAL = 600, 400
+FEATURES, FURTHER_REAL = 400, 500
 
 
 def simulated() -> None:
@@ -82,8 +83,8 @@ class LinearBench(TimelessBench):
         source = self.spare if arm.generator == "further_real" else real
         sets = [real, source.subset(rng.choice(len(source), arm.m_G))][: 1 + bool(arm.m_G)]
         x, labels = np.concatenate([*map(features, sets)]), np.concatenate([x.labels for x in sets])
-        gram = x @ x.T + arm.overrides["model.penalty"] * len(x) * np.eye(len(x), dtype=np.float32)
-        head = x.T @ np.linalg.solve(gram, np.eye(10, dtype=np.float32)[labels])
+        penalty = arm.overrides["model.penalty"] * len(x) * np.eye(FEATURES, dtype=np.float32)
+        head = np.linalg.solve(x.T @ x + penalty, x.T @ np.eye(10, dtype=np.float32)[labels])
         return 1.0 * ((features(held_out) @ head).argmax(1) == held_out.labels)
 
     def scores(self, arm: Arm, repeat: int) -> np.ndarray:
@@ -94,7 +95,7 @@ class LinearBench(TimelessBench):
         return found
 
 
-def _mean(values: list[float]) -> str:
+def _mean(values: Sequence[float]) -> str:
     return f"{100 * np.mean(values):+.1f} ± {100 * np.std(values) / np.sqrt(len(values)):.1f}"
 
 
@@ -119,26 +120,25 @@ def linear(path: str, count: str = "100") -> None:
         assert estimate
         doubled = best.but({"generator": "further_real", "mG": FOLDED})
         truth = bench.right(doubled, folded, test).mean() - bench.right(best, folded, test).mean()
-        priced.append((estimate.doubled.gain, truth, estimate.synthetic_is_worth or np.nan))
+        priced.append((vars(estimate.doubled), truth, estimate.synthetic_is_worth or np.nan))
     rows = [
         [name, _mean([truth for _, truth in x]), f"{sum(said for said, _ in x)} of {len(x)}"]
         for name, x in found.items()
     ]
     print_table(["Synthetic images", "True gain", '"Helps"'], rows)
-    _print_prices(*zip(*priced, strict=True))
+    estimates, truths, worths = zip(*priced, strict=True)
+    _print_prices(estimates, truths)
+    quartiles = ", ".join(f"{x:.0f}" for x in np.nanpercentile(worths, [25, 50, 75]))
+    print(f"{FURTHER_REAL} further real images were priced at quartiles of {quartiles}.")
 
 
-def _print_prices(estimates: tuple, truths: tuple, worths: tuple) -> None:
-    miss = f"{100 * np.abs(np.subtract(estimates, np.mean(truths))).mean():.1f}"
-    quartiles = " to ".join(f"{x:.0f}" for x in np.nanpercentile(worths, [25, 50, 75]))
+def _print_prices(estimates: Sequence[dict], truths: Sequence[float]) -> None:
+    truth, gains = np.mean(truths), [x["gain"] for x in estimates]
+    covered = sum(x["gain_low"] <= truth <= x["gain_high"] for x in estimates)
+    miss = f"{100 * np.abs(np.subtract(gains, truth)).mean():.1f}"
     print_table(
-        [
-            "Twice the labels: estimate",
-            "Truth",
-            "Mean miss",
-            f"Quartiles of {FURTHER_REAL} real images' worth",
-        ],
-        [[_mean(estimates), _mean(truths), miss, quartiles]],
+        ["Twice the labels: estimate", "Truth", "Mean miss", "Intervals that hold the truth"],
+        [[_mean(gains), _mean(truths), miss, f"{covered} of {len(gains)}"]],
     )
 
 
@@ -177,12 +177,10 @@ def studies(path: str, count: str = "20") -> None:
         )
         said.append(results["verdict"] == "helps")
         gains.append(arm - baseline)
-        estimates.append(results["more_labels"]["gain"])
+        estimates.append(results["more_labels"])
         truths.append(doubled["test"]["accuracy"] - results["deployed"]["score"])
-        print_table(
-            ["True gain", '"Helps"', "Twice the labels: estimate", "Truth"],
-            [[_mean(gains), f"{sum(said)} of {len(said)}", _mean(estimates), _mean(truths)]],
-        )
+        print_table(["True gain", '"Helps"'], [[_mean(gains), f"{sum(said)} of {len(said)}"]])
+        _print_prices(estimates, truths)
 
 
 if __name__ == "__main__":

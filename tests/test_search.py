@@ -125,17 +125,27 @@ def test_strong_augmentation_is_tried_and_keeps_the_moves_that_the_user_fixed():
     assert {arm.others for arm in fixed(START)} == {START.others}
 
 
-@pytest.mark.parametrize("exponent", [0.15, 0.3])
-def test_on_a_power_law_the_price_of_labels_is_that_laws(exponent):
+def priced(exponent, gain):
+    """With the true gain from twice the labels."""
+
     def error(images):
-        return 0.2 * (images / 400) ** -exponent
+        return 0.1 + 0.1 * (images / 400) ** -exponent
 
     bench = Exact(lambda arm: 1 - error(400 * arm.overrides.get("share", 1)), 20_000)
     shares = {x: START.but({"share": x}) for x in more_labels.SHARES}
     bench.run([START, *shares.values()], 2)
-    found = more_labels.estimate(bench.board, START, shares, 400, 600, error(400) - error(1000))
-    assert found.doubled.gain == pytest.approx(error(600) - error(1200), rel=0.03)
-    assert found.synthetic_is_worth == pytest.approx(600, rel=0.05)
-    assert (
-        more_labels.estimate(bench.board, START, shares, 400, 600, 0.19).synthetic_is_worth is None
-    )
+    found = more_labels.estimate(bench.board, START, shares, 400, 600, gain(error))
+    return found, error(600) - error(1200)
+
+
+def test_at_the_usual_rate_the_price_of_labels_is_exact():
+    found, truth = priced(0.5, lambda error: error(400) - error(1000))
+    assert found.doubled.gain == pytest.approx(truth, rel=0.01)
+    assert found.synthetic_is_worth == pytest.approx(600, rel=0.01)
+    assert priced(0.5, lambda _: 0.09)[0].synthetic_is_worth is None
+
+
+@pytest.mark.parametrize("exponent", [0.15, 0.3, 0.65])
+def test_at_other_rates_its_interval_holds_the_truth(exponent):
+    found, truth = priced(exponent, lambda _: 0)
+    assert found.doubled.gain_low < truth < found.doubled.gain_high

@@ -11,7 +11,9 @@ from gda_lightning.studies.scoreboard import Scoreboard
 
 SHARES = (0.25, 0.5)
 TAIL = 0.025
-MOST_DOUBLINGS = 3  # The curve is not trusted further beyond the images that there are.
+# Of the error above its floor. Three noisy points cannot tell it, so the interval spans a range.
+USUAL_EXPONENT, STEEPEST, FLATTEST = 0.5, 0.7, 0.1
+FURTHEST = 10  # times the images that there are. The curve is not trusted beyond that.
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Point:
 
 @dataclass(frozen=True)
 class MoreLabels:
-    """The gain is that of doubling `images`. Its interval leaves out doubt in the curve's form.
+    """The gain is that of doubling `images`. Its interval covers the runs' noise and the exponent.
 
     `synthetic_is_worth` is the further real images that would give the best arm's gain. It is
     None if that gain is not above 0, or lies beyond the curve's reach.
@@ -38,7 +40,7 @@ class MoreLabels:
 def estimate(
     board: Scoreboard, whole: Arm, parts: Mapping[float, Arm], m_S: int, images: int, gain: float
 ) -> MoreLabels | None:
-    """The error is taken to fall by one factor with each doubling, which is a power law.
+    """The error is taken to be a floor plus a power of the number of images.
 
     Args:
         parts: The same baseline on each share of its m_S images.
@@ -50,21 +52,27 @@ def estimate(
     weights = {arm: -1 / (len(parts) * -math.log2(share)) for share, arm in parts.items()}
     per_doubling = board.contrast(weights | {whole: -sum(weights.values())}).interval(TAIL)
     error = max(1 - board.mean(whole), 0.5 / len(board.held_out.groups))
-    doublings = sum(-math.log2(share) for share in parts) / len(parts)
 
-    def factor(drop: float | None) -> float:
-        return (error / (error + doublings * max(0.0, drop or 0.0))) ** (1 / doublings)
+    def above_floor(drop: float | None, exponent: float) -> float:
+        """At m_S images."""
+        unit = sum(-weights[arm] * (share**-exponent - 1) for share, arm in parts.items())
+        return max(0.0, drop or 0.0) / unit
 
-    def doubled(drop: float | None) -> float:
-        return error * factor(drop) ** math.log2(images / m_S) * (1 - factor(drop))
+    def doubled(drop: float | None, exponent: float) -> float:
+        gained = above_floor(drop, exponent) * (images / m_S) ** -exponent * (1 - 2**-exponent)
+        return min(gained, error / 2)
 
-    worth, falls = None, factor(per_doubling.gain)
-    if 0 < gain <= error * (1 - falls**MOST_DOUBLINGS):
-        worth = round(m_S * (2 ** math.log(1 - gain / error, falls) - 1))
+    worth, room = None, above_floor(per_doubling.gain, USUAL_EXPONENT)
+    if 0 < gain <= room * (1 - FURTHEST**-USUAL_EXPONENT):
+        worth = round(m_S * ((1 - gain / room) ** (-1 / USUAL_EXPONENT) - 1))
     # A share's score is paired with the whole's, as they may have had different repeats.
     curve = [
         Point(round(share * m_S), board.mean(whole) - board.gain(whole, arm).gain)
         for share, arm in sorted({**parts, 1.0: whole}.items())
     ]
-    limits = per_doubling.gain, per_doubling.gain_low, per_doubling.gain_high
-    return MoreLabels(images, Interval(*map(doubled, limits)), worth, curve)
+    found = Interval(
+        doubled(per_doubling.gain, USUAL_EXPONENT),
+        doubled(per_doubling.gain_low, STEEPEST),
+        doubled(per_doubling.gain_high, FLATTEST),
+    )
+    return MoreLabels(images, found, worth, curve)
