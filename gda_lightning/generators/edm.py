@@ -134,11 +134,11 @@ class EDM(Generator):
     ) -> Tensor:
         """SDEdit (Meng et al. 2022): add noise, and solve the last `strength` of the way."""
         latents, results = noise.normal(*images.shape[1:]), images.clone()
+        lowest, highest = self.sigma_range
         grades = (strengths * STRENGTH_GRADES).round()
         for grade in grades[grades > 0].unique().tolist():
             rows, share = grades == grade, grade / STRENGTH_GRADES
-            highest = noise_levels(2, *self.sigma_range, share=share)[0]
-            starts = latents + images / highest
+            starts = latents + images / noise_levels(2, lowest, highest, share=share)[0]
             results[rows] = self._solve(starts, labels, copy.copy(noise), rows, share, **sampling)
         return results
 
@@ -165,7 +165,8 @@ class EDM(Generator):
             return noise.normal(*latents.shape[1:])[rows]
 
         self.eval()
-        levels = noise_levels(steps, *self.sigma_range, share=share)
+        lowest, highest = self.sigma_range
+        levels = noise_levels(steps, lowest, highest, share=share)
         if solver == "heun":
             stochastic = Churn(churn, churn_min, churn_max or math.inf, churn_noise, normal)
             return heun(denoise, latents, levels, stochastic if churn else None).float()

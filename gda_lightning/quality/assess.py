@@ -82,6 +82,13 @@ def _left_out(synthetic: ImageSet, train: ImageSet, classes: int) -> np.ndarray:
     return (expected >= distances.FEWEST) & (np.bincount(synthetic.labels, minlength=classes) == 0)
 
 
+def _one_of_each_source(synthetic: ImageSet) -> np.ndarray:
+    """Variations of one image are alike by design, which is no collapse."""
+    if synthetic.sources is None:
+        return np.ones(len(synthetic), bool)
+    return np.isin(np.arange(len(synthetic)), np.unique(synthetic.sources, return_index=True)[1])
+
+
 def assess(
     synthetic: ImageSet,
     train: ImageSet,
@@ -117,7 +124,11 @@ def assess(
         name: (real[heldout.labels == label], fake[synthetic.labels == label])
         for label, name in enumerate(classes)
     }
-    variety = {name: distances.variety(*clouds) for name, clouds in by_class.items()}
+    unrelated = _one_of_each_source(synthetic)
+    variety = {
+        name: distances.variety(by_class[name][0], fake[unrelated & (synthetic.labels == label)])
+        for label, name in enumerate(classes)
+    }
     neighbours = find_neighbours(synthetic, train, features.device)
     precision, recall = distances.precision_recall(real, fake)
     return Quality(
