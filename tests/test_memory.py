@@ -62,9 +62,9 @@ def _without_batch_statistics(module):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: edm.EDM(TASK, "unet", 8, [1], 1, [], 0, 0, steps=2, batch_size=16),
-        lambda: cdcgan.CDCGAN(TASK, width=8, latent=4, steps=2, batch_size=16),
-        lambda: stylegan2_ada.StyleGAN2ADA(TASK, 2, 16, latent=4, style=4, channel_max=4),
+        lambda: edm.EDM(TASK, "unet", 8, [1], 1, [], 0, 0, steps=2, batch_size=16, lr=0),
+        lambda: cdcgan.CDCGAN(TASK, width=8, latent=4, steps=2, batch_size=16, lr=0),
+        lambda: stylegan2_ada.StyleGAN2ADA(TASK, 2, 16, 0, latent=4, style=4, channel_max=4),
     ],
     ids=["edm", "cdcgan", "stylegan2_ada"],
 )
@@ -74,16 +74,14 @@ def test_a_generator_gets_the_gradients_of_its_whole_batch(make, tmp_path, monke
     monkeypatch.setattr(torch, "randn", lambda *x, **on: (torch.ones if on else randn)(*x, **on))
     monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     monkeypatch.setattr(GeneratorTraining, "setup", lambda x, stage: _without_batch_statistics(x))
-    steps, step = [], torch.optim.Adam.step
+    steps = []
 
-    def noting(optimizer, closure):
-        closure()
-        weights = optimizer.param_groups[0]["params"]
-        steps.append(torch.cat([x.grad.flatten() for x in weights if x.grad is not None]))
-        optimizer.param_groups[0]["lr"] = 0
-        return step(optimizer)
+    def noting(module):
+        steps.append(
+            {name: x.grad.clone() for name, x in module.named_parameters() if x.grad is not None}
+        )
 
-    monkeypatch.setattr(torch.optim.Adam, "step", noting)
+    monkeypatch.setattr(GeneratorTraining, "on_after_backward", noting)
     for most in (None, 4):
         with seeded(0):
             generator = make()
@@ -91,9 +89,14 @@ def test_a_generator_gets_the_gradients_of_its_whole_batch(make, tmp_path, monke
             generator.fit(real, session(tmp_path, generator_micro_batch=most))
         assert set(sizes) == {most or 16}
     half = len(steps) // 2
-    assert all(x.abs().max() > 0 for x in steps)
+    assert half >= 2
     for whole, split in zip(steps[:half], steps[half:], strict=True):
-        assert (split - whole).norm() < 1e-3 * whole.norm()
+        for network in {name.partition(".")[0] for name in whole}:
+            expected, found = (
+                torch.cat([x.flatten() for name, x in step.items() if name.startswith(network)])
+                for step in (whole, split)
+            )
+            assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
 def _full(message, kind=RuntimeError):
