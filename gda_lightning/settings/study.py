@@ -40,7 +40,7 @@ ROUTED = ("generator", "model", "augment")
 AUTO = "auto"
 # What a tuned study chooses from, in the order in which it tries them.
 USUAL = {
-    "generator": ("vary", "gaussian", "edm"),
+    "generator": ("vary", "gaussian"),
     "model": ("frozen", "resnet18", "timm"),
     "augment": ("standard", "strong", "none"),
 }
