@@ -17,11 +17,12 @@ def rounded_up(limit: float) -> float:
     return math.ceil(1000 * limit) / 1000
 
 
-def label_lines(evidence: dict[str, Any] | None, key: str) -> list[str]:
+def label_lines(evidence: dict[str, Any] | None, key: str, scope: str = "") -> list[str]:
     """Why a limit is no guarantee, or what it rests on. `key` takes the user's declaration."""
     if evidence is None:
         return [f"No guarantee: {UNCHECKED}."]
-    lines = [f"No guarantee: {'; '.join(evidence['reasons'])}."] if evidence["reasons"] else []
+    reasons = "; ".join(evidence["reasons"])
+    lines = [f"No guarantee{scope}: {reasons}."] if reasons else []
     if evidence["discounted"]:
         lines.append(f"It counts {evidence['discounted']:,} image(s) fewer, for near copies.")
     if evidence["declaration"]:
@@ -41,11 +42,12 @@ def limit_lines(results: dict[str, Any]) -> list[str]:
     if (worth := results["independent_images"]) < images:
         source += f", whose groups make them worth {worth:.3g}"
     error, balanced = gap["total"] - gap["terms"]["train"], results["balanced_error_limit"]
+    scope = "" if balanced["label"] == gap["label"] else " for the gap and the error"
     return [
         f"Gap limit    {rounded_up(gap['value']):.3f} {caveat(gap['label'], gap['vacuous'])} with "
         f"{100 * gap['confidence']:g}% confidence, from {source}",
         f"True error   at most {min(1, rounded_up(error)):.1%} ({gap['label']}) in their class "
         f"shares; balanced accuracy at least {max(0, 1 - rounded_up(balanced['value'])):.1%} "
         f"({balanced['label']})",
-        *(f"{'':13}{line}" for line in label_lines(results["evidence"], "monitor.declare")),
+        *(f"{'':13}{line}" for line in label_lines(results["evidence"], "monitor.declare", scope)),
     ]

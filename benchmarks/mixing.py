@@ -1,0 +1,92 @@
+"""Ways to label and mix `vary`'s images, judged on validation images alone.
+
+    python benchmarks/mixing.py labels KEYS...   # a teacher's soft labels, and fresh samples
+    python benchmarks/mixing.py rare KEYS...     # topping up rare classes, against class weights
+
+The keys choose the data and the recipe that all designs share.
+"""
+
+import sys
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from common import describe_hardware, print_table
+
+import gda_lightning
+from gda_lightning.classifier.module import Classifier, one_cycle
+from gda_lightning.datamodules.splits import Dataset
+from gda_lightning.generators import Task
+from gda_lightning.generators.vary import Vary
+from gda_lightning.settings.overrides import parse
+from gda_lightning.settings.run import RunSettings
+from gda_lightning.system.capabilities import cpu_has_bfloat16
+from gda_lightning.workflows.recipe import build_classifier, mix, predict
+
+SEEDS, STEPS, BATCH = range(100, 103), 600, 64
+SHARED = f"steps={STEPS} batch_size={BATCH} augment=strong optim.weight_decay=0.005".split()
+MIXED = ["real_fraction=0.35", "finish_on_real=0.3", "augment_synthetic=false"]
+FRESH = STEPS * BATCH // 2  # More than the steps show, so that no image comes twice.
+LABELLED = {  # Each has its m_G, and whether the first design's network teaches it.
+    "Real only": (0, False),
+    "Real only, with a teacher": (0, True),
+    "1,500 variations": (1500, False),
+    "Fresh variations": (FRESH, False),
+    "Fresh variations, with a teacher": (FRESH, True),
+}
+VARIED = ["generator=vary", f"mG={FRESH}", *MIXED]
+BALANCED = {
+    "Real only, with class weights": ["mG=0", "balance=weights"],
+    "Variations, with class weights": [*VARIED, "balance=weights"],
+    "Variations that top up rare classes": [*VARIED, "balance=synthetic"],
+}
+TEACHERS_SHARE = 0.5  # of each label
+
+
+def fitted(
+    settings: RunSettings, data: Dataset, m_G: int, teacher: Classifier | None
+) -> Classifier:
+    vary = Vary(Task(data.train.shape, tuple(data.class_counts.tolist())), mirror=True)
+    vary.fit(data.train)
+    pool = vary.start_from(data.train, (0.5, 1)).sample(m_G, settings.seed) if m_G else None
+    student, optim = build_classifier(settings, data), settings.optim
+    sgd = torch.optim.SGD(student.parameters(), 0, optim.momentum, weight_decay=optim.weight_decay)
+    for step, (images, labels) in enumerate(mix(settings, data, pool).train_dataloader()):
+        sgd.param_groups[0]["lr"] = optim.lr * one_cycle(step, STEPS, optim.warmup)[0]
+        targets = F.one_hot(labels, len(data.classes)).float()
+        with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16()):
+            if teacher:
+                with torch.no_grad():
+                    targets.lerp_(teacher(images).float().softmax(1), TEACHERS_SHARE)
+            loss = F.cross_entropy(student(images), targets)
+        sgd.zero_grad()
+        loss.backward()
+        sgd.step()
+    return student.eval()
+
+
+def labels(keys: list[str], seed: int) -> dict[str, float]:
+    words = [*SHARED, *MIXED, *keys, f"seed={seed}"]
+    settings = RunSettings.read(parse(words, RunSettings.all_keys()))
+    data, networks, scores = settings.load_data(), [], {}
+    for name, (m_G, is_taught) in LABELLED.items():
+        networks.append(fitted(settings, data, m_G, networks[0] if is_taught else None))
+        answers = predict(networks[-1], data.validation, torch.device("cpu")).argmax(1)
+        scores[name] = float(np.mean(np.asarray(answers) == data.validation.labels))
+    return scores
+
+
+def rare(keys: list[str], seed: int) -> dict[str, float]:
+    shared = [*SHARED, *keys, "brief=true", "monitor.evaluations=1", "monitor.samples=100"]
+    runs = {name: gda_lightning.train(*shared, *own, seed=seed) for name, own in BALANCED.items()}
+    return {name: run["validation"]["balanced_accuracy"] for name, run in runs.items()}
+
+
+if __name__ == "__main__":
+    print(describe_hardware())
+    found = [{"labels": labels, "rare": rare}[sys.argv[1]](sys.argv[2:], seed) for seed in SEEDS]
+    scores = {name: 100 * np.array([x[name] for x in found]) for name in found[0]}
+    print_table(
+        ["Design", "Validation %"],
+        [[name, f"{x.mean():.1f} ± {x.std(ddof=1):.1f}"] for name, x in scores.items()],
+    )
