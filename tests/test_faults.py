@@ -150,7 +150,7 @@ def test_interrupted_sampling_keeps_its_batches(sample, monkeypatch):
         return draw(self, index, seed)
 
     monkeypatch.setattr(Generator, "sample_batch", failing_once)
-    with pytest.raises(MemoryError):
+    with pytest.raises(RunError, match="memory is full"):
         sample(mG=3000, cache="cache")
     flip_a_byte(next(Path("cache").rglob("0-*.npz")))
     out = Path(sample(mG=3000, cache="cache")["out"])

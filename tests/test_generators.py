@@ -9,7 +9,7 @@ from scipy import stats
 from torch.distributions import MultivariateNormal, kl_divergence
 
 from gda_lightning.datamodules.images import to_float
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Noise, Task, load_generator
 from gda_lightning.generators.gaussian import Gaussian
 from gda_lightning.generators.loading import BUILT_IN
@@ -51,7 +51,7 @@ def test_an_interrupted_fit_continues_to_the_same_generator(name, sample, monkey
         update(self, step)
 
     monkeypatch.setattr(GeneratorTraining, "update_average", failing_once)
-    with pytest.raises(MemoryError):
+    with pytest.raises(RunError, match="memory is full"):
         sample(**keys, out="cut", cache="second")
     resumed = sample(**keys, out="cut", cache="second")
     assert steps == [0, 1, 2, 3, 4, 3, 4, 5]

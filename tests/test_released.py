@@ -73,7 +73,7 @@ def fields(value, path=""):
     if isinstance(value, list):
         return {found for item in value for found in fields(item, f"{path}[]")} | {path}
     if isinstance(value, dict) and path != ".seconds":
-        return {found for key, item in value.items() for found in fields(item, f"{path}.{key}")}
+        return {path}.union(*(fields(item, f"{path}.{key}") for key, item in value.items()))
     return {path}
 
 

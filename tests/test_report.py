@@ -19,11 +19,11 @@ pytestmark = pytest.mark.slow
 NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "{{ 7 * 7 }} $x$ é"]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 # Opens what the report holds, and writes down what the browser made of it.
-PROBE = """<iframe src="study/report.html" width=1000 onload="
+PROBE = """<iframe src="study/report.html" width=360 onload="
 const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
 document.querySelector('pre').textContent = [
   all('img').map((image) => image.naturalWidth > 100).join(),
-  page.documentElement.scrollWidth <= 1000,
+  page.documentElement.scrollWidth <= 360,
   page.querySelector('#train').textContent,
   ...all('#classes td:first-child').map((cell) => cell.textContent),
 ].join('\\n')"></iframe><pre></pre>"""
@@ -38,6 +38,7 @@ def folder(tmp_path_factory, digits):
             Image.fromarray(image[..., 0]).save(place / f"{number}.png")
     gda_lightning.study(
         *("generator=gaussian", "mG=60", "steps=6", "model.width=4", "trainer.accelerator=cpu"),
+        *("augment=none", "optim.lr=0.1", "optim.weight_decay=0.01"),
         study={"seeds": 2, "workers": 1},
         data={"path": place.parent},
         out=folder / "study",
@@ -62,7 +63,7 @@ def test_the_page_escapes_names_and_refers_to_no_other_file(folder):
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_a_browser_shows_every_picture_and_the_names_as_text(folder):
+def test_a_phone_shows_every_picture_and_the_names_as_text(folder):
     (folder / "probe.html").write_text(PROBE)
     options = "headless no-sandbox disable-gpu no-first-run disable-background-networking"
     options += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
@@ -74,7 +75,7 @@ def test_a_browser_shows_every_picture_and_the_names_as_text(folder):
     pictures, fits, line, *names = html.unescape(dom.split("<pre>")[1].split("</pre>")[0]).split(
         "\n"
     )
-    assert (pictures, fits, names) == ("true,true,true,true", "true", NAMES)
+    assert (pictures, fits, names) == (",".join(["true"] * 6), "true", NAMES)
     assert "<b>my, " in line
 
 

@@ -138,7 +138,7 @@ def test_an_interrupted_run_continues_to_the_same_weights(budget, train, monkeyp
 
     with monkeypatch.context() as patch:
         patch.setattr(Classifier, "training_step", failing)
-        with pytest.raises(MemoryError):
+        with pytest.raises(RunError, match="memory is full"):
             train(out="cut", **keys)
     assert not Path("cut/results.json").exists()
     resumed = train(out="cut", **keys)

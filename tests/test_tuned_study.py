@@ -202,6 +202,14 @@ def test_given_keys_say_which_models_and_augmentations_are_meant(keys, models, a
     assert (study.models, study.augments) == (models, augments)
 
 
+@pytest.mark.parametrize(
+    ("keys", "further"), [({}, ()), ({"generator.rank": 3}, ()), ({"generator.steps": 5}, ("edm",))]
+)
+def test_a_key_of_edm_brings_it_in(keys, further):
+    study = StudySettings.read({"data": "digits"} | keys).study
+    assert study.generators == ("vary", "gaussian", *further)
+
+
 def test_folds_give_way_to_a_large_validation_split_or_a_pool_that_saw_the_images(sample):
     def design(keys):
         materials = Materials(settings := StudySettings.read({"generator": "gaussian"} | keys))

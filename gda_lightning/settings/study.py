@@ -44,6 +44,7 @@ USUAL = {
     "model": ("frozen", "resnet18", "timm"),
     "augment": ("standard", "strong", "none"),
 }
+WHEN_GIVEN_A_KEY = "edm"  # Its fit takes more time than it has earned, unless someone asks.
 
 
 def _names(name: str, value: Any) -> tuple[str, ...]:
@@ -86,7 +87,8 @@ class Study(Settings):
     generators: tuple[str, ...] = key(
         (AUTO,),
         _names,
-        f"May include pool and your own. auto is {', '.join(USUAL['generator'])}.",
+        f"May include pool and your own. auto is {' and '.join(USUAL['generator'])}, and "
+        f"{WHEN_GIVEN_A_KEY} too if it has a generator key that you give.",
         earlier=("gaussian", "edm"),
     )
     mG: tuple[int, ...] | None = key(
@@ -234,6 +236,8 @@ class StudySettings(RunSettings):
         lists = {group: getattr(self.study, AXES[group]) for group in ROUTED}
         left_open = tuple(group for group in ROUTED if lists[group] == (AUTO,))
         usual = USUAL | ({"model": ("resnet18",)} if self.data.is_public else {})
+        if any(name.startswith("generator.") for name in keys):
+            usual["generator"] += (WHEN_GIVEN_A_KEY,)
         lists |= {group: usual[group] for group in left_open}
         arms = replace(self.study, **{AXES[group]: lists[group] for group in ROUTED}).all_arms()
         # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
@@ -243,7 +247,9 @@ class StudySettings(RunSettings):
             names = dict.fromkeys(getattr(arm, group) for arm in arms)
             presets = {x: Presets(RunSettings, {**first, group: x}, config_dir) for x in names}
             found[AXES[group]] = routed = _route(group, presets, keys)
-            if group in left_open and group != "generator":  # A given key says which is meant.
+            if group == "generator" and group in left_open:
+                lists[group] = tuple(x for x in lists[group] if x != WHEN_GIVEN_A_KEY or routed[x])
+            elif group in left_open:  # A given key says which is meant.
                 lists[group] = tuple(x for x in lists[group] if routed.get(x)) or lists[group]
         study = replace(self.study, **{AXES[group]: lists[group] for group in ROUTED})
         return found | {"study": study, "left_open": left_open}
