@@ -23,7 +23,7 @@ from gda_lightning.settings.arms import Arm
 from gda_lightning.studies import more_labels, tuning
 from gda_lightning.studies.search import Family
 
-TRIALS = 300
+TRIALS = 1000
 WORLDS = {
     "1 arm, 1 baseline": {},
     "1 arm, 8 baselines": {"baselines": 8},
