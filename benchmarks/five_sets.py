@@ -1,8 +1,14 @@
 """The five small sets on which generators are judged."""
 
-import argparse
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from gda_lightning.datamodules.public_sets import read_public_set
+from gda_lightning.datamodules.reading.options import ReadOptions
+from gda_lightning.datamodules.user_files import read_images
+from gda_lightning.system.seeding import lasting_permutation
 
 TITLES = {
     "digits": "Digits (100)",
@@ -11,29 +17,39 @@ TITLES = {
     "flowers": "Flowers (500)",
     "blood": "Blood cells (1,000)",
 }
-KEYS: dict[str, dict[str, Any]] = {
-    "digits": {"data": "digits"},
-    "fashion": {"data": "fashion_mnist", "mS": 500},
-    "cifar": {"mS": 500},
-    "flowers": {},
-    "blood": {},
-}
+TRAIN, VALIDATION, TEST = 500, 1000, 2000  # All 70,000 would cost a backbone an hour.
 
 
-def parser_of_sets(description: str | None, out: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument(
-        "sets", nargs="*", help=f"digits, or NAME=PATH for {', '.join([*KEYS][1:])}"
-    )
-    parser.add_argument("--out", type=Path, default=Path(out), help="finished work is kept here")
-    return parser
+def _cut(name: str, path: Path, folder: Path) -> Path:
+    if not (file := folder / f"{name}.npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        if name == "fashion":
+            parts = read_public_set("fashion_mnist", path, folder)
+        else:
+            parts = read_images(path, folder, ReadOptions(), 32)
+        known, test = (
+            x.subset(lasting_permutation(len(x), 0, name)) for x in (parts.train, parts.test)
+        )
+        splits = {
+            "train": known.subset(slice(TRAIN)),
+            "val": known.subset(slice(TRAIN, TRAIN + VALIDATION)),
+            "test": test.subset(slice(TEST)),
+        }
+        fields = "images", "labels"
+        np.savez(file, **{f"{x}_{y}": getattr(splits[x], y) for x in splits for y in fields})
+    return file
 
 
-def chosen_sets(parser: argparse.ArgumentParser, words: list[str]) -> dict[str, dict[str, Any]]:
-    """The keys that load each set that was named."""
-    found = {}
-    for name, _, path in (word.partition("=") for word in words):
-        if name not in KEYS or bool(path) == (name == "digits"):
-            parser.error(f"cannot use {name}. Give digits, or NAME=PATH with one of {[*KEYS][1:]}.")
-        found[name] = KEYS[name] | ({"data.path": path} if path else {})
-    return found
+def keys_of_set(word: str, model: str, folder: Path) -> dict[str, Any]:
+    """`word` is digits, or NAME=PATH. Cuts of the two large sets are kept in `folder`."""
+    name, _, path = word.partition("=")
+    if name not in TITLES or bool(path) == (name == "digits"):
+        raise SystemExit(f"cannot use {word}. Give digits, or NAME=PATH for {[*TITLES][1:]}.")
+    if name == "digits":
+        return {"data": "digits"}
+    if name in ("fashion", "cifar"):
+        return {"data.path": _cut(name, Path(path), folder), "mS": TRAIN}
+    if name == "blood":  # From scratch it takes the flowers' size, which halves a cell's time.
+        size = {} if model == "frozen" else {"data.size": 32}
+        return {"data.path": path, "data.group": "smear", **size}
+    return {"data.path": path}

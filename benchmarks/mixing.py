@@ -23,7 +23,7 @@ from gda_lightning.settings.run import RunSettings
 from gda_lightning.system.capabilities import cpu_has_bfloat16
 from gda_lightning.workflows.recipe import build_classifier, mix, predict
 
-SEEDS, STEPS, BATCH = range(100, 103), 600, 64
+SEEDS, STEPS, BATCH = (100, 101), 600, 64
 SHARED = f"steps={STEPS} batch_size={BATCH} augment=strong optim.weight_decay=0.005".split()
 MIXED = ["real_fraction=0.35", "finish_on_real=0.3", "augment_synthetic=false"]
 FRESH = STEPS * BATCH // 2  # More than the steps show, so that no image comes twice.
@@ -71,8 +71,8 @@ def labels(keys: list[str], seed: int) -> dict[str, float]:
     data, networks, scores = settings.load_data(), [], {}
     for name, (m_G, is_taught) in LABELLED.items():
         networks.append(fitted(settings, data, m_G, networks[0] if is_taught else None))
-        answers = predict(networks[-1], data.validation, torch.device("cpu")).argmax(1)
-        scores[name] = float(np.mean(np.asarray(answers) == data.validation.labels))
+        answers, _ = predict(networks[-1], data.validation, torch.device("cpu"))
+        scores[name] = float(np.mean(answers == data.validation.labels))
     return scores
 
 

@@ -4,13 +4,14 @@ It resumes, and its table has every study that has finished under --out, so sets
 a time. With no set it only prints.
 """
 
+import argparse
 import json
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from common import describe_hardware, print_table
-from five_sets import TITLES, chosen_sets, parser_of_sets
+from five_sets import TITLES, keys_of_set
 
 import gda_lightning
 
@@ -51,12 +52,15 @@ def print_wins(folder: Path, heading: str) -> None:
 
 
 if __name__ == "__main__":
-    parser = parser_of_sets(__doc__, "runs/wins")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", help=f"digits, or NAME=PATH for {[*TITLES][1:]}")
+    parser.add_argument("--out", type=Path, default=Path("runs/wins"), help="keeps finished work")
     parser.add_argument("--model", choices=MODELS, help="only this half of the table")
     parser.add_argument("--key", action="append", default=[], help="such as study.minutes=60")
     given = parser.parse_args()
-    for name, keys in chosen_sets(parser, given.sets).items():
+    for word in given.sets:
         for model in [given.model] if given.model else MODELS:
+            keys, name = keys_of_set(word, model, given.out), word.partition("=")[0]
             gda_lightning.study(*given.key, **keys, model=model, out=given.out / model / name)
     print(describe_hardware())
     for model, heading in MODELS.items():

@@ -64,11 +64,11 @@ def augmentations(names: Collection[str], fixed: Collection[str], may_turn: bool
         plain = arm.without([name for x in changes for name in x])
         if arm.augment == "strong":
             return [arm.without(x) if x.keys() & arm.overrides else arm.but(x) for x in changes]
-        found = [plain._replace(augment=name) for name in names]
-        if "strong" in names:
+        found = []
+        if "strong" in names:  # First, as they win most often and the time may not reach all.
             for together in (changes[:1], changes[1:]):
                 keys = {name: value for x in together for name, value in x.items()}
                 found.append(plain.but({"augment": "strong", **keys}))
-        return found
+        return found + [plain._replace(augment=name) for name in names]
 
     return neighbours
