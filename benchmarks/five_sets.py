@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gda_lightning.datamodules import ImageSet
 from gda_lightning.datamodules.public_sets import read_public_set
 from gda_lightning.datamodules.reading.options import ReadOptions
 from gda_lightning.datamodules.user_files import read_images
@@ -20,6 +21,13 @@ TITLES = {
 TRAIN, VALIDATION, TEST = 500, 1000, 2000  # All 70,000 would cost a backbone an hour.
 
 
+def _classes_in_turn(images: ImageSet) -> ImageSet:
+    """Shuffled so that any cut is stratified. The classes must be of one size."""
+    shuffled = lasting_permutation(len(images), 0, "cut")
+    by_class = [shuffled[images.labels[shuffled] == x] for x in np.unique(images.labels)]
+    return images.subset(np.stack(by_class, 1).ravel())
+
+
 def _cut(name: str, path: Path, folder: Path) -> Path:
     if not (file := folder / f"{name}.npz").exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -27,9 +35,7 @@ def _cut(name: str, path: Path, folder: Path) -> Path:
             parts = read_public_set("fashion_mnist", path, folder)
         else:
             parts = read_images(path, folder, ReadOptions(), 32)
-        known, test = (
-            x.subset(lasting_permutation(len(x), 0, name)) for x in (parts.train, parts.test)
-        )
+        known, test = map(_classes_in_turn, (parts.train, parts.test))
         splits = {
             "train": known.subset(slice(TRAIN)),
             "val": known.subset(slice(TRAIN, TRAIN + VALIDATION)),

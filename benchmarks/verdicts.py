@@ -4,7 +4,7 @@
     python benchmarks/verdicts.py linear $FASHION [draws]
     python benchmarks/verdicts.py studies $FASHION [draws]
 
-The last two take disjoint draws of Fashion-MNIST, and the truth from its 10,000 test images.
+The last two take disjoint draws of Fashion-MNIST, and the truth from its test images.
 `linear` puts a quick classifier under the study's search. `studies` runs `gda study` itself.
 """
 
@@ -155,7 +155,7 @@ def studies(path: str, count: str = "20") -> None:
         "model=resnet18 model.width=4 steps=120 augment=none optim.lr=0.1 optim.weight_decay=0.01"
     )
     shared = [*keys.split(), f"cache={folder}", "brief=true", "monitor.evaluations=1"]
-    tests = {"test_images": test.images[:4000], "test_labels": test.labels[:4000]}
+    tests = {"test_images": test.images[:2000], "test_labels": test.labels[:2000]}
     said, gains, estimates, truths = [], [], [], []
     for number, draw in enumerate(draws[: int(count)]):
         file = _save(folder / f"{number}.npz", draw.subset(slice(FOLDED)), **tests)
