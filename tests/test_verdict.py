@@ -1,10 +1,13 @@
 """The study's statistics, on simulated classifiers whose true gain is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from gda_lightning.scoring.metrics import image_scores
+from gda_lightning.studies.findings import cell_warnings
 from gda_lightning.studies.intervals import HeldOut, PairedGain, score_limits
 from gda_lightning.studies.plan import Arm
 from gda_lightning.studies.verdict import judge
@@ -153,3 +156,20 @@ def test_the_size_that_would_settle_it_finds_the_gain_four_times_in_five():
         return PairedGain.of(table + rng.normal(0, 0.05**0.5, shape)).interval(0.05).gain_low > 0
 
     assert np.mean([is_found() for _ in range(600)]) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_warning_about_the_data_stands_once_and_a_generators_keeps_its_name():
+    said = [
+        (REAL_ONLY, ["1 of the test images are also training images: a.png and b.png, for one."]),
+        (arm(9), ["2 of the test images are also training images: c.png and d.png, for one."]),
+        (arm(9), ["40% of the samples are copies."]),
+        (arm(9, "vary"), ["11% of the samples are copies."]),
+    ]
+    outcomes = [
+        SimpleNamespace(cell=SimpleNamespace(arm=x), results={"warnings": y}) for x, y in said
+    ]
+    assert cell_warnings(outcomes) == [
+        f"in 2 cell(s): {said[0][1][0]}",
+        "edm, in 1 cell(s): 40% of the samples are copies.",
+        "vary, in 1 cell(s): 11% of the samples are copies.",
+    ]

@@ -165,7 +165,8 @@ def arm_table(results: Row) -> list[list[str]]:
 
 
 def evidence_lines(results: Row) -> list[str]:
-    lines = [f"{results['data']}: {design(results)}"]
+    name = "Your images" if results["data"] == "files" else results["data"]
+    lines = [f"{name}: {design(results)}"]
     if results["baseline"]:
         header, *baselines = ([*row[:4], "", ""] for row in baseline_table(results))
         table = aligned([header, *baselines[:MOST_BASELINES_PRINTED], *arm_table(results)])

@@ -1,7 +1,6 @@
 """A study's results.json, from its cells' outcomes."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -28,6 +27,7 @@ from gda_lightning.studies.results import (
 )
 from gda_lightning.studies.verdict import Verdict, best_first, differences, judge, mean_score
 
+ONLY_WATCHING = ("monitor.", "wandb.", "quality.samples")
 REPORTED_TAIL = 0.025  # The test gain and the per-class gains have two-sided 95% intervals.
 
 
@@ -69,7 +69,7 @@ def recommendation(
     test: HeldOut,
 ) -> Recommendation:
     """`cell` is handed over. The figures are those of its arm's runs and its baseline's."""
-    shown = {key: x for key, x in cell.keys.items() if not key.startswith(("monitor.", "wandb."))}
+    shown = {key: x for key, x in cell.keys.items() if not key.startswith(ONLY_WATCHING)}
     theirs, gain = {x.cell.settings.seed: x for x in baseline}, Interval(0.0, 0.0, 0.0)
     pairs = [(x, theirs[x.cell.settings.seed]) for x in mine if x.cell.settings.seed in theirs]
     if cell.arm.m_G:
@@ -122,19 +122,20 @@ def repeating_command(plan: Plan, without: Collection[str] = ()) -> str:
     return plan.command("study", given | dict(flatten(keys, "study.")))
 
 
+def _kind(warning: str) -> str:
+    """Without the numbers, names and examples, which differ from cell to cell."""
+    return re.sub(r"[\d,.]+|\[.*\]|'.*'|: .*", "", warning)
+
+
 def cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
-    """One for each generator and kind, however the numbers in it differ from cell to cell."""
-    counts: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
-    for outcome in outcomes:
-        for warning in outcome.results["warnings"]:
-            kind = outcome.cell.arm.generator, re.sub(r"[\d,.]+|\[.*\]|'.*'", "", warning)
-            counts[kind] += 1
-            examples.setdefault(kind, warning)
-    return [
-        f"{'real-only' if kind[0] == 'none' else kind[0]}, in {counts[kind]} cell(s): {warning}"
-        for kind, warning in examples.items()
-    ]
+    """One for each generator and kind. A kind that real-only cells have is no generator's."""
+    said = [(x.cell.arm, warning) for x in outcomes for warning in x.results["warnings"]]
+    general = {_kind(warning) for arm, warning in said if not arm.m_G}
+    alike: dict[tuple[str, str], list[str]] = {}
+    for arm, warning in said:
+        source = "" if _kind(warning) in general else f"{arm.generator}, "
+        alike.setdefault((source, _kind(warning)), []).append(warning)
+    return [f"{source}in {len(x)} cell(s): {x[0]}" for (source, _), x in alike.items()]
 
 
 def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) -> list[str]:
