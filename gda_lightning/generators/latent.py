@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -222,5 +222,5 @@ class LatentDiffusers(Pretrained):
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         prompts = chosen(self.prompts, labels, torch.rand(len(labels)))
         return self.family.loss(
-            lambda *noisy: self.predict(*noisy, prompts), self.latents(images), self.schedule
+            partial(self.predict, prompts=prompts), self.latents(images), self.schedule
         )

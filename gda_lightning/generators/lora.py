@@ -54,7 +54,7 @@ class LoraTraining(Accumulating):
 
     def __init__(self, denoiser: nn.Module, loss: Loss, recipe: Recipe, bfloat16: bool) -> None:
         super().__init__()
-        self.denoiser, self.loss, self.recipe, self.bfloat16 = denoiser, loss, recipe, bfloat16
+        self.denoiser, self.loss, self.recipe, self.autocasts = denoiser, loss, recipe, bfloat16
         self.learnt = {name: x for name, x in self.named_parameters() if x.requires_grad}
         self.strict_loading = False
 
@@ -62,7 +62,7 @@ class LoraTraining(Accumulating):
         return torch.optim.AdamW(self.learnt.values(), self.recipe.lr)
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocasts):
             loss = self.accumulated(self.loss, *batch)
         if worth_logging(self.trainer, batch_idx):
             self.log("generator/loss", loss)

@@ -1,6 +1,7 @@
 """A diffusers U-Net on pixels as a generator."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -123,7 +124,7 @@ class Diffusers(Pretrained):
 
     def _denoised(self, noisy: Tensor, labels: Tensor, levels: list[int]) -> Tensor:
         noisy = noisy.contiguous(memory_format=torch.channels_last)
-        clean = ddim(lambda *x: self.predict(*x, labels), self.scheduler, noisy, levels)
+        clean = ddim(partial(self.predict, labels=labels), self.scheduler, noisy, levels)
         return converted(clean, self.task.shape)
 
     def draw(self, labels: Tensor, noise: Noise, steps: int = 50, **_: Any) -> Tensor:
@@ -151,4 +152,4 @@ class Diffusers(Pretrained):
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         clean = converted(images, self.own_shape)
-        return diffusion_loss(lambda *x: self.predict(*x, labels), clean, self.scheduler)
+        return diffusion_loss(partial(self.predict, labels=labels), clean, self.scheduler)

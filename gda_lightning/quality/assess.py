@@ -144,6 +144,6 @@ def assess(
         coverage={name: distances.coverage(*clouds) for name, clouds in by_class.items()},
         variety=variety,
         collapsed=[name for name, x in variety.items() if x is not None and x < COLLAPSED_BELOW],
-        missing=[classes[label] for label in np.flatnonzero(missing)],
+        missing=[classes[label] for label in np.flatnonzero(missing).tolist()],
         nearest_to_source=None if synthetic.sources is None else float(neighbours.is_source.mean()),
     )

@@ -178,7 +178,8 @@ def evidence_lines(results: Row) -> list[str]:
 
 def left_out_lines(results: Row) -> list[str]:
     """The models and generators that never ran. The rest is counted, and the page lists it."""
-    ran = {f"{x}={row[x]}" for row in results.get("arms", results["cells"]) for x in GROUPS}
+    rows = results["arms" if "arms" in results else "cells"]
+    ran = {f"{x}={row[x]}" for row in rows for x in GROUPS}
     lines, others = {}, 0
     for entry in results["left_out"]:
         named = [x for x in entry["what"].split() if x.partition("=")[0] in GROUPS and x not in ran]

@@ -5,7 +5,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from gda_lightning.files.storage import digest
+from gda_lightning.files.results import RESULTS
+from gda_lightning.files.storage import digest, read_json
 from gda_lightning.settings.run import RunSettings
 from gda_lightning.studies.budget import Budget
 from gda_lightning.studies.materials import Materials
@@ -106,7 +107,11 @@ class Costs:
         times: dict[str, list[float]] = {}
         ran = [x for x in cells if x.folder in attempts and not attempts[x.folder].error]
         for cell in (x for x in ran if not self._lacks_features(x)):
-            times.setdefault(self._kinds(cell)[1], []).append(attempts[cell.folder].seconds)
+            seconds = attempts[cell.folder].seconds
+            if not self.measured:  # The first cells also waited for their workers' imports.
+                stages = read_json(cell.folder / RESULTS)["seconds"]
+                seconds = min(seconds, SECONDS_PER_CELL + sum(stages.values()))
+            times.setdefault(self._kinds(cell)[1], []).append(seconds)
         self.measured |= {kind: round(median(x), 2) for kind, x in times.items()}
         self.note_features(ran)
 
