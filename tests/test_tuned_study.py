@@ -162,6 +162,21 @@ def test_a_dry_run_fits_its_time_and_says_what_it_leaves_out(monkeypatch):
     assert not Path("study").exists()
 
 
+@pytest.mark.parametrize(
+    ("given", "width", "steps"), [({}, 8, 600), ({"model.width": 16}, 16, 150)], ids=str
+)
+def test_a_slow_machine_takes_a_narrower_network_before_fewer_steps(
+    monkeypatch, given, width, steps
+):
+    def by_width(own, *_):
+        return (own.model.width / 8) ** 2 / 10, 0.0, 0
+
+    monkeypatch.setattr(costs, "classifier_costs", by_width)
+    keys = {"data.path": "set.npz", "data.size": 32, "model": "resnet18", "study.workers": 3}
+    first = gda_lightning.study(**keys, **given, **{"study.dry_run": True})["cells"][0]
+    assert (first["overrides"].get("model.width", 16), first["steps"]) == (width, steps)
+
+
 @pytest.mark.parametrize("protocol", ["tuned", "grid"])
 def test_images_edited_during_a_study_stop_it_even_if_they_are_put_back(
     protocol, digits, monkeypatch

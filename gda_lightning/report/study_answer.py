@@ -6,7 +6,7 @@ from gda_lightning.report.study_words import aligned, interval, metric, points, 
 
 Row = dict[str, Any]
 SHORT_NAMES = {"optim.weight_decay": "decay", "optim.lr": "lr", "model.penalty": "penalty"}
-SHORT_NAMES |= {"data.share": "share"}
+SHORT_NAMES |= {"data.share": "share", "model.width": "width", "model.size": "size"}
 KINDS = {"frozen": "frozen, under a linear head", "timm": "fine-tuned"}
 GROUPS = ("model", "generator")
 WEAK_RECALL, MOST_BASELINES_PRINTED = 0.1, 3  # A class is weak if so far below the mean recall.

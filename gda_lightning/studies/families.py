@@ -11,8 +11,9 @@ from gda_lightning.studies.plan import Plan
 from gda_lightning.studies.search import Axis, Family
 
 # Of the time that is left, for a model's first baseline. A frozen one's features are then cached.
-FOR_FROZEN, FOR_ANOTHER_MODEL = 0.45, 0.13
-SMALLER, FEWEST_STEPS, MOST_VARIANTS = (2, 4), 100, 2
+# A study of one network needs about twelve such turns to tune it and repeat an arm.
+FOR_FROZEN, FOR_ANOTHER_MODEL, FOR_THE_ONLY_MODEL = 0.45, 0.13, 0.08
+SMALLER, FEWEST_STEPS, NARROWEST, MOST_VARIANTS = (2, 4), 100, 8, 2
 
 
 def usable_arms(materials: Materials) -> tuple[list[Arm], dict[str, str]]:
@@ -37,7 +38,8 @@ def usable_arms(materials: Materials) -> tuple[list[Arm], dict[str, str]]:
 
 
 def _starts(plan: Plan, arm: Arm, fixed: Collection[str]) -> list[Arm]:
-    """With each tuned key at its first value, and then on smaller images or for fewer steps."""
+    """With each tuned key at its first value, and then cheaper: on smaller images, or narrower
+    and then shorter. Synthetic images need steps more than width."""
     own = plan.settings_of(arm)
     if own.model.is_solved_at_once:
         side = None if "model.size" in fixed else own.model.preferred_side()
@@ -49,6 +51,9 @@ def _starts(plan: Plan, arm: Arm, fixed: Collection[str]) -> list[Arm]:
         keys = {"optim.lr": own.optim.lr, "optim.weight_decay": tuning.first_decay(own, count)}
         keys = {name: x for name, x in keys.items() if name not in fixed}
         found.append(arm.but(keys | ({} if count == steps else {"steps": count})))
+    width = getattr(own.model, "width", 0) // 2
+    if own.model.takes_the_presets_width and width >= NARROWEST and "model.width" not in fixed:
+        return [found[0], *(x.but({"model.width": width}) for x in found)]
     return found
 
 
@@ -126,7 +131,9 @@ def _variants(plan: Plan, listed: Sequence[Arm], leader: Arm) -> list[Arm]:
 def families(plan: Plan, materials: Materials, penalty: Callable[[Arm], float]) -> list[Family]:
     """`penalty` is the one that a frozen baseline's cells chose for themselves."""
     found, settings = [], plan.settings
-    for baseline in dict.fromkeys(arm.baseline for arm in (*plan.arms, *plan.real_only_arms)):
+    baselines = dict.fromkeys(arm.baseline for arm in (*plan.arms, *plan.real_only_arms))
+    share = FOR_ANOTHER_MODEL if len(baselines) > 1 else FOR_THE_ONLY_MODEL
+    for baseline in baselines:
         listed, fixed = [x for x in plan.arms if x.baseline == baseline], _given(plan, baseline)
         own, starts = plan.settings_of(baseline), _starts(plan, baseline, fixed)
         height, width, _ = materials.images(own).train.shape
@@ -138,7 +145,7 @@ def families(plan: Plan, materials: Materials, penalty: Callable[[Arm], float]) 
                 partial(_arms, plan, listed),
                 partial(_variants, plan, listed),
                 is_listed=not chosen,
-                share=FOR_FROZEN if own.model.is_solved_at_once else FOR_ANOTHER_MODEL,
+                share=FOR_FROZEN if own.model.is_solved_at_once else share,
             )
         )
     return found

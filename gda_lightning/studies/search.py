@@ -120,10 +120,11 @@ class Search:
         for place, family in enumerate(self.families):
             self.bench.begin(f"Real images, {family.starts[0].model}", family.share)
             is_asked_for = family.is_listed or len(self.families) == 1
-            if is_asked_for and self.rules.runs_listed_models:
+            must_run = is_asked_for and self.rules.runs_listed_models
+            if must_run and (self.rules.runs_all_arms or self.rules.runs_all_repeats):
                 starts = [family.starts[0]]
             else:
-                starts = self._pick(family.starts, [], needed=not self.rivals)
+                starts = self._pick(family.starts, [], needed=must_run or not self.rivals)
             self.baselines |= dict.fromkeys(starts, place)
             self.bench.run(starts, self.rules.first_repeats)
         self.bench.begin("Tuning on real images", FOR_TUNING)
