@@ -19,6 +19,7 @@ from gda_lightning.generators.adam import LeanAdam
 from gda_lightning.generators.samplers import multistep, noise_levels, without_idle_levels
 from gda_lightning.networks.denoisers import UNet
 from gda_lightning.networks.resnet import ResNet
+from gda_lightning.networks.small_maps import SmallMapConv
 from gda_lightning.runtime import compiling
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
@@ -210,3 +211,15 @@ def test_the_gpus_way_to_crop_and_flip_is_the_hosts(flip):
     pixels, augment = torch.from_numpy(random_images(300, (6, 9, 3)).images), CropFlip(2, flip)
     draws = torch.from_numpy(augment.draw(300, np.random.default_rng(0)))
     assert torch.equal(augment._in_fixed_shapes(pixels, *draws.T), augment.apply(pixels, draws))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (1, 1), (1, 2)])
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (1, 3), (4, 1), (3, 4), (5, 5)])
+def test_small_maps_get_torchs_own_convolution_and_gradients(kernel, stride, size):
+    torch.manual_seed(0)
+    conv = SmallMapConv(3, 5, kernel, stride).double()
+    images = torch.randn(4, 3, *size, dtype=torch.float64, requires_grad=True)
+    outputs = conv(images), torch.conv2d(images, conv.weight, None, stride, kernel // 2)
+    gradients = [torch.autograd.grad(x.sin().sum(), (images, conv.weight)) for x in outputs]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*gradients)

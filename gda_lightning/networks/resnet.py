@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gda_lightning.networks.small_maps import SmallMapConv
+
 # Blocks in each stage, and whether they are bottlenecks.
 LAYOUTS = {
     "resnet18": ((2, 2, 2, 2), False),
@@ -20,8 +22,7 @@ class _ConvNorm(nn.Sequential):
     """A convolution, BatchNorm, and whatever is appended. Inference folds the first two in one."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
-        conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-        super().__init__(conv, nn.BatchNorm2d(outputs))
+        super().__init__(SmallMapConv(inputs, outputs, kernel, stride), nn.BatchNorm2d(outputs))
 
     def forward(self, input: Tensor) -> Tensor:
         conv, norm, *rest = cast(Iterable[Any], self)
