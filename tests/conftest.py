@@ -11,6 +11,7 @@ from types import SimpleNamespace
 os.environ |= {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "WANDB_MODE": "offline",
     "WANDB_ERROR_REPORTING": "false",
     "no_proxy": "127.0.0.1",

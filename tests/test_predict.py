@@ -89,8 +89,11 @@ def test_a_timm_network_is_fine_tuned_from_its_weights_and_loads_without_them(di
     monkeypatch.undo()
     classifier = gda_lightning.load_classifier(results["out"])
     assert 0 < (classifier.network.model.bn1.bias - 3).abs().max() < 0.1
-    names = [name for name, _ in classifier.predict(digits.test.images)]
-    assert names == stored_answers(results["out"])
+    answers = [int(name) for name, _ in classifier.predict(digits.test.images)]
+    with np.load(Path(results["out"]) / "answers.npz") as stored:
+        theirs = stored["test_probabilities"]
+    # So short a run leaves ties, which another batch size may round the other way.
+    np.testing.assert_allclose(theirs[range(len(answers)), answers], theirs.max(1), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])

@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import math
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -107,6 +108,7 @@ def export_onnx(
         fit: How images of another size get to `shape`: "crop", "pad" or "stretch".
         fill: The grey level that "pad" fills with, or None to repeat the image's edge.
     """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or ONNX Runtime reports to its maker.
     onnx, _, runtime = (
         import_extra(x, "export", "onnx") for x in ("onnx", "onnxscript", "onnxruntime")
     )
