@@ -43,4 +43,7 @@ def rival(bench: Bench, job: str, amount: int) -> Iterator[Rate]:
             return amount / float(process.stdout.readline())
 
         process.stdout.readline()  # Its imports would otherwise run beside our first round.
-        yield rate
+        try:
+            yield rate
+        finally:
+            process.terminate()  # A loader's forked workers hold its input open, so it never ends.
