@@ -17,9 +17,10 @@ from gda_lightning.classifier.module import Classifier, sgd
 from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
 from gda_lightning.generators.adam import LeanAdam
 from gda_lightning.generators.samplers import multistep, noise_levels, without_idle_levels
+from gda_lightning.networks import winograd
+from gda_lightning.networks.convolution import Conv
 from gda_lightning.networks.denoisers import UNet
 from gda_lightning.networks.resnet import ResNet
-from gda_lightning.networks.small_maps import SmallMapConv
 from gda_lightning.runtime import compiling
 from gda_lightning.runtime.fitting import Session
 from gda_lightning.runtime.ranks import Ranks
@@ -217,9 +218,26 @@ def test_the_gpus_way_to_crop_and_flip_is_the_hosts(flip):
 @pytest.mark.parametrize("size", [(1, 1), (2, 2), (1, 3), (4, 1), (3, 4), (5, 5)])
 def test_small_maps_get_torchs_own_convolution_and_gradients(kernel, stride, size):
     torch.manual_seed(0)
-    conv = SmallMapConv(3, 5, kernel, stride).double()
+    conv = Conv(3, 5, kernel, stride).double()
     images = torch.randn(4, 3, *size, dtype=torch.float64, requires_grad=True)
     outputs = conv(images), torch.conv2d(images, conv.weight, None, stride, kernel // 2)
     gradients = [torch.autograd.grad(x.sin().sum(), (images, conv.weight)) for x in outputs]
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("sides", [(4, 4), (7, 5), (16, 9)])
+def test_winograd_and_its_gradients_are_conv2d(sides, monkeypatch):
+    monkeypatch.setattr(winograd, "NUMBERS_AT_ONCE", 500)
+    torch.manual_seed(0)
+    shapes = (5, 6, *sides), (4, 6, 3, 3)
+    inputs = [torch.randn(x, dtype=torch.float64, requires_grad=True) for x in shapes]
+    outputs = winograd.convolve(*inputs), torch.conv2d(*inputs, padding=1)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sin().sum(), inputs) for x in outputs))
+
+
+@pytest.mark.parametrize(("capability", "pays"), [("AVX2", True), ("AVX512", False)])
+def test_winograd_is_kept_to_the_cpus_that_it_speeds_up(capability, pays, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    assert winograd.pays_off(torch.empty(64, 128, 16, 16)) == pays

@@ -5,10 +5,9 @@ from itertools import pairwise
 from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gda_lightning.networks.small_maps import SmallMapConv
+from gda_lightning.networks.convolution import Conv
 
 # Blocks in each stage, and whether they are bottlenecks.
 LAYOUTS = {
@@ -22,7 +21,7 @@ class _ConvNorm(nn.Sequential):
     """A convolution, BatchNorm, and whatever is appended. Inference folds the first two in one."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
-        super().__init__(SmallMapConv(inputs, outputs, kernel, stride), nn.BatchNorm2d(outputs))
+        super().__init__(Conv(inputs, outputs, kernel, stride), nn.BatchNorm2d(outputs))
 
     def forward(self, input: Tensor) -> Tensor:
         conv, norm, *rest = cast(Iterable[Any], self)
@@ -31,7 +30,7 @@ class _ConvNorm(nn.Sequential):
         # Folding at each call costs little, and never uses outdated weights.
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-        output = F.conv2d(input, weight, bias, conv.stride, conv.padding)
+        output = conv.with_weights(input, weight, bias)
         for layer in rest:
             output = layer(output)
         return output
