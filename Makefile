@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-quick lint reference gpu-check
 
 demo: .venv/installed
-	$(BIN)/gda study data=digits augment=none steps=300 "study.mG=[0,3000]"
+	$(BIN)/gda study data=digits study.minutes=3.5
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal

@@ -41,7 +41,8 @@ def _limit(results: Row, out: Path) -> list[str]:
     """On the error of the classifier that is handed over."""
     if not (chosen := results.get("deployed")) or results["test_halved"]:
         return []
-    return [" ".join(x.split()) for x in limit_lines(read_json(out / chosen["run"] / RESULTS))[1:]]
+    lines = limit_lines(read_json(out / chosen["run"] / RESULTS))[1:]
+    return [" ".join(x.split()).removesuffix(".") for x in lines]
 
 
 def _samples(results: Row, out: Path) -> dict[str, Row]:
