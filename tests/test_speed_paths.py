@@ -90,7 +90,9 @@ def compiler(monkeypatch):
 
 
 @pytest.mark.slow
-def test_training_compiles_one_graph_once_and_saves_the_usual_weights(compiler, train):
+def test_training_compiles_one_graph_once_and_saves_the_usual_weights(compiler, train, monkeypatch):
+    # A graph holds ordinary convolutions, which round differently.
+    monkeypatch.setattr("gda_lightning.networks.convolution.MOST_PIXELS", 0)
     compiler(counter := CompileCounterWithBackend("eager"))
     keys = {"steps": None, "epochs": 2, "batch_size": 64}  # Each epoch ends with a shorter batch.
     plain = train(BFLOAT16, **keys, out="plain")
