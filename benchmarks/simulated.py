@@ -24,9 +24,11 @@ ALPHA = 0.05
 class TimelessBench:
     """A `Bench` with no time limit. `scores` gives an arm's out-of-fold scores in one repeat."""
 
-    def __init__(self, images: ImageSet, metric: str = "accuracy") -> None:
+    def __init__(
+        self, images: ImageSet, metric: str = "accuracy", folds: int = USUAL_FOLDS
+    ) -> None:
         held_out = HeldOut.of(images.labels, images.groups, metric)
-        self.board = Scoreboard(held_out, cache(lambda x: fold_numbers(images, USUAL_FOLDS, x)))
+        self.board = Scoreboard(held_out, cache(lambda x: fold_numbers(images, folds, x)))
 
     def scores(self, arm: Arm, repeat: int) -> np.ndarray:
         raise NotImplementedError
@@ -44,7 +46,9 @@ class TimelessBench:
 
 
 def searched(bench: TimelessBench, family: Family, repeats: int = MOST_REPEATS) -> Search:
-    search = Search(bench, Rules(ALPHA, 1, repeats), [family])
+    search = Search(
+        bench, Rules(ALPHA, 1 if bench.board.fold_of(0).any() else 2, repeats), [family]
+    )
     search.find_baseline()
     search.try_arms(search.proposed_arms())
     search.repeat()
@@ -63,11 +67,13 @@ class World:
     arms: int = 1
     baselines: int = 1  # Each further one is half a point lower.
     repeats: int = MOST_REPEATS
+    folds: int = USUAL_FOLDS
     counts: tuple[int, ...] = (40,) * 10  # 500 images, less the test images
     group_size: int = 1  # A group's images share their lasting effects.
     by_kind: float = 0.25  # lasting, for an image with and without synthetic data
     by_answer: float = 0.5
     by_run: float = 0.03
+    arms_by_run: float | None = None  # if synthetic images change it
 
     @property
     def metric(self) -> str:
@@ -80,7 +86,9 @@ class SimulatedBench(TimelessBench):
         self.groups = np.arange(len(self.labels)) // world.group_size
         images = ImageSet(np.zeros((len(self.labels), 1, 1), np.uint8), self.labels)
         super().__init__(
-            images.named(None, self.groups if world.group_size > 1 else None), world.metric
+            images.named(None, self.groups if world.group_size > 1 else None),
+            world.metric,
+            world.folds,
         )
         self.world, self.rng = world, rng
         self.lasting = cache(lambda _: rng.normal(size=self.groups.max() + 1)[self.groups])
@@ -92,8 +100,9 @@ class SimulatedBench(TimelessBench):
             accuracy += world.gain - 0.01 * (arm.m_G - 1) * (world.gain > 0)
         total = self.lasting("ease") + rng.normal(0, world.by_answer, len(labels))
         total += world.by_kind * (self.lasting(bool(arm.m_G)) + self.lasting(arm) / 2)
-        total += rng.normal(0, world.by_run, USUAL_FOLDS)[self.board.fold_of(repeat)]
-        spread = np.sqrt(1 + 1.25 * world.by_kind**2 + world.by_answer**2 + world.by_run**2)
+        by_run = (arm.m_G and world.arms_by_run) or world.by_run
+        total += rng.normal(0, by_run, USUAL_FOLDS)[self.board.fold_of(repeat)]
+        spread = np.sqrt(1 + 1.25 * world.by_kind**2 + world.by_answer**2 + by_run**2)
         right = total + ndtri(accuracy) * spread > 0
         if world.metric == "accuracy":
             return 1.0 * right

@@ -24,12 +24,16 @@ from gda_lightning.studies import more_labels, tuning
 from gda_lightning.studies.search import Family
 
 TRIALS = 1000
+ONE_SPLIT = {"arms": 4, "baselines": 8, "repeats": 3, "folds": 1, "counts": (100,) * 10}
 WORLDS = {
     "1 arm, 1 baseline": {},
     "1 arm, 8 baselines": {"baselines": 8},
     "4 arms, 8 baselines": {"arms": 4, "baselines": 8},
     "the same, with 3 repeats": {"arms": 4, "baselines": 8, "repeats": 3},
     "1 arm, 1 repeat": {"repeats": 1},
+    "one split of 1,000, 3 repeats": ONE_SPLIT,
+    "the same, with noisy runs": ONE_SPLIT | {"by_run": 0.1},
+    "the same, in the arms alone": ONE_SPLIT | {"arms_by_run": 0.1},
     "noisy runs": {"by_run": 0.15},
     "arms that differ by image": {"by_kind": 0.7, "by_answer": 0.2},
     "40 groups of 10": {"group_size": 10},

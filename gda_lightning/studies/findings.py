@@ -67,6 +67,7 @@ def recommendation(
     baseline: Sequence[Outcome],
     metric: str,
     test: HeldOut,
+    bystanders: Sequence[PairedGain] = (),
 ) -> Recommendation:
     """`cell` is handed over. The figures are those of its arm's runs and its baseline's."""
     shown = {key: x for key, x in cell.keys.items() if not key.startswith(ONLY_WATCHING)}
@@ -74,7 +75,7 @@ def recommendation(
     pairs = [(x, theirs[x.cell.settings.seed]) for x in mine if x.cell.settings.seed in theirs]
     if cell.arm.m_G:
         table = np.array([1.0 * one.scores["test"] - other.scores["test"] for one, other in pairs])
-        gain = PairedGain.of(table, test).interval(REPORTED_TAIL)
+        gain = PairedGain.of(table, test).informed_by(bystanders).interval(REPORTED_TAIL)
     scores = {}
     for name, values in (("accuracy", "right"), (metric, "scores")):
         for prefix, runs in zip(("", "baseline_"), zip(*pairs, strict=True), strict=True):

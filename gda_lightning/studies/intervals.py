@@ -1,6 +1,7 @@
 """Paired intervals that allow for the runs and for the one set of images that they share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -78,6 +79,8 @@ class PairedGain:
 
     The three variances are those of one run, one image and one entry. Under cross-validation a
     seed is a repeat, which takes a run for each fold. `groups` is their effective number.
+    `usual` is the variance of a run in other comparisons like this one, and `lent` its degrees of
+    freedom.
     """
 
     gain: float
@@ -88,6 +91,8 @@ class PairedGain:
     residual: float
     folds: int = 1
     groups: float | None = None
+    usual: float = 0.0
+    lent: int = 0
 
     @classmethod
     def of(
@@ -115,15 +120,30 @@ class PairedGain:
         residual = passing * images
         return cls(gain, seeds, images, by_seed, by_image, residual, folds, held_out.effective)
 
+    def informed_by(self, others: Sequence["PairedGain"]) -> "PairedGain":
+        """Two or three runs say little about the noise of a run. `others` share no run."""
+        known = [x for x in others if math.isfinite(x.by_seed)]
+        if not (lent := sum(x._freedom for x in known)):
+            return self
+        return replace(self, usual=sum(x._freedom * x.by_seed for x in known) / lent, lent=lent)
+
     @property
-    def _variances(self) -> tuple[float, float]:
-        """Of the gain: the part that more seeds remove, and the part that only more images do."""
-        by_seeds = (self.by_seed / self.folds + self.residual / self.images) / self.seeds
-        return by_seeds, self.by_image / self.images
+    def _freedom(self) -> int:
+        return self.seeds * self.folds - 1
+
+    @property
+    def _variances(self) -> tuple[float, float, float]:
+        """Of the gain: what more seeds remove, as far as is usual and beyond that, and what only
+        more images do."""
+        runs, usual = self.seeds * self.folds, self.by_seed
+        if self.lent:
+            usual = (self._freedom * usual + self.lent * self.usual) / (self._freedom + self.lent)
+        by_seeds = usual / runs + self.residual / self.images / self.seeds
+        return by_seeds, max(0.0, self.by_seed - usual) / runs, self.by_image / self.images
 
     @property
     def se(self) -> float:
-        return math.sqrt(sum(self._variances))
+        return math.inf if math.isinf(self.residual) else math.sqrt(sum(self._variances))
 
     def margin(self, tail: float) -> float:
         """The half-width with `tail` probability on each side.
@@ -133,11 +153,9 @@ class PairedGain:
         """
         if math.isinf(self.residual):
             return math.inf
-        (by_seeds, by_images), groups = self._variances, self.groups or self.images
-        spread = math.hypot(
-            stdtrit(self.seeds * self.folds - 1, tail) * math.sqrt(by_seeds),
-            stdtrit(max(1.0, groups - 1), tail) * math.sqrt(by_images),
-        )
+        groups = self.groups or self.images
+        freedoms = self._freedom + self.lent, self._freedom, max(1.0, groups - 1)
+        spread = math.hypot(*stdtrit(freedoms, tail) * np.sqrt(self._variances))
         # Arms that agree on every group may still differ on a share that so few groups miss.
         return max(spread, -math.log(tail) / groups)
 

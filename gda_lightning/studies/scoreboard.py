@@ -8,6 +8,12 @@ import numpy as np
 from gda_lightning.settings.arms import Arm
 from gda_lightning.studies.intervals import HeldOut, PairedGain
 
+ALIKE = 0.08  # Arms further apart than this may differ in their noise, as diverging ones do.
+
+
+def _kind(arm: Arm) -> tuple[object, ...]:
+    return arm.model, *(x for x in arm.others if x[0] in ("mS", "data.share", "model.name"))
+
 
 @dataclass
 class Scoreboard:
@@ -16,6 +22,7 @@ class Scoreboard:
     held_out: HeldOut
     fold_of: Callable[[int], np.ndarray]
     scores: dict[Arm, list[np.ndarray]] = field(default_factory=dict)
+    _paired: dict[tuple[Arm, Arm, int], PairedGain] = field(default_factory=dict, init=False)
 
     def repeats(self, arm: Arm) -> int:
         return len(self.scores.get(arm, ()))
@@ -34,8 +41,23 @@ class Scoreboard:
         table = np.sum([x * np.array(self.scores[arm][:repeats]) for arm, x in weights.items()], 0)
         return PairedGain.of(table, self.held_out, np.array([*map(self.fold_of, range(repeats))]))
 
+    def _alone(self, arm: Arm, other: Arm) -> PairedGain:
+        if (key := (arm, other, min(map(self.repeats, (arm, other))))) not in self._paired:
+            weights = {arm: 1.0, other: -1.0} if arm != other else {arm: 0.0}
+            self._paired[key] = self.contrast(weights)
+        return self._paired[key]
+
+    def bystanders(self, arm: Arm, other: Arm) -> list[PairedGain]:
+        """Further arms of their model, images and level, in pairs."""
+        if (kind := _kind(arm)) != _kind(other):
+            return []
+        level = min(self.mean(arm), self.mean(other))
+        rest = (x for x in self.ranked(self.scores) if x not in (arm, other) and _kind(x) == kind)
+        alike = [x for x in rest if abs(self.mean(x) - level) <= ALIKE]
+        return [*map(self._alone, alike[::2], alike[1::2])]
+
     def gain(self, arm: Arm, other: Arm) -> PairedGain:
-        return self.contrast({arm: 1.0, other: -1.0} if arm != other else {arm: 0.0})
+        return self._alone(arm, other).informed_by(self.bystanders(arm, other))
 
     def beats(self, arm: Arm, other: Arm, tail: float) -> bool:
         return (found := self.gain(arm, other)).gain > found.margin(tail)

@@ -135,7 +135,8 @@ def _judged(bench: CellBench, course: Course, found: Findings) -> Findings:
     if course.choice and course.final:
         own, real = (bench.outcomes[x] for x in (course.choice, search.rivals[0]))
         held_out = design.held_out("test", bench.metric)
-        chosen = recommendation(bench.plan, course.final, own, real, bench.metric, held_out)
+        noise = bench.board.bystanders(course.choice, search.rivals[0])
+        chosen = recommendation(bench.plan, course.final, own, real, bench.metric, held_out, noise)
         found = replace(found, recommendation=chosen)
     if not verdict:
         return found
