@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from common import describe_hardware, print_table
 
 import gda_lightning
-from gda_lightning.classifier.module import Classifier, one_cycle
+from gda_lightning.classifier.module import MOMENTUM_SWING, Classifier, one_cycle
 from gda_lightning.datamodules.splits import Dataset
 from gda_lightning.generators import Task
 from gda_lightning.generators.vary import Vary
@@ -52,7 +52,9 @@ def fitted(
     student, optim = build_classifier(settings, data), settings.optim
     sgd = torch.optim.SGD(student.parameters(), 0, optim.momentum, weight_decay=optim.weight_decay)
     for step, (images, labels) in enumerate(mix(settings, data, pool).train_dataloader()):
-        sgd.param_groups[0]["lr"] = optim.lr * one_cycle(step, STEPS, optim.warmup)[0]
+        share, height = one_cycle(step, STEPS, optim.warmup)
+        momentum = optim.momentum + MOMENTUM_SWING * (1 - 2 * height)
+        sgd.param_groups[0] |= {"lr": optim.lr * share, "momentum": momentum}
         targets = F.one_hot(labels, len(data.classes)).float()
         with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16()):
             if teacher:

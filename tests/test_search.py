@@ -39,7 +39,14 @@ def peak(arm):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
-    [{}, {"repeats": 1}, {"by_run": 0.15}, {"group_size": 10, "by_kind": 0.7}, {"arms": 4}],
+    [
+        {},
+        {"repeats": 1},
+        {"by_run": 0.15},
+        {"group_size": 10, "by_kind": 0.7},
+        {"arms": 4},
+        {"folds": 1, "repeats": 2, "baselines": 8, "arms_by_run": 0.3},
+    ],
     ids=str,
 )
 def test_a_useless_generator_helps_at_most_5_percent_of_the_time(keys):
@@ -52,6 +59,25 @@ def test_a_useless_generator_helps_at_most_5_percent_of_the_time(keys):
 def test_a_gain_of_4_points_on_500_images_is_found_7_times_in_10():
     rng, world = np.random.default_rng(0), World(0.04, arms=4, baselines=8)
     assert sum(helps(simulated_search(world, rng)) for _ in range(60)) >= 42
+
+
+def test_other_arms_of_the_same_model_lend_their_degrees_of_freedom():
+    board = Exact(peak).board
+
+    def add(arm, level):  # Two runs, which differ alike in every pair of arms
+        spread = 0.01 * (len(board.scores) % 2)
+        board.scores[arm] = [np.full(len(board.fold_of(0)), level + x) for x in (-spread, spread)]
+
+    board.fold_of = lambda _: np.zeros(len(board.held_out.groups), int)
+    first, second, *others = (START.but({"rank": x}) for x in range(8))
+    for place, arm in enumerate([first, second, *others]):
+        add(arm, 0.8 - place / 1000)
+    for unlike in (START._replace(model="other"), START.but({"data.share": 0.5})):
+        add(unlike.but({"rank": 0}), 0.8)
+        add(unlike.but({"rank": 1}), 0.8)
+    add(START.but({"rank": 8}), 0.1)
+    add(START.but({"rank": 9}), 0.1)
+    assert board.gain(first, second).margin(0.025) == pytest.approx(0.01 * stats.t.isf(0.025, 4))
 
 
 def test_the_search_widens_until_the_best_has_a_worse_neighbour_on_each_side():
