@@ -16,37 +16,46 @@ from five_sets import TITLES, keys_of_set
 import gda_lightning
 
 MODELS = {"resnet18": "From scratch", "frozen": "With a frozen backbone"}
-HEADER = ["Set", "Best real-only", "The study's choice", "Its score", "Gain", "Verdict", "Minutes"]
+HEADER = ["Set", "Real only", "Leading arm", "Validation gain", "Verdict", "Test gain", "Effort"]
+
+
+def written(interval: dict[str, float]) -> str:
+    gain, low, high = (100 * interval[name] for name in ("gain", "gain_low", "gain_high"))
+    return f"{gain:+.1f} ({low:+.1f} to {high:+.1f})"
 
 
 def row(title: str, results: dict[str, Any]) -> list[object]:
-    chosen, score = results["recommendation"], f"test_{results['metric']}"
-    gain, low, high = (100 * chosen[name] for name in ("gain", "gain_low", "gain_high"))
+    leader, baselines, design = results["leader"], results["baseline"], results["validation"]
+    score = results["recommendation"][f"baseline_test_{results['metric']}"]
+    runs = baselines["best"]["seeds"] * design["folds"]
     return [
         title,
-        f"{100 * chosen[f'baseline_{score}']:.1f}",
-        f"{chosen['m_G']:,} from `{chosen['generator']}`" if chosen["m_G"] else "real only",
-        f"{100 * chosen[score]:.1f}",
-        f"{gain:+.1f} ({low:+.1f} to {high:+.1f})" if chosen["m_G"] else "0",
+        f"{100 * score:.1f}",
+        f"{leader['m_G']:,} from `{leader['generator']}`",
+        written(results["validation_gain"]),
         results["verdict"],
-        f"{results['time']['minutes']:.0f}",
+        written(results["test_gain"]),
+        f"{len(baselines['tried'])} baselines, {runs} runs, {results['time']['minutes']:.0f} min",
     ]
+
+
+def print_tally(name: str, gains: list[dict[str, float]]) -> None:
+    print(
+        f"{name}: of {len(gains)} test intervals, {sum(x['gain_low'] > 0 for x in gains)} lie "
+        f"above zero and {sum(x['gain_high'] < 0 for x in gains)} below. The mean gain is "
+        f"{100 * fmean(x['gain'] for x in gains):+.1f} points."
+    )
 
 
 def print_wins(folder: Path, heading: str) -> None:
     files = {title: folder / name / "results.json" for name, title in TITLES.items()}
     found = {title: json.loads(file.read_text()) for title, file in files.items() if file.exists()}
-    found = {title: results for title, results in found.items() if results["recommendation"]}
+    found = {title: results for title, results in found.items() if results.get("test_gain")}
     print(f"\n{heading}")
     if found:
         print_table(HEADER, [row(title, results) for title, results in found.items()])
-        chosen = [results["recommendation"] for results in found.values()]
-        print(
-            f"\nOf {len(chosen)}, the interval is above zero on "
-            f"{sum(x['gain_low'] > 0 for x in chosen)} and below it on "
-            f"{sum(x['gain_high'] < 0 for x in chosen)}. The mean gain is "
-            f"{100 * fmean(x['gain'] for x in chosen):+.1f} points."
-        )
+        print_tally("\nThe study's choice", [x["recommendation"] for x in found.values()])
+        print_tally("The leading arm", [x["test_gain"] for x in found.values()])
     if absent := [title for title in files if title not in found]:
         print(f"Not run: {'; '.join(absent)}.")
 

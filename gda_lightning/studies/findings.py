@@ -60,6 +60,21 @@ def arm_row(mine: Sequence[CellRow], gain: Interval) -> ArmRow:
     )
 
 
+def _paired(mine: Sequence[Outcome], baseline: Sequence[Outcome]) -> list[tuple[Outcome, Outcome]]:
+    theirs = {x.cell.settings.seed: x for x in baseline}
+    return [(x, theirs[x.cell.settings.seed]) for x in mine if x.cell.settings.seed in theirs]
+
+
+def gain_on_test(
+    mine: Sequence[Outcome],
+    baseline: Sequence[Outcome],
+    test: HeldOut,
+    bystanders: Sequence[PairedGain],
+) -> Interval:
+    table = [1.0 * x.scores["test"] - other.scores["test"] for x, other in _paired(mine, baseline)]
+    return PairedGain.of(np.array(table), test).informed_by(bystanders).interval(REPORTED_TAIL)
+
+
 def recommendation(
     plan: Plan,
     cell: Cell,
@@ -71,11 +86,9 @@ def recommendation(
 ) -> Recommendation:
     """`cell` is handed over. The figures are those of its arm's runs and its baseline's."""
     shown = {key: x for key, x in cell.keys.items() if not key.startswith(ONLY_WATCHING)}
-    theirs, gain = {x.cell.settings.seed: x for x in baseline}, Interval(0.0, 0.0, 0.0)
-    pairs = [(x, theirs[x.cell.settings.seed]) for x in mine if x.cell.settings.seed in theirs]
+    pairs, gain = _paired(mine, baseline), Interval(0.0, 0.0, 0.0)
     if cell.arm.m_G:
-        table = np.array([1.0 * one.scores["test"] - other.scores["test"] for one, other in pairs])
-        gain = PairedGain.of(table, test).informed_by(bystanders).interval(REPORTED_TAIL)
+        gain = gain_on_test(mine, baseline, test, bystanders)
     scores = {}
     for name, values in (("accuracy", "right"), (metric, "scores")):
         for prefix, runs in zip(("", "baseline_"), zip(*pairs, strict=True), strict=True):

@@ -193,7 +193,8 @@ class Time:
 @dataclass(frozen=True)
 class TunedResults(StudyResults):
     """`leader` is the synthetic arm that came nearest, and `validation_gain` its gain over the
-    best baseline. `rules_out` is that interval's upper end.
+    best baseline. `rules_out` is that interval's upper end. `test_gain` is the same pair's on the
+    test images, whatever the verdict.
     """
 
     validation: Validation
@@ -201,6 +202,7 @@ class TunedResults(StudyResults):
     leader: ArmName | None
     validation_gain: Interval | None
     rules_out: float | None
+    test_gain: Interval | None
     deployed: Deployed | None
     more_labels: MoreLabels | None
     efficient_size: Any

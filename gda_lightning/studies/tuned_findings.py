@@ -17,6 +17,7 @@ from gda_lightning.studies.findings import (
     cell_row,
     cell_warnings,
     cost_of,
+    gain_on_test,
     per_class,
     recommendation,
     repeating_command,
@@ -164,6 +165,12 @@ def _judged(bench: CellBench, course: Course, found: Findings) -> Findings:
     return replace(found, verdict=verdict.word, per_class=classes, to_settle=settle)
 
 
+def _test_gain(bench: CellBench, verdict: FairVerdict) -> Interval:
+    pair, test = (verdict.leader, verdict.baseline), bench.design.held_out("test", bench.metric)
+    mine, theirs = (bench.outcomes[arm] for arm in pair)
+    return gain_on_test(mine, theirs, test, bench.board.bystanders(*pair))
+
+
 def _theory(bench: CellBench, verdict: FairVerdict | None) -> object:
     if not verdict:
         return None
@@ -228,6 +235,7 @@ def tuned_results(bench: CellBench, course: Course, unusable: Mapping[str, str])
         leader=ArmName.of(verdict.leader) if verdict else None,
         validation_gain=lead,
         rules_out=lead.gain_high if lead else None,
+        test_gain=_test_gain(bench, verdict) if verdict else None,
         deployed=_deployed(bench, final[0]) if final else None,
         more_labels=labels,
         efficient_size=_theory(bench, verdict),
