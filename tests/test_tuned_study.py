@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from sklearn.metrics import balanced_accuracy_score
 
 import gda_lightning
@@ -107,6 +108,21 @@ def test_the_winner_is_refitted_on_all_but_the_test_images_and_its_command_repea
     ours, again = (gda_lightning.load_classifier(x) for x in (folder / "study", "again"))
     np.testing.assert_array_equal(ours.probabilities(images), again.probabilities(images))
     assert ours.temperature not in (None, 1)
+
+
+def test_the_leading_arm_is_measured_on_the_test_images_whatever_the_verdict(tuned):
+    folder, results = tuned
+    decay, scores = results["baseline"]["best"]["weight_decay"], {True: [], False: []}
+    for cell in results["cells"]:
+        config = yaml.safe_load((folder / "study" / cell["run"] / "config.yaml").read_text())
+        if config["optim"]["weight_decay"] == decay:
+            stored = answers(folder, cell)
+            own = balanced_accuracy_score(stored["test_labels"], stored["test_answers"])
+            scores[cell["m_G"] > 0].append(own)
+    found = results["test_gain"]
+    assert len(scores[True]) == len(scores[False]) == 3
+    assert found["gain"] == pytest.approx(np.mean(scores[True]) - np.mean(scores[False]))
+    assert found["gain_low"] < found["gain"] < found["gain_high"]
 
 
 def test_its_own_command_finds_it_finished(tuned, monkeypatch):
