@@ -19,6 +19,15 @@ def test_parameter_counts_are_the_papers(name, count):
     assert sum(parameter.numel() for parameter in network.parameters()) == count
 
 
+@pytest.mark.parametrize("stride", [1, 2, 3, 4])
+def test_a_stride_shrinks_the_maps_and_skips_no_pixel(stride):
+    images = torch.randn(2, 3, 25, 25, requires_grad=True)
+    maps = ResNet("resnet18", 10, 3, 16, stride).eval().stem(images)
+    maps.sum().backward()
+    assert maps.shape[2:] == (24 // stride + 1,) * 2
+    assert images.grad.ne(0).all()
+
+
 def used_schedule(steps, **options):
     seen = []
 

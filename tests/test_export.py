@@ -61,6 +61,7 @@ def tiny_timm():
     ("build", "shape", "fit"),
     [
         (lambda: ResNet("resnet18", 3, 1, 2), (8, 12, 1), "pad"),
+        (lambda: ResNet("resnet18", 3, 1, 2, stride=2), (8, 12, 1), "pad"),
         (tiny_timm, (16, 16, 1), "stretch"),
         (TinyDino, (40, 20, 3), "crop"),
     ],

@@ -179,18 +179,28 @@ def test_a_dry_run_fits_its_time_and_says_what_it_leaves_out(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("given", "width", "steps"), [({}, 8, 600), ({"model.width": 16}, 16, 150)], ids=str
+    ("given", "slowness", "stride_width_steps"),
+    [
+        ({}, 0.1, (1, 16, 600)),
+        ({}, 0.4, (2, 16, 600)),
+        ({}, 1.6, (2, 8, 600)),
+        ({"model.width": 16}, 1.6, (2, 16, 150)),
+        ({"model.stride": 1}, 0.4, (1, 8, 600)),
+        ({"data.size": 16}, 0.4, (1, 8, 600)),
+    ],
+    ids=str,
 )
-def test_a_slow_machine_takes_a_narrower_network_before_fewer_steps(
-    monkeypatch, given, width, steps
+def test_a_slow_machine_takes_a_lighter_network_before_fewer_steps(
+    monkeypatch, given, slowness, stride_width_steps
 ):
-    def by_width(own, *_):
-        return (own.model.width / 8) ** 2 / 10, 0.0, 0
+    def by_size(own, *_):
+        return slowness * (own.model.width / 16 / own.model.stride) ** 2, 0.0, 0
 
-    monkeypatch.setattr(costs, "classifier_costs", by_width)
+    monkeypatch.setattr(costs, "classifier_costs", by_size)
     keys = {"data.path": "set.npz", "data.size": 32, "model": "resnet18", "study.workers": 3}
-    first = gda_lightning.study(**keys, **given, **{"study.dry_run": True})["cells"][0]
-    assert (first["overrides"].get("model.width", 16), first["steps"]) == (width, steps)
+    first = gda_lightning.study(**keys | given | {"study.dry_run": True})["cells"][0]
+    own = {"model.stride": 1, "model.width": 16} | first["overrides"]
+    assert (own["model.stride"], own["model.width"], first["steps"]) == stride_width_steps
 
 
 @pytest.mark.parametrize("protocol", ["tuned", "grid"])

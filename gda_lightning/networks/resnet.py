@@ -1,4 +1,4 @@
-"""CIFAR-style ResNets: a 3x3 stem at stride 1, and no max-pool."""
+"""CIFAR-style ResNets: a small stem, and no max-pool."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -69,10 +69,13 @@ class _Block(nn.Module):
 class ResNet(nn.Module):
     """(N, channels, H, W) images of any size to (N, classes) logits."""
 
-    def __init__(self, name: str, classes: int, channels: int = 3, width: int = 64) -> None:
+    def __init__(
+        self, name: str, classes: int, channels: int = 3, width: int = 64, stride: int = 1
+    ) -> None:
         super().__init__()
         depths, bottleneck = LAYOUTS[name]
-        self.stem = _ConvNorm(channels, width, 3).append(nn.ReLU(inplace=True))
+        kernel = max(3, 2 * stride - 1)  # So that it skips no pixel.
+        self.stem = _ConvNorm(channels, width, kernel, stride).append(nn.ReLU(inplace=True))
         self.blocks = nn.Sequential()
         features = width
         for stage, depth in enumerate(depths):

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from gda_lightning.components.model import ModelSettings
+from gda_lightning.components.model.resnet import ResNet
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.settings.arms import Arm
+from gda_lightning.settings.command import Overrides
 from gda_lightning.studies import tuning
 from gda_lightning.studies.materials import Materials
 from gda_lightning.studies.plan import Plan
@@ -14,6 +17,7 @@ from gda_lightning.studies.search import Axis, Family
 # A study of one network needs about twelve such turns to tune it and repeat an arm.
 FOR_FROZEN, FOR_ANOTHER_MODEL, FOR_THE_ONLY_MODEL = 0.45, 0.13, 0.08
 SMALLER, FEWEST_STEPS, NARROWEST, MOST_VARIANTS = (2, 4), 100, 8, 2
+SMALLEST_MAP = 14  # pixels a side, after a ResNet's first layer
 
 
 def usable_arms(materials: Materials) -> tuple[list[Arm], dict[str, str]]:
@@ -37,9 +41,22 @@ def usable_arms(materials: Materials) -> tuple[list[Arm], dict[str, str]]:
     return usable, {name: f"it cannot be used here: {error}" for name, error in faults.items()}
 
 
-def _starts(plan: Plan, arm: Arm, fixed: Collection[str]) -> list[Arm]:
-    """With each tuned key at its first value, and then cheaper: on smaller images, or narrower
-    and then shorter. Synthetic images need steps more than width."""
+def _lighter(model: ModelSettings, side: int, fixed: Collection[str]) -> list[Overrides]:
+    """Ever cheaper ResNets. On few images, a stride costs less accuracy than half the width."""
+    found: list[Overrides] = [{}]
+    if not isinstance(model, ResNet):
+        return found
+    if "model.stride" not in fixed:
+        strides = (model.stride * x for x in SMALLER)
+        found += [{"model.stride": x} for x in strides if side >= x * SMALLEST_MAP]
+    if "model.width" not in fixed and model.width // 2 >= NARROWEST:
+        found.append({**found[-1], "model.width": model.width // 2})
+    return found
+
+
+def _starts(plan: Plan, arm: Arm, fixed: Collection[str], image_side: int) -> list[Arm]:
+    """With each tuned key at its first value, and then cheaper: on smaller images, or lighter
+    and then shorter. Synthetic images need steps more than a large network."""
     own = plan.settings_of(arm)
     if own.model.is_solved_at_once:
         side = None if "model.size" in fixed else own.model.preferred_side()
@@ -51,10 +68,8 @@ def _starts(plan: Plan, arm: Arm, fixed: Collection[str]) -> list[Arm]:
         keys = {"optim.lr": own.optim.lr, "optim.weight_decay": tuning.first_decay(own, count)}
         keys = {name: x for name, x in keys.items() if name not in fixed}
         found.append(arm.but(keys | ({} if count == steps else {"steps": count})))
-    width = getattr(own.model, "width", 0) // 2
-    if own.model.takes_the_presets_width and width >= NARROWEST and "model.width" not in fixed:
-        return [found[0], *(x.but({"model.width": width}) for x in found)]
-    return found
+    *larger, lightest = _lighter(own.model, image_side, fixed)
+    return [*(found[0].but(keys) for keys in larger), *(x.but(lightest) for x in found)]
 
 
 def _axes(
@@ -135,8 +150,9 @@ def families(plan: Plan, materials: Materials, penalty: Callable[[Arm], float]) 
     share = FOR_ANOTHER_MODEL if len(baselines) > 1 else FOR_THE_ONLY_MODEL
     for baseline in baselines:
         listed, fixed = [x for x in plan.arms if x.baseline == baseline], _given(plan, baseline)
-        own, starts = plan.settings_of(baseline), _starts(plan, baseline, fixed)
+        own = plan.settings_of(baseline)
         height, width, _ = materials.images(own).train.shape
+        starts = _starts(plan, baseline, fixed, min(height, width))
         chosen = "model" in settings.left_open and not any("model" in x for x in plan.study.arms)
         found.append(
             Family(

@@ -16,14 +16,17 @@ class ResNet(ModelSettings):
     built_in_names = ("resnet18", "resnet34", "resnet50")
     takes_the_presets_width = has_residual_blocks = True
     width: int = key(64, rules.count(1), "Channels of the first stage. The data's preset sets it.")
+    stride: int = key(
+        1, rules.count(1), "Of the first layer. 2 leaves the rest a quarter of the pixels."
+    )
 
     def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
         from gda_lightning.networks import resnet
 
-        return resnet.ResNet(self.name, classes, shape[2], self.width)
+        return resnet.ResNet(self.name, classes, shape[2], self.width, self.stride)
 
     def gains_from_bfloat16(self, shape: tuple[int, int, int]) -> bool:
-        return shape[0] * shape[1] * self.width**2 >= LEAST_WORK_FOR_BFLOAT16
+        return shape[0] * shape[1] * (self.width / self.stride) ** 2 >= LEAST_WORK_FOR_BFLOAT16
 
     def last_layers(self, network: "nn.Module", blocks: int) -> "nn.Sequential":
         from torch import nn
