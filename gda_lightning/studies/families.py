@@ -42,7 +42,7 @@ def usable_arms(materials: Materials) -> tuple[list[Arm], dict[str, str]]:
 
 
 def _lighter(model: ModelSettings, side: int, fixed: Collection[str]) -> list[Overrides]:
-    """Ever cheaper ResNets. On few images, a stride costs less accuracy than half the width."""
+    """Ever cheaper ResNets. A stride is about as accurate as half the width, and is quicker."""
     found: list[Overrides] = [{}]
     if not isinstance(model, ResNet):
         return found
