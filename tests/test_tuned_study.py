@@ -203,6 +203,13 @@ def test_a_slow_machine_takes_a_lighter_network_before_fewer_steps(
     assert (own["model.stride"], own["model.width"], first["steps"]) == stride_width_steps
 
 
+def test_a_size_that_the_study_chooses_is_one_that_its_steps_can_show():
+    keys = {name: x for name, x in FIXED.items() if name != "mG"} | {"steps": 40}
+    results = gda_lightning.study(**keys)
+    assert max(x["m_G"] for x in results["arms"]) == 40 * 16 // 2
+    assert not [x for x in results["warnings"] if "unseen" in x]
+
+
 @pytest.mark.parametrize("protocol", ["tuned", "grid"])
 def test_images_edited_during_a_study_stop_it_even_if_they_are_put_back(
     protocol, digits, monkeypatch

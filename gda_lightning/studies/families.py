@@ -122,10 +122,12 @@ def _largest_sizes(listed: Sequence[Arm]) -> list[Arm]:
 def _arms(plan: Plan, listed: Sequence[Arm], baseline: Arm) -> list[list[Arm]]:
     """A size that the user left open starts at the largest, and shrinks if images cost much."""
     is_fixed = _has_listed_sizes(plan) or plan.study.search != "auto"
-    shrinks = not is_fixed and plan.settings_of(baseline).model.is_solved_at_once
-    found = []
+    own, found = plan.settings_of(baseline), []
+    shrinks = not is_fixed and own.model.is_solved_at_once
     for each in listed if is_fixed else _largest_sizes(listed):
         arm = _on(baseline, each, _candidates(plan, each)[0])
+        if not (is_fixed or shrinks) and plan.equal_steps:  # Or most would stay unseen.
+            arm = arm._replace(m_G=min(arm.m_G, own.total_steps(plan.m_S, 0) * own.batch_size // 2))
         found.append([arm, *(arm._replace(m_G=1 + arm.m_G // x) for x in SMALLER if shrinks)])
     return found
 
