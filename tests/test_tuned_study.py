@@ -204,7 +204,8 @@ def test_a_slow_machine_takes_a_lighter_network_before_fewer_steps(
 
 
 def test_a_size_that_the_study_chooses_is_one_that_its_steps_can_show():
-    keys = {name: x for name, x in FIXED.items() if name != "mG"} | {"steps": 40}
+    keys = {name: x for name, x in FIXED.items() if name != "mG"}
+    keys |= {"steps": 40, "optim.lr": 0.01}
     results = gda_lightning.study(**keys)
     assert max(x["m_G"] for x in results["arms"]) == 40 * 16 // 2
     assert not [x for x in results["warnings"] if "unseen" in x]
