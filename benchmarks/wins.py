@@ -16,7 +16,7 @@ from five_sets import TITLES, keys_of_set
 import gda_lightning
 
 MODELS = {"resnet18": "From scratch", "frozen": "With a frozen backbone"}
-HEADER = ["Set", "Real only", "Leading arm", "Validation gain", "Verdict", "Test gain", "Effort"]
+HEADER = "Set, Real only, Leading arm, Validation gain, Verdict, Test gain, Steps, Effort"
 
 
 def written(interval: dict[str, float]) -> str:
@@ -35,6 +35,7 @@ def row(title: str, results: dict[str, Any]) -> list[object]:
         written(results["validation_gain"]),
         results["verdict"],
         written(results["test_gain"]),
+        baselines["best"]["steps"],
         f"{len(baselines['tried'])} baselines, {runs} runs, {results['time']['minutes']:.0f} min",
     ]
 
@@ -53,7 +54,7 @@ def print_wins(folder: Path, heading: str) -> None:
     found = {title: results for title, results in found.items() if results.get("test_gain")}
     print(f"\n{heading}")
     if found:
-        print_table(HEADER, [row(title, results) for title, results in found.items()])
+        print_table(HEADER.split(", "), [row(title, results) for title, results in found.items()])
         print_tally("\nThe study's choice", [x["recommendation"] for x in found.values()])
         print_tally("The leading arm", [x["test_gain"] for x in found.values()])
     if absent := [title for title in files if title not in found]:
