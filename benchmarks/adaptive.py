@@ -6,8 +6,8 @@ import numpy as np
 from common import print_table, right_on_test, start
 
 import gda_lightning
-from gda_lightning.report.study_words import interval, points
-from gda_lightning.studies.intervals import PairedGain
+from gda_lightning.commands.study.intervals import PairedGain
+from gda_lightning.report.words import interval, points
 
 DEFAULTS = [
     *("data=digits", "augment=none", "steps=200", "study.generators=[gaussian,edm]"),

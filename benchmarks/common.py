@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gda_lightning.system.hardware import cuda_device_count, usable_cores
+from gda_lightning.engine.hardware import cuda_device_count, usable_cores
 
 
 def describe_hardware() -> str:

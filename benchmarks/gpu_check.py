@@ -15,7 +15,7 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPO
 from checks import components, gpu_tests, machine, recipe, resuming, speed_goals
 from checks.parts import Check, run_together
 
-from gda_lightning.files.results import write_results
+from gda_lightning.store.results import write_results
 
 SECONDS_IN_ALL = 470
 # Each stage's parts run together, for at most that many seconds. Timings have the GPU alone.

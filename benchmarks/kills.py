@@ -19,7 +19,7 @@ from common import start
 from safetensors.torch import load_file
 
 import gda_lightning
-import gda_lightning.workflows.train
+import gda_lightning.commands.train.command
 
 SETTINGS = """data=digits generator=edm generator.steps=150 generator.batch_size=32 mG=6000
     steps=60 batch_size=16 model.width=4 checkpoint_every=7 monitor.evaluations=2

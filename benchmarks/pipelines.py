@@ -16,12 +16,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import gda_lightning
+from gda_lightning.classifier.timm.network import TimmNetwork
 from gda_lightning.commands.table import COMMANDS
-from gda_lightning.datamodules.images import to_float
-from gda_lightning.generators.pipeline import converted
-from gda_lightning.networks.pretrained import TimmNetwork
-from gda_lightning.quality.pictures import class_grid
-from gda_lightning.runtime.fitting import seeded
+from gda_lightning.data.images import to_float
+from gda_lightning.engine.fitting import seeded
+from gda_lightning.generators.diffusers.pixel import converted
+from gda_lightning.report.pictures import class_grid
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.tiny_pipelines import pretrained

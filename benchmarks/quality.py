@@ -6,14 +6,14 @@ import torch
 from common import describe_hardware, print_table
 from scipy.ndimage import gaussian_filter
 
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.config.overrides import parse
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.generators import Task
-from gda_lightning.generators.gaussian import Gaussian
-from gda_lightning.generators.vary import Vary
-from gda_lightning.quality.assess import assess
-from gda_lightning.quality.features import OFFLINE, Features
-from gda_lightning.settings.overrides import parse
-from gda_lightning.settings.run import RunSettings
+from gda_lightning.generators.gaussian.generator import Gaussian
+from gda_lightning.generators.vary.generator import Vary
+from gda_lightning.pools.features import OFFLINE, Features
+from gda_lightning.pools.quality import assess
 
 SAMPLES, BLUR_PER_SIDE = 300, 1 / 32
 

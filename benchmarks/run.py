@@ -7,9 +7,9 @@ from pathlib import Path
 
 from common import describe_hardware, start
 
-from gda_lightning.files.results import write_results
-from gda_lightning.system.hardware import cuda_device_count
-from gda_lightning.system.tuning import tune_own_process
+from gda_lightning.engine.hardware import cuda_device_count
+from gda_lightning.engine.process import tune_own_process
+from gda_lightning.store.results import write_results
 
 ON_A_GPU = ("comparisons", "sampling", "ranks")
 ON_A_CPU = ("training", "features", "study", "million", "strong", "edm")  # Even beside a GPU.

@@ -7,8 +7,8 @@ import numpy as np
 from common import print_table, start
 
 import gda_lightning
-from gda_lightning.datamodules.public_sets import read_public_set
-from gda_lightning.system.seeding import lasting_permutation
+from gda_lightning.data.sources.public_sets import read_public_set
+from gda_lightning.engine.seeding import lasting_permutation
 
 RECIPE = (
     "route=stability data=fashion_mnist mS=5000 mG=100k model.name=resnet18.a1_in1k model.size=56"

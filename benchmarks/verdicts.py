@@ -17,11 +17,11 @@ from common import print_table, start
 from simulated import REAL_ONLY, TimelessBench, World, helps, searched, simulated_search
 
 import gda_lightning
+from gda_lightning.commands.study import more_labels, tuning
+from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.search import Family
+from gda_lightning.data.sources.public_sets import read_public_set
 from gda_lightning.datamodules import ImageSet
-from gda_lightning.datamodules.public_sets import read_public_set
-from gda_lightning.settings.arms import Arm
-from gda_lightning.studies import more_labels, tuning
-from gda_lightning.studies.search import Family
 
 TRIALS = 1000
 ONE_SPLIT = {"arms": 4, "baselines": 8, "repeats": 3, "folds": 1, "counts": (100,) * 10}

@@ -1,4 +1,5 @@
-# Keys and their defaults are fields in gda_lightning/settings/run.py. `gda train --help` lists them.
+# Keys and their defaults are fields in gda_lightning/commands/train/config.py.
+# `gda train --help` lists them.
 defaults:
   - _self_
   - generator: edm

@@ -1,28 +1,22 @@
 """Real and synthetic images, and the batches that mix them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gda_lightning.system.tuning import collector_paused
+from gda_lightning.engine.process import lazy_names
 
 if TYPE_CHECKING:
+    from gda_lightning.data.images import ImageSet
+    from gda_lightning.data.splits import Parts
     from gda_lightning.datamodules.augment import CropFlip
-    from gda_lightning.datamodules.images import ImageSet
     from gda_lightning.datamodules.module import GDADataModule
-    from gda_lightning.datamodules.splits import Parts
     from gda_lightning.datamodules.strong import StrongAugment
 
 __all__ = ["CropFlip", "GDADataModule", "ImageSet", "Parts", "StrongAugment"]
-_MODULES = dict(zip(__all__, ("augment", "module", "images", "splits", "strong"), strict=True))
-
-
-def __getattr__(name: str) -> Any:
-    """On first use, so that settings and `gda inspect` load neither torch nor Lightning."""
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with collector_paused():
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    CropFlip="datamodules.augment",
+    GDADataModule="datamodules.module",
+    ImageSet="data.images",
+    Parts="data.splits",
+    StrongAugment="datamodules.strong",
+)

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from gda_lightning.datamodules.decoding import prepare_set
-from gda_lightning.datamodules.images import ImageSet
-from gda_lightning.datamodules.pool import check_same_classes, open_pool
-from gda_lightning.datamodules.preparation import Preparation
-from gda_lightning.datamodules.reading.entries import tell
-from gda_lightning.datamodules.reading.options import ReadOptions
-from gda_lightning.datamodules.splits import Parts
-from gda_lightning.datamodules.user_files import (
+from gda_lightning.data.decoding import prepare_set
+from gda_lightning.data.images import ImageSet
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.sources.entries import tell
+from gda_lightning.data.sources.options import ReadOptions
+from gda_lightning.data.sources.user_files import (
     is_table_or_folder,
     read_images,
     read_like,
     read_user_pool,
 )
+from gda_lightning.data.splits import Parts
 from gda_lightning.errors import InputError, nearest
-from gda_lightning.files.storage import default_cache
+from gda_lightning.pools.pool import check_same_classes, open_pool
+from gda_lightning.store.files import default_cache
 
 Images = ImageSet | tuple[Any, Any] | str | os.PathLike[str]
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gda_lightning.data.images import ImageSet, to_float
 from gda_lightning.datamodules.augment import Augment, Normalisation
 from gda_lightning.datamodules.blending import Blend
-from gda_lightning.datamodules.images import ImageSet, to_float
 from gda_lightning.datamodules.mixing import MixPlan, batch_count, batch_start
 from gda_lightning.datamodules.transfer import Pixels, prefetched, staged
-from gda_lightning.system.seeding import stream
+from gda_lightning.engine.seeding import stream
 
 # (N, C, H, W) float32 in -1..1, and (N,) int64 or, when blended, (N, classes) probabilities.
 Batch = tuple[Tensor, Tensor]

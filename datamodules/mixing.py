@@ -4,9 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from gda_lightning.engine.hardware import check_batch_size
+from gda_lightning.engine.seeding import stream
 from gda_lightning.errors import InputError
-from gda_lightning.system.hardware import check_batch_size
-from gda_lightning.system.seeding import stream
 
 
 def batch_count(total: int, batch_size: int) -> int:

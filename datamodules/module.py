@@ -11,22 +11,22 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningDataModule
 
+from gda_lightning.data.images import ImageSet, describe_shape
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.sources.entries import tell
+from gda_lightning.data.sources.options import ReadOptions
+from gda_lightning.data.sources.user_files import read_images, read_like
+from gda_lightning.data.splits import split
 from gda_lightning.datamodules.augment import Augment, Normalisation
 from gda_lightning.datamodules.blending import Blend
 from gda_lightning.datamodules.given import Images, existing_path, read_other, read_real
-from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
 from gda_lightning.datamodules.mixing import MixPlan
-from gda_lightning.datamodules.pool import draw_rows
-from gda_lightning.datamodules.preparation import Preparation
-from gda_lightning.datamodules.reading.entries import tell
-from gda_lightning.datamodules.reading.options import ReadOptions
-from gda_lightning.datamodules.splits import split
 from gda_lightning.datamodules.strong import StrongAugment
-from gda_lightning.datamodules.user_files import read_images, read_like
+from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.errors import InputError
-from gda_lightning.files.storage import default_cache
-from gda_lightning.system.hardware import evaluation_batch_size
+from gda_lightning.pools.pool import draw_rows
+from gda_lightning.store.files import default_cache
 
 BATCHES_AHEAD_OF_A_GPU = 4
 
@@ -156,7 +156,7 @@ class GDADataModule(LightningDataModule):
         if isinstance(augment, StrongAugment):
             augment.check_fits(self.real.shape)
         elif augment and not isinstance(augment, Augment):
-            from gda_lightning.datamodules.transforms import per_image  # torchvision loads slowly.
+            from gda_lightning.datamodules.transforms import per_image
 
             augment = per_image(augment, self.real)
             self._normalisation, self._augment_on_host = augment.normalisation, True

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gda_lightning.data.images import Shape, describe_shape
 from gda_lightning.datamodules.augment import inside_boxes
-from gda_lightning.datamodules.images import Shape, describe_shape
 from gda_lightning.errors import InputError
 
 # The largest moves at strength 1.

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.data.images import ImageSet
 
 T = TypeVar("T")
 U = TypeVar("U")

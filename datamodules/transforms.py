@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.datamodules.augment import Normalisation
-from gda_lightning.datamodules.images import ImageSet, describe_shape
 from gda_lightning.errors import InputError
 
 log = logging.getLogger(__name__)

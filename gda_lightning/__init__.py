@@ -1,6 +1,6 @@
 """Generative data augmentation in PyTorch Lightning, measured against theory."""
 
-from gda_lightning.commands.api import (
+from gda_lightning.api import (
     certify,
     export,
     inspect,
@@ -11,8 +11,8 @@ from gda_lightning.commands.api import (
     study,
     train,
 )
+from gda_lightning.engine import VERSION
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.system import VERSION
 
 __version__ = VERSION
 __all__ = [

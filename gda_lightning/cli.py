@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gda_lightning.commands.table import COMMANDS
+from gda_lightning.engine import VERSION
+from gda_lightning.engine.process import tune_own_process
 from gda_lightning.errors import InputError, RunError, unknown_choice
-from gda_lightning.system import VERSION
-from gda_lightning.system.tuning import tune_own_process
 
 OVERVIEW = "\n".join(
     [
@@ -39,7 +39,7 @@ def _parser(verb: str) -> argparse.ArgumentParser:
 
 
 def _help(verb: str, config_dir: str | None) -> str:
-    from gda_lightning.settings.reference import sections
+    from gda_lightning.config.reference import sections
 
     lines = [_parser(verb).format_help().rstrip()]
     for heading, doc, rows in sections(
@@ -53,8 +53,8 @@ def _help(verb: str, config_dir: str | None) -> str:
 def _run(verb: str, arguments: Sequence[str]) -> None:
     import yaml
 
-    from gda_lightning.settings.overrides import parse, sweep
-    from gda_lightning.system.console import show_messages
+    from gda_lightning.config.overrides import parse, sweep
+    from gda_lightning.engine.console import show_messages
 
     command, options = COMMANDS[verb], _parser(verb).parse_intermixed_args(arguments)
     if options.help:

@@ -9,8 +9,8 @@ from torch import nn
 from gda_lightning.callbacks import GapMonitor
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules import CropFlip, GDADataModule
-from gda_lightning.runtime.fitting import Session, seeded
-from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.engine.fitting import Session, seeded
+from gda_lightning.engine.ranks import Ranks
 from tests.helpers import ValueReads, random_images
 
 

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gda_lightning.commands.table import COMMANDS
 from gda_lightning.components import DataSettings
+from gda_lightning.data import loading
 from gda_lightning.datamodules import ImageSet
 
 ROOT = Path(__file__).parent.parent
@@ -43,7 +44,9 @@ def settings_for(verb, given, config_dir=None):
 
 
 def load_dataset(name, cache, path=None, m_S=None, seed=0, **keys):
-    return DataSettings.built_in()[name](name=name, path=path, **keys).load(cache, m_S, seed)
+    return loading.load_dataset(
+        DataSettings.built_in()[name](name=name, path=path, **keys), cache, m_S, seed
+    )
 
 
 def as_arguments(keys):

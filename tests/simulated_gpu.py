@@ -16,8 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from gda_lightning.datamodules import transfer
-from gda_lightning.runtime import trainers
-from gda_lightning.system import devices
+from gda_lightning.engine import config as devices
+from gda_lightning.engine import trainers
 
 NAME, aten = "simulated", torch.ops.aten
 KERNELS = torch.library.Library("aten", "IMPL")

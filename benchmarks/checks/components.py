@@ -13,8 +13,8 @@ import torch
 
 import gda_lightning
 from checks.parts import Check, status
-from gda_lightning.settings.compose import Presets, choices
-from gda_lightning.settings.run import RunSettings
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.config.compose import Presets, choices
 from tests import simulated_gpu
 from tests.helpers import random_images
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch._dynamo  # noqa: F401  Every optimiser imports it.
 
-import gda_lightning.workflows.train  # noqa: F401
+import gda_lightning.commands.train.command  # noqa: F401
 
 FORK = multiprocessing.get_context("fork")
 LOG_CHARACTERS = 6000

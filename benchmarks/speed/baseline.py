@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import models, transforms
 
 from gda_lightning.datamodules import ImageSet
-from gda_lightning.system.hardware import usable_cores
+from gda_lightning.engine.hardware import usable_cores
 from speed.bench import CLASSES, rate_of
 
 MOST_WORKERS, TEST_POINTS = 16, 10_000

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback
 
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.commands.train.precision import for_a_new_run
+from gda_lightning.data.images import Shape
+from gda_lightning.data.splits import Dataset
 from gda_lightning.datamodules import ImageSet
-from gda_lightning.datamodules.images import Shape
-from gda_lightning.datamodules.splits import Dataset
-from gda_lightning.runtime.fitting import Session
-from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.runtime.trainers import quiet_lightning
-from gda_lightning.settings.run import RunSettings
-from gda_lightning.workflows.precision import for_a_new_run
+from gda_lightning.engine.fitting import Session
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.engine.trainers import quiet_lightning
 
 CIFAR_SHAPE, CLASSES = (32, 32, 3), 10
 Rate = Callable[[], float]  # Does one round of work, and returns how much it did in a second.

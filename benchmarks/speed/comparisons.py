@@ -8,9 +8,9 @@ import torch
 from common import print_table
 
 from gda_lightning.callbacks import GapMonitor
-from gda_lightning.settings.simulate import SimulateSettings
-from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix
-from gda_lightning.workflows.simulate import FIGURE_1, measure_point
+from gda_lightning.commands.simulate.command import FIGURE_1, measure_point
+from gda_lightning.commands.simulate.config import SimulateSettings
+from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
 from speed import baseline
 from speed.bench import Bench, TakeTurns, in_turns, noise_data, noise_images, rate_of, written
 

@@ -9,9 +9,9 @@ from common import print_table
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
-from gda_lightning.datamodules.reading.options import ReadOptions
-from gda_lightning.datamodules.user_files import read_images
-from gda_lightning.workflows.precision import for_a_new_run
+from gda_lightning.commands.train.precision import for_a_new_run
+from gda_lightning.data.sources.options import ReadOptions
+from gda_lightning.data.sources.user_files import read_images
 from speed import baseline
 from speed.arithmetic import operations, shares, written_share
 from speed.bench import Bench, in_turns, rate_of, written

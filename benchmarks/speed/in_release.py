@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from gda_lightning.networks.resnet import ResNet
+from gda_lightning.classifier.resnet.network import ResNet
 from speed.bench import Bench, quietly
 from speed.sampling import pool_rate, untrained
 

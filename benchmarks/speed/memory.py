@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from common import print_table
 
-from gda_lightning.datamodules.npz import Streamed, write_npz
+from gda_lightning.data.npz import Streamed, write_npz
 from speed.bench import CIFAR_SHAPE, CLASSES, Bench, noise_images
 
 # The pool's images, and the numbers of ranks.

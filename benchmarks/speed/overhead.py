@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from common import print_table
 
+from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
 from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.fitting import Session
 from gda_lightning.generators.adam import LeanAdam
-from gda_lightning.generators.edm import denoising_loss
-from gda_lightning.runtime.fitting import Session
-from gda_lightning.workflows.recipe import build_classifier, fit_classifier, mix
+from gda_lightning.generators.edm.generator import denoising_loss
 from speed.bench import Bench, TakeTurns, noise_data, noise_images, rate_of, written
 
 ROUNDS = 15

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from common import print_table
 
+from gda_lightning.engine.ranks import Ranks
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
-from gda_lightning.runtime.ranks import Ranks
 from speed.bench import CIFAR_SHAPE, Bench, noise_data, rate_of, spread, written
 
 GENERATORS = ("gaussian", "cdcgan", "stylegan2_ada", "edm")

@@ -9,11 +9,11 @@ import torch
 from common import print_table
 from torchvision.transforms import v2
 
+from gda_lightning.classifier.resnet.network import ResNet
+from gda_lightning.data.images import to_float
 from gda_lightning.datamodules import StrongAugment
-from gda_lightning.datamodules.images import to_float
 from gda_lightning.datamodules.loaders import VALUES_IN_A_BURST
-from gda_lightning.networks.resnet import ResNet
-from gda_lightning.system.capabilities import cpu_has_bfloat16
+from gda_lightning.engine.hardware import cpu_has_bfloat16
 from speed.bench import CLASSES, Bench, in_turns, noise_images, rate_of, written
 from speed.overhead import bare_step
 

@@ -10,7 +10,8 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningModule, Trainer
 
-from gda_lightning.datamodules import GDADataModule, ImageSet
+from gda_lightning.data.images import ImageSet
+from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import InputError
 
 

@@ -11,10 +11,11 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from gda_lightning import theory
 from gda_lightning.callbacks.error_rates import ErrorRate, evaluating, mistakes, mixed_data
 from gda_lightning.callbacks.limits import limits
-from gda_lightning.datamodules import GDADataModule, ImageSet
-from gda_lightning.datamodules.independence import held_out_evidence
+from gda_lightning.data.images import ImageSet
+from gda_lightning.data.independence import held_out_evidence
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
-from gda_lightning.system.seeding import lasting_permutation
 from gda_lightning.theory.held_out import share_of_delta
 from gda_lightning.theory.results import WORST_CASE, Input, weakest
 

@@ -9,8 +9,8 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from gda_lightning.callbacks.error_rates import mixed_data
 from gda_lightning.datamodules import GDADataModule
-from gda_lightning.files.storage import atomic
-from gda_lightning.quality.pictures import class_grid
+from gda_lightning.report.pictures import class_grid
+from gda_lightning.store.files import atomic
 
 
 class SampleGrid(Callback):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gda_lightning.callbacks.error_rates import ErrorRate
-from gda_lightning.datamodules import ImageSet
+from gda_lightning.data.images import ImageSet
 from gda_lightning.theory import Bound, Evidence, held_out
 
 SHARE_OF_A_SUBSAMPLE = 0.1  # of delta, for each training set that is not measured whole

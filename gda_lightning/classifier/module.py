@@ -11,10 +11,10 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.datamodules.loaders import Batch
-from gda_lightning.runtime.accumulating import Accumulating
-from gda_lightning.runtime.compiling import CompiledFor
-from gda_lightning.runtime.loggers import worth_logging
-from gda_lightning.runtime.ranks import Ranks
+from gda_lightning.engine.accumulating import Accumulating
+from gda_lightning.engine.compiling import CompiledFor
+from gda_lightning.engine.loggers import worth_logging
+from gda_lightning.engine.ranks import Ranks
 
 # OneCycleLR's defaults, which the paper's recipe keeps.
 FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # as shares of the peak

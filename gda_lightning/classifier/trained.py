@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from gda_lightning.datamodules.images import Shape, to_float
-from gda_lightning.datamodules.preparation import AnyImage, Preparation, as_batch, prepare
-from gda_lightning.system.hardware import evaluation_batch_size
+from gda_lightning.data.images import Shape, to_float
+from gda_lightning.data.preparation import AnyImage, Preparation, as_batch, prepare
+from gda_lightning.engine.hardware import evaluation_batch_size
 
 
 @dataclass(frozen=True)

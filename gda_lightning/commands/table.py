@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gda_lightning.errors import RunError, file_faults_as_input
 
 if TYPE_CHECKING:
-    from gda_lightning.settings.command import CommandSettings
+    from gda_lightning.config.command import CommandSettings
 
 Folder = str | os.PathLike[str] | None
 
@@ -24,27 +24,27 @@ class Command(NamedTuple):
 
     @property
     def kind(self) -> "type[CommandSettings]":
-        return resolve_name(f"gda_lightning.settings.{self.settings_class}")
+        return resolve_name(f"gda_lightning.commands.{self.settings_class}")
 
     @file_faults_as_input()
     def read(self, given: Mapping[str, Any], config_dir: Folder = None) -> "CommandSettings":
-        from gda_lightning.settings.continuing import read_or_continue
+        from gda_lightning.commands.continuing import read_or_continue
 
         return read_or_continue(self.kind, given, Path(config_dir) if config_dir else None)
 
     @file_faults_as_input()
     def run(self, given: Mapping[str, Any], settings: "CommandSettings") -> dict[str, Any]:
         """Do the work unless it is done. Returns results.json, and the folder as `out`."""
-        from gda_lightning.files.known_faults import warn_of_wrong_levels
-        from gda_lightning.report.summary import show
-        from gda_lightning.system.console import log
-        from gda_lightning.system.memory import memory_advice
+        from gda_lightning.commands.summary import show
+        from gda_lightning.engine.console import log
+        from gda_lightning.engine.memory import memory_advice
+        from gda_lightning.store.upgrade import warn_of_wrong_levels
 
         if line := settings.opening_line(given):
             log.info("%s", line)
         with memory_advice("The command stopped", "End the other programs that use it."):
-            finished = resolve_name(f"gda_lightning.{self.function}")(settings)
-        show(resolve_name(f"gda_lightning.report.{self.summary}"), finished)
+            finished = resolve_name(f"gda_lightning.commands.{self.function}")(settings)
+        show(resolve_name(f"gda_lightning.commands.{self.summary}"), finished)
         warn_of_wrong_levels(finished.folder)
         if failed := finished.results.get("failed"):
             raise RunError(f"{len(failed)} cell(s) failed. The same command tries them again.")
@@ -53,8 +53,8 @@ class Command(NamedTuple):
     def __call__(
         self, overrides: Sequence[str], config_dir: Folder, keywords: Mapping[str, Any]
     ) -> dict[str, Any]:
-        from gda_lightning.settings.overrides import parse
-        from gda_lightning.system.console import show_messages
+        from gda_lightning.config.overrides import parse
+        from gda_lightning.engine.console import show_messages
 
         show_messages()
         given = parse(overrides, self.kind.all_keys(), keywords)
@@ -64,34 +64,34 @@ class Command(NamedTuple):
 COMMANDS = {
     "inspect": Command(
         "say what was read from your images, and show them as the network will see them",
-        *("run:InspectSettings", "workflows.inspect_data:inspect", "summary:of_inspect"),
+        *("train.config:InspectSettings", "inspect.command:inspect", "summary:of_inspect"),
     ),
     "train": Command(
         "fit or fetch a generator, sample mG images, and train a classifier on both",
-        *("run:RunSettings", "workflows.launch:train", "summary:of_train"),
+        *("train.config:RunSettings", "train.launch:train", "summary:of_train"),
     ),
     "sample": Command(
         "write mG labelled images to out/samples.npz, with pictures and quality figures",
-        *("run:SampleSettings", "workflows.launch:sample", "summary:of_sample"),
+        *("train.config:SampleSettings", "train.launch:sample", "summary:of_sample"),
     ),
     "study": Command(
         "find the best classifier, and whether synthetic images improve it",
-        *("study:StudySettings", "studies.command:study", "study_text:study_lines"),
+        *("study.config:StudySettings", "study.command:study", "study.text:study_lines"),
     ),
     "certify": Command(
         "limit a classifier's true error by PAC-Bayes or by stability",
-        *("certify:CertifySettings", "workflows.launch:certify", "summary:of_certify"),
+        *("certify.config:CertifySettings", "train.launch:certify", "summary:of_certify"),
     ),
     "predict": Command(
         "label images with a finished run's classifier, into out/predictions.csv",
-        *("predict:PredictSettings", "workflows.predict:predict", "summary:of_predict"),
+        *("predict.config:PredictSettings", "predict.command:predict", "summary:of_predict"),
     ),
     "export": Command(
         "write a finished run's classifier to out/model.onnx",
-        *("predict:ExportSettings", "workflows.export:export", "summary:of_export"),
+        *("predict.config:ExportSettings", "export.command:export", "summary:of_export"),
     ),
     "simulate": Command(
         "run the binary Gaussian mixture study, by default the paper's Figure 1",
-        *("simulate:SimulateSettings", "workflows.simulate:simulate", "summary:of_simulate"),
+        *("simulate.config:SimulateSettings", "simulate.command:simulate", "summary:of_simulate"),
     ),
 }

@@ -15,15 +15,15 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from gda_lightning.datamodules.images import ImageSet, Shape, describe_shape, to_float, to_pixels
-from gda_lightning.datamodules.provenance import Provenance
-from gda_lightning.datamodules.splits import interleave
+from gda_lightning.data.images import ImageSet, Shape, describe_shape, to_float, to_pixels
+from gda_lightning.data.splits import interleave
+from gda_lightning.engine.fitting import Session
+from gda_lightning.engine.hardware import LARGE_NETWORK, cpu_batch_size, gpu_sampling_batch_size
+from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.files.storage import FORMAT, atomic
 from gda_lightning.generators.starts import Starts
-from gda_lightning.runtime.fitting import Session
-from gda_lightning.system.hardware import LARGE_NETWORK, cpu_batch_size, gpu_sampling_batch_size
-from gda_lightning.system.seeding import derive_seed
+from gda_lightning.pools.provenance import Provenance
+from gda_lightning.store.files import FORMAT, atomic
 
 
 @dataclass(frozen=True)

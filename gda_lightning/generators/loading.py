@@ -8,16 +8,16 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from gda_lightning.datamodules.provenance import Provenance
 from gda_lightning.errors import InputError
-from gda_lightning.files.storage import check_format
 from gda_lightning.generators.base import Generator, Task
-from gda_lightning.generators.cdcgan import CDCGAN
-from gda_lightning.generators.edm import EDM
-from gda_lightning.generators.gaussian import Gaussian
+from gda_lightning.generators.cdcgan.generator import CDCGAN
+from gda_lightning.generators.edm.generator import EDM
+from gda_lightning.generators.gaussian.generator import Gaussian
 from gda_lightning.generators.nvidia import import_pickle, with_weights
-from gda_lightning.generators.stylegan2_ada import StyleGAN2ADA
-from gda_lightning.generators.vary import Vary
+from gda_lightning.generators.stylegan2_ada.generator import StyleGAN2ADA
+from gda_lightning.generators.vary.generator import Vary
+from gda_lightning.pools.provenance import Provenance
+from gda_lightning.store.files import check_format
 
 BUILT_IN: dict[str | None, type[Generator]] = {
     kind.kind: kind for kind in (CDCGAN, EDM, Gaussian, StyleGAN2ADA, Vary)

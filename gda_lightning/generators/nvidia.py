@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from gda_lightning.datamodules.download import download
+from gda_lightning.data.download import download
 from gda_lightning.errors import InputError
 from gda_lightning.generators.base import Generator, Task
-from gda_lightning.generators.edm import EDM
+from gda_lightning.generators.edm.generator import EDM
 from gda_lightning.generators.nvidia_pickle import Record, read_pickle, weights_of
-from gda_lightning.generators.stylegan2_ada import StyleGAN2ADA
+from gda_lightning.generators.stylegan2_ada.generator import StyleGAN2ADA
 
 log = logging.getLogger(__name__)
 M = TypeVar("M", bound=nn.Module)

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gda_lightning.datamodules.npz import map_member, write_npz
-from gda_lightning.datamodules.partial import partly_stored
-from gda_lightning.datamodules.pool import Pool, open_pool, write_pool
-from gda_lightning.files.integrity import intact
-from gda_lightning.files.limits import check_free_space
+from gda_lightning.data.npz import map_member, write_npz
+from gda_lightning.engine.config import TrainerSettings
+from gda_lightning.engine.console import progress_bar
+from gda_lightning.engine.memory import halve, memory_advice
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.engine.trainers import resolve_precision
 from gda_lightning.generators.base import Generator, Task
-from gda_lightning.runtime.ranks import Ranks
-from gda_lightning.runtime.trainers import resolve_precision
-from gda_lightning.system.console import progress_bar
-from gda_lightning.system.devices import TrainerSettings
-from gda_lightning.system.memory import halve, memory_advice
+from gda_lightning.pools.partial import partly_stored
+from gda_lightning.pools.pool import Pool, open_pool, write_pool
+from gda_lightning.store.integrity import intact
+from gda_lightning.store.limits import check_free_space
 
 
 def _bytes(count: int, task: Task) -> int:

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.datamodules.download import download_released_pool
-from gda_lightning.datamodules.images import describe_shape
-from gda_lightning.datamodules.pool import Pool, check_same_classes, open_pool
-from gda_lightning.datamodules.provenance import Provenance
-from gda_lightning.datamodules.resizing import resized, within
-from gda_lightning.datamodules.splits import Dataset
-from gda_lightning.datamodules.user_files import is_table_or_folder, read_user_pool
+from gda_lightning.data.download import download_released_pool
+from gda_lightning.data.images import describe_shape
+from gda_lightning.data.resizing import resized, within
+from gda_lightning.data.sources.user_files import is_table_or_folder, read_user_pool
+from gda_lightning.data.splits import Dataset
+from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError
-from gda_lightning.files.integrity import intact, store_checksum
-from gda_lightning.files.known_faults import warn_of_wrong_levels
-from gda_lightning.files.storage import FORMAT, content_digest, digest, locked
 from gda_lightning.generators.base import Generator, Task
 from gda_lightning.generators.loading import is_pickle, load_generator
 from gda_lightning.generators.nvidia import fetch_released
-from gda_lightning.runtime.fitting import seeded
+from gda_lightning.pools.pool import Pool, check_same_classes, open_pool
+from gda_lightning.pools.provenance import Provenance
+from gda_lightning.store.files import FORMAT, content_digest, digest, locked
+from gda_lightning.store.integrity import intact, store_checksum
+from gda_lightning.store.upgrade import warn_of_wrong_levels
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from gda_lightning.datamodules.images import ImageSet
+from gda_lightning.config.rules import span_of_shares
+from gda_lightning.data.images import ImageSet
+from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
-from gda_lightning.files.storage import digest
-from gda_lightning.keys.rules import span_of_shares
-from gda_lightning.system.seeding import lasting_permutation
+from gda_lightning.store.files import digest
 
 
 class Starts:

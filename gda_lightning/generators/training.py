@@ -9,11 +9,12 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from gda_lightning.datamodules import GDADataModule, ImageSet
-from gda_lightning.runtime.accumulating import Accumulating, Loss
-from gda_lightning.runtime.fitting import Session
-from gda_lightning.runtime.loggers import worth_logging
-from gda_lightning.system.seeding import derive_seed
+from gda_lightning.data.images import ImageSet
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.accumulating import Accumulating, Loss
+from gda_lightning.engine.fitting import Session
+from gda_lightning.engine.loggers import worth_logging
+from gda_lightning.engine.seeding import derive_seed
 
 LONGEST_HALF_LIFE = 500_000  # images
 HALF_LIFE_SHARE = 0.05  # of the images shown so far

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from gda_lightning.quality.lettering import distinct_names, fitted, font, save_picture
+from gda_lightning.metrics.scores import Scores
+from gda_lightning.report.lettering import distinct_names, fitted, font, save_picture
 from gda_lightning.report.style import BLUE, GREY, RED
-from gda_lightning.scoring.metrics import Scores
 
 MOST_CLASSES = 100
 GRID, SMALLEST_CELL, LARGEST_CELL, NAME_WIDTH, MARGIN, HEADER = 560, 11, 72, 170, 12, 56  # pixels

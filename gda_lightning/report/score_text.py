@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gda_lightning.report.study_words import aligned
-from gda_lightning.scoring.metrics import METRICS
+from gda_lightning.metrics.scores import METRICS
+from gda_lightning.report.words import aligned
 
 Row = Mapping[str, Any]
 MOST_CLASSES_SHOWN, LONGEST_NAME = 12, 24

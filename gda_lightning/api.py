@@ -1,0 +1,83 @@
+"""Each command as a Python function. Importing this module imports neither torch nor Hydra."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from gda_lightning.commands.table import COMMANDS, Folder
+
+if TYPE_CHECKING:
+    from gda_lightning.classifier.trained import TrainedClassifier
+
+
+def train(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Fit or fetch a generator, sample, and train a classifier on real plus synthetic images.
+
+    Settings are `key=value` strings, as on the command line, or keywords:
+
+    >>> results = train("data=digits", "generator=gaussian", steps=5, optim={"lr": 0.05})
+    >>> results["m_G"], results["test"]["n"]
+    (3000, 597)
+
+    Returns:
+        The contents of the run's results.json, and its folder as `out`.
+
+    Raises:
+        InputError: A setting or a file is wrong. Nothing has been trained.
+        RunError: Valid work could not be finished, such as a download.
+    """
+    return COMMANDS["train"](overrides, config_dir, keys)
+
+
+def sample(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Write mG labelled images to `out`/samples.npz, and measure them. Called like `train`."""
+    return COMMANDS["sample"](overrides, config_dir, keys)
+
+
+def simulate(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Run the binary Gaussian mixture study, by default Figure 1. Called like `train`.
+
+    >>> [row["m_G"] for row in simulate(d=1, mS=40, gamma=[0, 10], trials=100)["rows"]]
+    [0, 400]
+    """
+    return COMMANDS["simulate"](overrides, config_dir, keys)
+
+
+def study(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Find the best classifier, and whether synthetic images improve it. Called like `train`.
+
+    If cells fail, it writes the results of the others and then raises `RunError`.
+    """
+    return COMMANDS["study"](overrides, config_dir, keys)
+
+
+def certify(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Limit a classifier's true error from its training images alone. Called like `train`.
+
+    An unsound request raises `InputError`. `bound` has the label, and `evidence` its reasons.
+    """
+    return COMMANDS["certify"](overrides, config_dir, keys)
+
+
+def predict(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Label the images at `input` with the classifier of `run`, into `out`/predictions.csv."""
+    return COMMANDS["predict"](overrides, config_dir, keys)
+
+
+def inspect(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Say what was read from the data, and draw `out`/classes.png. Called like `train`."""
+    return COMMANDS["inspect"](overrides, config_dir, keys)
+
+
+def export(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
+    """Write the classifier of `run` to `out`/model.onnx. It needs the `onnx` extra."""
+    return COMMANDS["export"](overrides, config_dir, keys)
+
+
+def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> "TrainedClassifier":
+    """A finished run's classifier, or the one that a study recommends, ready for use.
+
+    It has `classes`, `network`, `predict(images)` and `probabilities(images)`.
+    """
+    from gda_lightning.classifier import stored as stored_classifier
+
+    return stored_classifier.load_classifier(run, device)

@@ -1,0 +1,1 @@
+"""Finds and loads the pretrained networks of timm and transformers."""

@@ -1,0 +1,162 @@
+"""Pretrained networks as fixed maps from images to features."""
+
+import inspect
+import math
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gda_lightning.classifier.backbones.architectures import Architecture, describe, locate
+from gda_lightning.classifier.backbones.libraries import blamed_on, build_timm, build_transformers
+from gda_lightning.classifier.backbones.model_files import ModelFiles
+
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+DEPTHS = (0.5, 0.75, 1.0)  # of the layers whose patches are pooled, as shares of the network
+
+
+class Backbone(nn.Module):
+    """(N, C, H, W) floats in -1..1, grey or colour and of any size, to (N, features) float32.
+
+    The features come in `blocks`: the model's own summary of the image, such as its class token,
+    and then each channel's mean, spread and maximum over the patches, at three depths.
+    """
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, model: nn.Module, architecture: Architecture, bfloat16: bool) -> None:
+        super().__init__()
+        self.model: Any = model.requires_grad_(False)
+        self.architecture, self.in_bfloat16 = architecture, bfloat16
+        for name in ("mean", "spread"):
+            values = torch.tensor(getattr(architecture, name), dtype=torch.float32)
+            self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
+        self.eval()
+        example = self._blocks(torch.zeros(1, 3, self.side, self.side))
+        self.blocks = tuple(block.shape[1] for block in example)
+
+    @property
+    def side(self) -> int:
+        return self.architecture.side
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """JSON for `rebuild_backbone`."""
+        return {"architecture": asdict(self.architecture), "bfloat16": self.in_bfloat16}
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat(self._blocks(images), 1)
+
+    def _summary_and_layers(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """(N, features), and (N, patches, channels) for each layer from first to last."""
+        raise NotImplementedError
+
+    def _blocks(self, images: Tensor) -> list[Tensor]:
+        images = images.float()
+        if images.shape[2:] != (self.side, self.side):
+            shrinks = bool(max(images.shape[2:]) > self.side)
+            images = F.interpolate(images, self.side, mode="bicubic", antialias=shrinks)
+        if len(self.mean) == 1:
+            images = images.mean(1, keepdim=True)
+        inputs = ((images + 1) / 2 - self.mean) / self.spread
+        if torch.compiler.is_exporting():  # ONNX Runtime lacks bfloat16 on a CPU.
+            summary, layers = self._summary_and_layers(inputs)
+        else:
+            # Also when off, so that a Trainer's mixed precision cannot change the features.
+            with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.in_bfloat16):
+                summary, layers = self._summary_and_layers(inputs)
+        if not layers:
+            return [summary.float()]
+        chosen = sorted({math.ceil(depth * len(layers)) - 1 for depth in DEPTHS})
+        layers = [layers[index].float() for index in chosen]
+        if all(x.shape[1:] == layers[0].shape[1:] for x in layers):
+            # In a transformer, a few patches of huge norm would drown the others.
+            layers = [F.layer_norm(x, x.shape[2:]) for x in layers]
+        return [summary.float(), torch.cat([_pooled(x) for x in layers], 1)]
+
+
+def _pooled(patches: Tensor) -> Tensor:
+    mean = patches.mean(1, keepdim=True)
+    spread = (patches - mean).square().mean(1).sqrt()
+    return torch.cat([mean[:, 0], spread, patches.amax(1)], 1)
+
+
+def _as_patches(feature_map: Tensor) -> Tensor:
+    return feature_map.flatten(2).transpose(1, 2)
+
+
+class _TimmBackbone(Backbone):
+    def _summary_and_layers(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if not hasattr(self.model, "forward_intermediates"):
+            return self.model(inputs), []
+        last, maps = self.model.forward_intermediates(inputs)
+        return self.model.forward_head(last, pre_logits=True), [_as_patches(x) for x in maps]
+
+
+class _TransformersBackbone(Backbone):
+    def __init__(self, model: Any, architecture: Architecture, bfloat16: bool) -> None:
+        names = [name.rpartition(".")[2] for name, _ in model.named_parameters()]
+        self._has_class_token = "cls_token" in names or "class_embedding" in names
+        self._first_patch = self._has_class_token + ("distillation_token" in names)
+        self._first_patch += getattr(model.config, "num_register_tokens", 0)
+        self._options = {"output_hidden_states": True, "return_dict": True}
+        if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+            learnt_at = getattr(model.config, "image_size", None)
+            self._options["interpolate_pos_encoding"] = architecture.side != learnt_at
+        super().__init__(model, architecture, bfloat16)
+        self.register_load_state_dict_pre_hook(_rename_stored_weights)
+
+    def _summary_and_layers(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
+        output = self.model(pixel_values=inputs, **self._options)
+        *layers, last = (
+            _as_patches(x) if x.ndim == 4 else x[:, self._first_patch :]
+            for x in (*output.hidden_states[1:], output.last_hidden_state)
+        )
+        if (summary := output.get("pooler_output")) is None:
+            summary = output.last_hidden_state[:, 0] if self._has_class_token else last.mean(1)
+        return summary.flatten(1), layers
+
+
+def _rename_stored_weights(
+    backbone: Backbone, stored: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """Releases of transformers rename weights, and only its own loader knows the old names."""
+    prefix += "model."
+    given = [key for key in stored if key.startswith(prefix)]
+    if given and set(given) != set(backbone.model.state_dict(prefix=prefix)):
+        weights = {key.removeprefix(prefix): stored.pop(key) for key in given}
+        stored.update(build_transformers(backbone.architecture, weights).state_dict(prefix=prefix))
+
+
+def _build(architecture: Architecture, files: ModelFiles | None, bfloat16: bool) -> Backbone:
+    with torch.random.fork_rng(devices=[]):
+        if architecture.library == "timm":
+            model = build_timm(architecture, 0, files, architecture.side)
+            return _TimmBackbone(model, architecture, bfloat16)
+        model = build_transformers(architecture, files)
+        return _TransformersBackbone(model, architecture, bfloat16)
+
+
+def load_backbone(
+    name: str = DEFAULT_BACKBONE,
+    side: int | None = None,
+    bfloat16: bool = False,
+    key: str = "model.name",
+) -> Backbone:
+    """Images are scaled to `side`, by default the preferred one. `key` is for messages."""
+    architecture = describe(name, key)
+    architecture = replace(architecture, side=side or architecture.side)
+    with blamed_on(f"{key}={name} does not work as a backbone at {architecture.side} pixels"):
+        return _build(architecture, locate(name, key), bfloat16)
+
+
+def rebuild_backbone(description: dict[str, Any]) -> Backbone:
+    """With random weights, ready for `load_state_dict`. It reads no file and no network."""
+    with blamed_on("the stored backbone cannot be rebuilt"):
+        return _build(Architecture(**description["architecture"]), None, description["bfloat16"])

@@ -1,0 +1,1 @@
+"""`model=frozen`: a pretrained backbone under a linear head."""

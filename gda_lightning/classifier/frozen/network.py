@@ -1,0 +1,134 @@
+"""A pretrained backbone, frozen, under a linear head."""
+
+import hashlib
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gda_lightning.classifier.backbones.backbone import Backbone
+from gda_lightning.classifier.frozen.feature_cache import FeatureCache, image_keys
+from gda_lightning.classifier.frozen.head import Head
+from gda_lightning.data.images import ImageSet, to_float
+from gda_lightning.engine.console import progress_bar
+from gda_lightning.store.files import digest
+from gda_lightning.store.limits import check_free_space
+
+FEATURES_VERSION = 1  # Raise it when a backbone's features change.
+# Images through the backbone at once, and between writes to the cache, which a kill can lose.
+CPU_BATCH, CPU_CHUNK, GPU_BATCH, GPU_CHUNK = 8, 32, 64, 256
+LEVEL_ROUNDING = 1e-4  # of a grey level
+
+
+class FrozenNetwork(nn.Module):
+    """(N, C, H, W) floats in -1..1 to logits, always in eval mode.
+
+    `head` sees standardised features, whose mean squared norm on the training images is 1.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, backbone: Backbone, classes: int) -> None:
+        super().__init__()
+        width = sum(backbone.blocks)
+        self.backbone = backbone
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.head = nn.Linear(width, classes)
+        self.cache: FeatureCache | None = None
+        self.micro_batch: int | None = None
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            return self.head((self.backbone(images) - self.centre) * self.scale)
+        with torch.autocast(images.device.type, enabled=False):
+            features = torch.cat([self._features(x) for x in images.split(self._chunk_size)])
+            return self.head((features - self.centre) * self.scale)
+
+    @torch.no_grad()
+    def set_head(self, head: Head) -> None:
+        self.centre.copy_(head.centre)
+        self.scale.copy_(head.scale)
+        self.head.weight.copy_(head.weight)
+        self.head.bias.copy_(head.bias)
+
+    def attach_cache(self, folder: Path) -> None:
+        """Keep features under `folder`. Call it once the backbone has its weights."""
+        weights = hashlib.sha256()
+        for tensor in self.backbone.state_dict().values():
+            weights.update(tensor.cpu().contiguous().numpy().tobytes())
+        name = digest(FEATURES_VERSION, self.backbone.description, weights.hexdigest())
+        self.cache = FeatureCache(folder / name, len(self.centre))
+
+    def fill_cache(self, images: ImageSet, rank: int = 0, world_size: int = 1) -> None:
+        """Compute this rank's share of the features that the attached cache lacks."""
+        if (cache := self.cache) is None:
+            raise RuntimeError("fill_cache needs attach_cache first.")
+        chunks = self._chunks(images)[rank::world_size]
+        keys = [image_keys(images.pixels(rows)) for rows in chunks]
+        if not (lacking := len(cache.missing([key for some in keys for key in some]))):
+            return
+        needed = lacking * cache.width * self.centre.element_size()
+        check_free_space(cache.folder, needed, "the images' features", "Use fewer images")
+        waiting = {index: len(cache.missing(some)) for index, some in enumerate(keys)}
+        with progress_bar("Computing features", sum(waiting.values()), "images") as bar:
+            # Unseeded, so that processes with the same images split the work between them.
+            for index in np.random.default_rng().permutation(len(chunks)):
+                if cache.missing(keys[index]):
+                    self._of_pixels(images.gather(chunks[index]))
+                bar.update(waiting[index])
+
+    def features(self, images: ImageSet) -> Tensor:
+        """(N, features) on the CPU, for `fit_head`."""
+        if self.cache:
+            self.fill_cache(images)
+        found = torch.empty(len(images), len(self.centre))
+        work = "Reading features" if self.cache else "Computing features"
+        with progress_bar(work, len(images), "images") as bar:
+            for rows in self._chunks(images):
+                found[rows] = self._of_pixels(images.gather(rows)).cpu()
+                bar.update(len(rows))
+        return found
+
+    @property
+    def _chunk_size(self) -> int:
+        return CPU_CHUNK if self.centre.is_cpu else GPU_CHUNK
+
+    def _chunks(self, images: ImageSet) -> list[np.ndarray]:
+        size, rows = self._chunk_size, np.arange(len(images))
+        return [rows[start : start + size] for start in rows[::size]]
+
+    def _features(self, images: Tensor) -> Tensor:
+        if self.cache:
+            # Devices round the floats differently, but agree on the pixels behind them.
+            levels = images.permute(0, 2, 3, 1).add(1).mul_(127.5)
+            pixels = levels.round().clamp_(0, 255)
+            if not len(images) or levels.sub_(pixels).abs_().max() <= LEVEL_ROUNDING:
+                return self._of_pixels(pixels.byte()).to(images.device)
+        return self._computed(images)
+
+    def _of_pixels(self, pixels: Tensor) -> Tensor:
+        device = self.centre.device
+        if not self.cache:
+            return self._computed(to_float(pixels.to(device)))
+        keys = image_keys(pixels.cpu().numpy())
+        features, lacking = self.cache.read(keys)
+        if lacking:
+            features[lacking] = self._computed(to_float(pixels[lacking].to(device))).cpu().numpy()
+            self.cache.write([keys[position] for position in lacking], features[lacking])
+        return torch.from_numpy(features)
+
+    @torch.no_grad()
+    def _computed(self, images: Tensor) -> Tensor:
+        """In small batches: callers size theirs for the images, which are enlarged here."""
+        if not len(images):
+            return self.centre.new_empty(0, len(self.centre))
+        batches = images.split(self.micro_batch or (CPU_BATCH if images.is_cpu else GPU_BATCH))
+        return torch.cat([self.backbone(batch) for batch in batches])

@@ -1,0 +1,1 @@
+"""`model=timm`: one of timm's pretrained networks, fine-tuned."""

@@ -1,0 +1,1 @@
+"""`gda certify`: a guarantee on a classifier's true error."""

@@ -1,0 +1,159 @@
+"""The keys of `gda certify`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from gda_lightning.classifier.frozen.config import FrozenSettings
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.config import Settings, key
+from gda_lightning.config.command import Overrides
+from gda_lightning.config.compose import CONFIGS, compose, read_file
+from gda_lightning.config.keys import flatten
+from gda_lightning.config.rules import (
+    count,
+    list_of,
+    one_of,
+    optional,
+    positive,
+    probability,
+    switch,
+    text,
+)
+from gda_lightning.errors import InputError
+
+
+class Certify(Settings):
+    delta: float = key(0.05, probability, "The certificate's probability of failure.")
+    prior_share: float = key(0.5, probability, "The prior's share of the images. The rest certify.")
+    prior_widths: tuple[float, ...] = key(
+        (0.01, 0.03, 0.1, 0.3), list_of(positive), "Deviations to try, relative to the weights."
+    )
+    stochastic_blocks: int = key(
+        0, count(), "Residual blocks that are drawn beside the last layer."
+    )
+    steps: int = key(300, count(), "Steps of the posterior's training.")
+    draws: int = key(10_000, count(1), "Draws that measure the posterior's error.")
+    declare: str | None = key(
+        None,
+        optional(text),
+        "Why a generator or network of unknown origin saw no certifying image.",
+    )
+    task: str = key(
+        "auto",
+        one_of("auto", "toy", "data"),
+        "For sensitivity: toy, or data. auto is data if given.",
+    )
+    classes: tuple[str, ...] | None = key(
+        None,
+        optional(list_of(text)),
+        "For sensitivity: which of the data's. null is the first two, or all with model=frozen.",
+    )
+    epsilon: float = key(
+        0.001, probability, "The prior's sensitivity, which holds by construction."
+    )
+    # Whether the preset's budget may grow to a few epochs, since the user gave none.
+    lengthen: bool = key(True, switch, "", settable=False)
+
+
+class CertifySettings(RunSettings):
+    """Any key of `gda train` shapes the prior's network."""
+
+    verb = "certify"
+    route: str = key(
+        "split", one_of("split", "sensitivity", "stability"), "split, sensitivity or stability."
+    )
+    certify: Certify
+
+    @classmethod
+    def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
+        keys = {**dict(flatten(read_file(CONFIGS / "certify.yaml"))), **given}
+        if given.get("route") == "sensitivity":
+            _refuse_fitted_parts(given)
+            if given.get("certify.task", "auto") == "auto":
+                on_data = given.keys() & {"data", "data.path", "data.hub", "model"}
+                keys["certify.task"] = "data" if on_data else "toy"
+            if "model" in given:
+                keys["mG"] = 0
+        if given.get("route") == "stability":
+            keys.setdefault("model", "frozen")
+        found = compose(cls, keys, config_dir)
+        if found.route == "sensitivity" and not found.certifies_a_head:
+            _refuse_a_network(given)
+        if found.route != "sensitivity" and (scaled := found.scaled_preset(keys, None)):
+            found = compose(cls, keys, config_dir, scaled)
+        lengthen = not given.keys() & {"steps", "epochs"}
+        return replace(found, certify=replace(found.certify, lengthen=lengthen))
+
+    def resolved(self) -> Self:
+        names = self.certify.classes
+        if self.route == "sensitivity" and names:
+            needed = max(2, len(names)) if self.certifies_a_head else 2
+            if not len(names) == len(set(names)) == needed:
+                raise InputError(
+                    "certify.classes needs two different class names, such as [cat,dog], or two "
+                    "or more with model=frozen."
+                )
+        if self.route == "stability":
+            self._check_stability()
+        if self.stability.swaps:
+            raise InputError(
+                "stability.swaps measures a sensitivity, which misses the worst case and so cannot "
+                "certify. Leave it out."
+            )
+        if self.certify.stochastic_blocks and not self.model.has_residual_blocks:
+            raise InputError(
+                "this model draws its last layer only. Use certify.stochastic_blocks=0."
+            )
+        return super().resolved()
+
+    def _check_stability(self) -> None:
+        if not self.certifies_a_head:
+            raise InputError(
+                f"route=stability needs model=frozen, and got {self.model.name}: a network that "
+                "SGD trains has no proven stability. Use route=split for it."
+            )
+        if not (self.mG and self.generator.makes_images):
+            raise InputError(
+                "route=stability rests on synthetic images. Choose a generator and mG=1 or more, "
+                "or use route=sensitivity model=frozen."
+            )
+
+    @property
+    def certifies_a_head(self) -> bool:
+        return isinstance(self.model, FrozenSettings) and self.certify.task != "toy"
+
+    @property
+    def declaration(self) -> str | None:
+        return self.certify.declare or self.monitor.declare
+
+    @property
+    def may_use_released(self) -> bool:
+        return False
+
+    def opening_line(self, given: Overrides) -> str | None:
+        return None if self.certify.task == "toy" else super().opening_line(given)
+
+    def folder_words(self) -> list[str]:
+        if self.route != "split":
+            return [self.verb, self.route, f"seed{self.seed}"]
+        return super().folder_words()
+
+
+def _refuse_fitted_parts(given: Overrides) -> None:
+    for name, value in given.items():
+        if name.partition(".")[0] in ("generator", "mG") and value not in ("none", 0):
+            raise InputError(
+                f"{name}={value} does not fit route=sensitivity. A generator of pixels has no "
+                "proven sensitivity, and a measured one cannot certify. model=frozen fits its own "
+                "to the features. Otherwise use route=split."
+            )
+
+
+def _refuse_a_network(given: Overrides) -> None:
+    for name, value in given.items():
+        if name.partition(".")[0] == "model":
+            raise InputError(
+                f"{name}={value} does not fit route=sensitivity. A trained network has no proven "
+                "sensitivity, and the toy has no images. Use model=frozen on data, or route=split."
+            )

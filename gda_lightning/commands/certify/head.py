@@ -1,0 +1,122 @@
+"""`gda certify route=sensitivity model=frozen`: five certificates of a linear head."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gda_lightning import theory
+from gda_lightning.classifier.frozen.head import fit_head
+from gda_lightning.classifier.stored import WEIGHTS, save_classifier
+from gda_lightning.commands.certify.config import CertifySettings
+from gda_lightning.commands.certify.features import features_of, frozen_network
+from gda_lightning.commands.certify.images import cut_for_the_prior, only_classes, real_sample
+from gda_lightning.commands.train.evidence import of_certificate, pretrained_parts
+from gda_lightning.commands.train.run import Run, RunFacts
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.store.files import FORMAT, atomic
+from gda_lightning.store.results import INLINE
+from gda_lightning.theory.random_head import Choice, HeadProblem, randomised_error, unit_features
+
+
+@dataclass(frozen=True)
+class HeadResults:
+    """Each of `bounds` holds alone. `bound` is the tightest, after paying for that choice."""
+
+    facts: RunFacts = field(metadata=INLINE)
+    n: int
+    confidence: float
+    risk_bound: float
+    bound: theory.Bound
+    test_error: float
+    test_set_bound: float
+    balanced_test_set_bound: float
+    bounds: dict[str, dict[str, Any]]
+    tightest: dict[str, Any]
+    evidence: theory.Evidence
+    route: str = "sensitivity"
+
+
+def _certify(
+    run: Run, settings: CertifySettings, cut: int, evidence: theory.Evidence
+) -> HeadResults | None:
+    train, test, given = run.data.train, run.data.test, settings.certify
+    network = frozen_network(run)
+    if not (features := features_of(run, network, train, test)):
+        return None
+    classes, blocks = len(run.data.classes), network.backbone.blocks
+    with run.timed("train"):
+        head = fit_head(
+            torch.from_numpy(features[0][:cut]),
+            train.labels[:cut],
+            classes,
+            penalty=getattr(settings.model, "penalty", None),
+            blocks=blocks,
+            seed=settings.seed,
+        )
+    logits, test_logits = (head.logits(torch.from_numpy(x)).double().numpy() for x in features)
+    # The noise acts on the backbone's own summary, which needs no scaling by the sample.
+    points, test_points = (unit_features(x[:, : blocks[0]]) for x in features)
+    with run.timed("certify"):
+        problem = HeadProblem(
+            points, train.labels, logits[cut:], given.epsilon, evidence.discounted
+        )
+        alone = problem.choices(given.delta)
+        together = problem.choices(given.delta / len(alone))  # The price of picking one afterwards.
+
+    def described(choice: Choice) -> dict[str, Any]:
+        if posterior := choice.posterior:
+            scores = posterior.sharpness * test_logits + test_points @ posterior.mean.T
+            error = randomised_error(scores, test.labels)
+        else:
+            error = float((test_logits.argmax(1) != test.labels).mean())
+        facts = {"n": choice.n, "kl": choice.kl, "epsilon": choice.epsilon, "test_error": error}
+        return labelled(choice).as_dict() | facts
+
+    def labelled(choice: Choice) -> theory.Bound:
+        """A copy doubles its image's pull on a prior that sees it, and no discount covers that."""
+        facts = evidence if choice.epsilon is None else replace(evidence, discounted=0)
+        return facts.labelled(choice.bound)
+
+    name = min(together, key=lambda x: together[x].bound.total)
+    network.set_head(head)
+    save_classifier(network, run.settings.model, run.data, run.out / WEIGHTS)
+    stored: dict[str, Any] = {
+        f"{key}.{part}": getattr(x.posterior, part)
+        for key, x in (alone | {"tightest": together[name]}).items()
+        if x.posterior
+        for part in ("mean", "sharpness")
+    }
+    with atomic(run.out / "posterior.npz") as temporary:
+        np.savez(temporary, format=FORMAT, **stored)
+    tightest = {"name": name, **described(together[name])}
+    run.log_metrics({f"certificate/{key}": x.bound.total for key, x in alone.items()}, 0)
+    balanced = theory.balanced_error_limit(
+        problem.wrong, train.labels[cut:], classes, None, given.delta, evidence.discounted
+    )
+    return HeadResults(
+        run.facts(),
+        n=len(train),
+        confidence=1 - given.delta,
+        risk_bound=tightest["total"],
+        bound=labelled(together[name]),
+        test_error=tightest["test_error"],
+        test_set_bound=alone["held_out"].bound.total,
+        balanced_test_set_bound=balanced.total,
+        bounds={key: described(x) for key, x in alone.items()},
+        tightest=tightest,
+        evidence=evidence,
+    )
+
+
+def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
+    with ranks.leader_first():
+        data = real_sample(settings)
+        data = only_classes(data, settings.certify.classes or data.classes)
+        cut = cut_for_the_prior(settings, len(data.train))
+        unknown = pretrained_parts(settings, generator_unknown=False)
+        evidence = of_certificate(settings, data, unknown, settings.declaration)
+        evidence = evidence.discounting(len(data.train) - cut)
+        frozen_network(run := Run(settings, data, ranks, None, settings.folder))
+    return run.unless_finished(lambda: _certify(run, settings, cut, evidence))

@@ -1,0 +1,145 @@
+"""Which images a certificate rests on, and the checks that its prior never saw them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gda_lightning.commands.certify.config import CertifySettings
+from gda_lightning.commands.train.evidence import pretrained_parts
+from gda_lightning.commands.train.run import Run
+from gda_lightning.data.decoding import prepare_set
+from gda_lightning.data.folds import pooled
+from gda_lightning.data.images import ImageSet
+from gda_lightning.data.npz import member_names
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.splits import Dataset
+from gda_lightning.engine.seeding import lasting_permutation
+from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.generators.sources import Source
+from gda_lightning.pools.pool import Pool
+
+log = logging.getLogger(__name__)
+FEWEST_IN_A_PART = 4
+
+
+def _one_of_each_group(images: ImageSet, seed: int) -> ImageSet:
+    """Images of one group are not independent, so a certificate counts groups."""
+    if images.groups is None:
+        return images
+    order = lasting_permutation(len(images), seed, "certificate's groups")
+    rows = np.sort(order[np.unique(images.groups[order].astype(str), return_index=True)[1]])
+    if len(rows) < len(images):
+        log.info(
+            "A certificate needs independent images, so it takes one from each of the %s groups. "
+            "It concerns a random image of a new group.",
+            f"{len(rows):,}",
+        )
+    return images.subset(rows)
+
+
+def first_images(data: Dataset, m_S: int | None) -> ImageSet:
+    if m_S is not None and m_S > len(data.train):
+        raise InputError(
+            f"mS={m_S} is more than the independent images that data={data.name} has. "
+            f"The nearest valid choice is mS={len(data.train)}."
+        )
+    return data.train.subset(slice(m_S))
+
+
+def real_sample(settings: CertifySettings, everything: bool = False) -> Dataset:
+    """The training images in a random order. Stratifying would make them depend on each other."""
+    path = settings.data.path
+    if path and path.suffix == ".npz" and "gda_header" in member_names(path):
+        raise InputError(
+            f"{path} is a pool of synthetic images, which cannot count as certifying data: the "
+            "certificate would be about the generator's images. Give the real ones as data.path."
+        )
+    data = replace(settings, mS=None).load_data()
+    if settings.certifies_a_head and settings.route != "split":  # Nothing there needs validating.
+        data = pooled(data, with_validation=True)
+    train = _one_of_each_group(data.train, settings.seed)
+    order = lasting_permutation(len(train), settings.seed, "certificate")
+    data = replace(data, train=train.subset(order))
+    return data if everything else replace(data, train=first_images(data, settings.mS))
+
+
+def only_classes(data: Dataset, names: Sequence[str]) -> Dataset:
+    """Their images alone, with labels that count these names."""
+    places = np.full(len(data.classes), -1)
+    for place, name in enumerate(names):
+        if name not in data.classes:
+            raise unknown_choice("class", name, data.classes)
+        places[data.classes.index(name)] = place
+
+    def kept(images: ImageSet) -> ImageSet:
+        chosen = images.subset(np.flatnonzero(places[images.labels] >= 0))
+        chosen.labels = places[chosen.labels]
+        return chosen
+
+    train, validation, test = map(kept, (data.train, data.validation, data.test))
+    if not len(train) or not len(test):
+        raise InputError(f"{list(names)} need both training and test images. Choose other classes.")
+    return replace(data, classes=list(names), train=train, validation=validation, test=test)
+
+
+def cut_for_the_prior(settings: CertifySettings, count: int) -> int:
+    """How many of the images go to the prior."""
+    cut = round(settings.certify.prior_share * count)
+    if min(cut, count - cut) < FEWEST_IN_A_PART:
+        raise InputError(
+            f"the parts would have {cut} and {count - cut} independent images, and each needs "
+            f"{FEWEST_IN_A_PART}. Change mS or certify.prior_share."
+        )
+    return cut
+
+
+def two_parts(settings: CertifySettings, data: Dataset) -> tuple[Dataset, ImageSet]:
+    """The data with the prior's part as its training set, and the certifying part."""
+    cut = cut_for_the_prior(settings, len(data.train))
+    first, second = data.train.subset(slice(cut)), data.train.subset(slice(cut, None))
+    if shared := np.isin(second.fingerprints(), first.fingerprints()).sum():
+        raise InputError(
+            f"{shared:,} of the certifying images are duplicates of images that the prior learns "
+            "from, so they would not test it. Remove the duplicates from the data."
+        )
+    return replace(data, train=first), second
+
+
+def _seen_by(run: Run, source: Source, certifying: ImageSet) -> int | None:
+    origin, real = source.origin, source.real
+    if source.unfitted and not isinstance(origin, Pool) and not origin.provenance.saw_outside_data:
+        return 0 if origin.self_contained else None
+    certifying = prepare_set(certifying, Preparation(real.train.shape, "stretch"))
+    if origin.provenance.could_miss([certifying, *real.splits.values()], run.resampling):
+        raise InputError(
+            f"generator={run.settings.generator.name} was fitted on images that were resized "
+            "another way, so it cannot be shown that they are not the certifying ones. Fit a "
+            "generator here, with generator.source=train."
+        )
+    held = origin.samples.fingerprints() if isinstance(origin, Pool) else np.empty(0)
+    seen = origin.provenance.count_seen(certifying, run.settings.data.public_name, True)
+    return int(np.isin(certifying.fingerprints(), held).sum()) or seen
+
+
+def unknown_origins(run: Run, certifying: ImageSet) -> tuple[str, ...]:
+    """The parts that may have seen these images. A generator that surely did is refused."""
+    if seen := (_seen_by(run, run.source, certifying) if run.source else 0):
+        raise InputError(
+            f"generator={run.settings.generator.name} saw {seen:,} of the {len(certifying):,} "
+            "certifying images, so a classifier built on it could memorise them. Fit a generator "
+            "here, with generator.source=train."
+        )
+    return pretrained_parts(run.settings, seen is None)
+
+
+def declared_origins(run: Run, certifying: ImageSet, declaration: str | None) -> tuple[str, ...]:
+    """The same, before a long training that would earn no guarantee without a declaration."""
+    if (unknown := unknown_origins(run, certifying)) and not declaration:
+        raise InputError(
+            f"it is unknown which images {' and '.join(unknown)} saw, and the certificate is false "
+            "if certifying images were among them. If you know that none was, say why, and it is "
+            "printed with the certificate: certify.declare=\"'trained on ImageNet only'\""
+        )
+    return unknown

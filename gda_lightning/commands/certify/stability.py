@@ -1,0 +1,144 @@
+"""`gda certify route=stability`: synthetic images steady a head, so its own sample certifies it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gda_lightning import theory
+from gda_lightning.classifier.frozen.head import Head
+from gda_lightning.classifier.frozen.network import FrozenNetwork
+from gda_lightning.classifier.stored import WEIGHTS, save_classifier
+from gda_lightning.commands.certify.config import CertifySettings
+from gda_lightning.commands.certify.features import features_of, frozen_network
+from gda_lightning.commands.certify.images import (
+    FEWEST_IN_A_PART,
+    first_images,
+    real_sample,
+    unknown_origins,
+)
+from gda_lightning.commands.certify.stability_figure import draw_stability
+from gda_lightning.commands.train.evidence import of_certificate
+from gda_lightning.commands.train.labelling import choose_rows
+from gda_lightning.commands.train.run import Run, RunFacts
+from gda_lightning.commands.train.synthesis import checked_source, synthesise
+from gda_lightning.data.images import ImageSet
+from gda_lightning.data.resizing import enlarged
+from gda_lightning.data.splits import Dataset
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.errors import InputError
+from gda_lightning.pools.pool import Pool, draw_rows
+from gda_lightning.store.results import INLINE, as_json
+from gda_lightning.theory.stable_head import StableHead
+
+SIZE_DIVISORS = (100, 30, 10, 3, 1)  # of mG, for the figure
+
+
+@dataclass(frozen=True)
+class AtSize:
+    """A head of its own, on the first `m_G` synthetic images. Its bound holds on its own."""
+
+    m_G: int
+    beta: float
+    margin: float
+    bound: theory.Bound
+    test_error: float
+
+
+@dataclass(frozen=True)
+class StabilityResults:
+    facts: RunFacts = field(metadata=INLINE)
+    n: int
+    confidence: float
+    risk_bound: float
+    certified: AtSize = field(metadata=INLINE)
+    sizes: list[AtSize]
+    evidence: theory.Evidence
+    route: str = "stability"
+
+
+def _parts(settings: CertifySettings, data: Dataset) -> tuple[ImageSet, ImageSet]:
+    """The m_S images, and those left for the generator. A ready pool needs none."""
+    count = len(data.train)
+    if settings.generator.is_brought_by_the_user:
+        return first_images(data, settings.mS), data.train
+    sample = first_images(data, settings.mS or round((1 - settings.certify.prior_share) * count))
+    if min(len(sample), count - len(sample)) < FEWEST_IN_A_PART:
+        raise InputError(
+            f"{len(sample):,} of the {count:,} images would certify and the rest fit a generator, "
+            f"and each part needs {FEWEST_IN_A_PART}. Change mS, or use generator=pool."
+        )
+    return sample, data.train.subset(slice(len(sample), None))
+
+
+def _even_draw(pool: Pool, classes: list[str], m_G: int, seed: int) -> ImageSet:
+    """As many of each class, since a pool's own shares may have been copied from the real ones."""
+    shuffled, wanted = draw_rows(pool.samples, 0, seed)[1], np.arange(m_G) % len(classes)
+    if ((rows := choose_rows(wanted, shuffled.labels)) < 0).any():
+        counts = np.bincount(shuffled.labels, minlength=len(classes))
+        raise InputError(
+            f"route=stability takes each class equally often, and the pool has {counts.min():,} "
+            f"of '{classes[counts.argmin()]}'. Add more, or use mG={counts.min() * len(classes)}."
+        )
+    return shuffled.subset(rows)
+
+
+def _save(run: Run, network: FrozenNetwork, head: StableHead) -> None:
+    """Without the division by a norm, which changes no answer."""
+    centre = torch.from_numpy(head.projection.centre)
+    weight = torch.from_numpy(head.weight @ head.projection.directions.T / head.margin)
+    scale, bias = torch.ones_like(centre), torch.zeros(len(weight))
+    network.set_head(Head(centre, scale, weight, bias, penalty=1.0, validation=None))
+    save_classifier(network, run.settings.model, run.data, run.out / WEIGHTS)
+
+
+def _certify(
+    run: Run,
+    sample: ImageSet,
+    synthetic: ImageSet,
+    delta: float,
+    evidence: theory.Evidence,
+) -> StabilityResults | None:
+    synthetic, test = enlarged(synthetic, sample.shape), run.data.test
+    network = frozen_network(run)
+    if not (features := features_of(run, network, sample, synthetic, test)):
+        return None
+    (of_real, of_synthetic, of_test), sizes = features, []
+    with run.timed("certify"):
+        for m_G in sorted({max(1, len(synthetic) // x) for x in SIZE_DIVISORS}):
+            first = of_synthetic[:m_G], synthetic.labels[:m_G]
+            head = theory.stable_head((of_real, sample.labels), first, len(run.data.classes), delta)
+            error = float((head.margins(of_test, test.labels) <= 0).mean())
+            sizes.append(AtSize(m_G, head.beta, head.margin, evidence.labelled(head.bound), error))
+    _save(run, network, head)
+    facts, last = replace(run.facts(), m_S=len(sample)), sizes[-1]
+    results = StabilityResults(
+        facts, len(sample), 1 - delta, last.bound.total, last, sizes, evidence
+    )
+    draw_stability(as_json(results), run.out / "stability.png")
+    run.log_picture("stability")
+    logged = {"risk_bound": last.bound.total, "test_error": last.test_error, "beta": last.beta}
+    run.log_metrics({f"certificate/{name}": value for name, value in logged.items()}, 0)
+    return results
+
+
+def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
+    with ranks.leader_first():
+        whole = real_sample(settings, everything=True)
+        sample, others = _parts(settings, whole)
+        data = replace(whole, train=others)
+        source = checked_source(settings, data)
+        assert source is not None
+        run, drawn = Run(settings, data, ranks, source, settings.folder), None
+        unknown = unknown_origins(run, sample)
+        if isinstance(source.origin, Pool):
+            drawn = _even_draw(source.origin, data.classes, settings.mG, settings.seed)
+        evidence = of_certificate(settings, whole, unknown, settings.declaration)
+        frozen_network(run)
+
+    def work() -> StabilityResults | None:
+        synthetic = drawn or synthesise(run, source).images
+        return _certify(run, sample, synthetic, settings.certify.delta, evidence)
+
+    return run.unless_finished(work, {"certifying images": sample.digest()})

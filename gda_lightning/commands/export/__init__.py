@@ -1,0 +1,1 @@
+"""`gda export`: a classifier as one ONNX file."""

@@ -1,0 +1,41 @@
+"""`gda export`: a finished run's classifier as one ONNX file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gda_lightning.classifier.stored import load_classifier, weights_file
+from gda_lightning.commands.export.onnx_model import export_onnx
+from gda_lightning.commands.predict.config import ExportSettings
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.store.files import content_digest
+from gda_lightning.store.results import Finished
+from gda_lightning.store.run_folder import unless_finished
+
+
+@dataclass(frozen=True)
+class ExportResults:
+    """`largest_difference` is between ONNX Runtime's probabilities and torch's, on noise."""
+
+    classes: list[str]
+    preparation: Preparation
+    calibrated: bool
+    largest_difference: float
+
+
+def export(settings: ExportSettings) -> Finished:
+    classifier = load_classifier(weights := weights_file(settings.run))
+    inputs, preparation = {"classifier": content_digest(weights)}, classifier.preparation
+    out = settings.out or Path("runs", f"export-{inputs['classifier'][:6]}").absolute()
+
+    def write() -> ExportResults:
+        what = (
+            classifier.network,
+            classifier.classes,
+            classifier.shape,
+            classifier.temperature or 1.0,
+        )
+        difference = export_onnx(*what, preparation.fit, out / "model.onnx")
+        calibrated = classifier.temperature is not None
+        return ExportResults(classifier.classes, preparation, calibrated, difference)
+
+    return unless_finished(settings, out, inputs, write)

@@ -1,0 +1,1 @@
+"""`gda inspect`: what was read from the data, before anything trains."""

@@ -1,0 +1,1 @@
+"""`gda predict`: labels for new images."""

@@ -1,0 +1,1 @@
+"""`gda sample`: a pool of synthetic images, with its quality."""

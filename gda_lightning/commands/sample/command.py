@@ -1,0 +1,46 @@
+"""`gda sample`: a pool, pictures of it, and its quality."""
+
+import shutil
+from dataclasses import dataclass, field
+from typing import Any
+
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.commands.train.review import Review, review
+from gda_lightning.commands.train.run import Run, RunFacts
+from gda_lightning.commands.train.synthesis import checked_source, synthesise
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.pools.features import Features
+from gda_lightning.pools.pool import write_pool
+from gda_lightning.report.pictures import class_grid
+from gda_lightning.store.files import atomic
+from gda_lightning.store.results import INLINE
+
+
+@dataclass(frozen=True)
+class SampleResults:
+    facts: RunFacts = field(metadata=INLINE)
+    review: Review = field(metadata=INLINE)
+
+
+def _sample(run: Run, features: Features) -> SampleResults:
+    assert run.source is not None
+    data, synthetic = run.source.real, synthesise(run, run.source)
+    reviewed, images = review(run, synthetic, features), synthetic.images
+    if run.ranks.leads:
+        pool, pixels = run.out / "samples.npz", (chunk.numpy() for chunk in images.chunks())
+        about = synthetic.provenance, data.classes, images.sources
+        write_pool(pool, pixels, images.labels, images.shape, *about)
+        if synthetic.file:
+            with atomic(run.out / "generator.safetensors") as temporary:
+                shutil.copyfile(synthetic.file, temporary)
+        sets = {"real": data.train, "synthetic": images}
+        run.save_picture("samples", class_grid(sets, data.classes))
+    return SampleResults(run.facts(), reviewed)
+
+
+def sample(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
+    with ranks.leader_first():
+        data = settings.load_data()
+        run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
+        features = Features.suiting(data.train.shape, settings.quality.features, ranks.device)
+    return run.unless_finished(lambda: _sample(run, features))

@@ -1,0 +1,1 @@
+"""`gda simulate`: the binary Gaussian mixture study."""

@@ -1,0 +1,1 @@
+"""`gda train`: one classifier on real plus synthetic images, measured against theory."""

@@ -1,0 +1,82 @@
+"""Scores a fitted classifier on the held-out images, calibrates it, and stores its answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gda_lightning.callbacks.answers import Logits
+from gda_lightning.classifier import Classifier
+from gda_lightning.commands.train.run import Run
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.trainers import resolve_precision
+from gda_lightning.metrics.calibration import calibrated, fit_temperature
+from gda_lightning.metrics.scores import Scores, no_skill_warning, score
+from gda_lightning.report.confusion_figure import draw_confusion
+from gda_lightning.report.mistakes import draw_mistakes
+from gda_lightning.store.files import FORMAT, atomic
+from gda_lightning.store.results import ANSWERS
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`temperature` divides the logits. It is fitted on the validation images, or 1 without any."""
+
+    metric: str
+    temperature: float
+    validation: Scores
+    test: Scores
+
+
+def _logits(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, np.ndarray]:
+    # Under auto a CPU scores in float32, and so gives the answers that the stored weights give.
+    precision, kept, found = resolve_precision(run.settings.trainer), Logits(), {}
+    trainer = run.ranks.trainer(limit_val_batches=1.0, callbacks=[kept], precision=precision)
+    for name, loop in (("validation", trainer.validate), ("test", trainer.test)):
+        found[name] = np.empty((0, len(run.data.classes)), np.float32)
+        if len(images := run.data.splits[name]):
+            loop(classifier, datamodule=mixed, verbose=False)
+            found[name] = kept.collect(mixed.evaluation_batches(images))
+    return found
+
+
+def _store(run: Run, probabilities: dict[str, np.ndarray], test: Scores) -> None:
+    data = run.data
+    arrays: dict[str, Any] = {"format": np.array(FORMAT), "classes": np.array(data.classes)}
+    for name, given in probabilities.items():
+        images = data.splits[name]
+        arrays |= {f"{name}_labels": images.labels, f"{name}_answers": given.argmax(1)}
+        arrays[f"{name}_probabilities"] = given.astype(np.float32)
+        texts = {f"{name}_files": images.names, f"{name}_groups": images.groups}
+        arrays |= {key: x.astype(str) for key, x in texts.items() if x is not None}
+    with atomic(run.out / ANSWERS) as temporary:
+        np.savez_compressed(temporary, **arrays)
+    if run.settings.brief:
+        return
+    draw_confusion(test, data.classes, run.out / "confusion.png")
+    # People mend their data by this picture, so it shows test images only if there are no others.
+    shown, files = data.heldout_split, None if data.heldout.names is None else [*data.heldout.names]
+    draw_mistakes(
+        data.heldout, probabilities[shown], data.classes, run.out / "mistakes.png", files, shown
+    )
+    for name in ("confusion", "mistakes"):
+        run.log_picture(name)
+
+
+def evaluate(run: Run, classifier: Classifier, mixed: GDADataModule) -> Evaluation:
+    data, logits = run.data, _logits(run, classifier, mixed)
+    temperature = run.settings.temperature or fit_temperature(
+        logits["validation"], data.validation.labels
+    )
+    probabilities = {name: calibrated(x, temperature) for name, x in logits.items()}
+    scores = {
+        name: score(x, data.splits[name].labels) if len(x) else Scores.of_no_images()
+        for name, x in probabilities.items()
+    }
+    metric = run.settings.metric_for(data)
+    warnings = (no_skill_warning(x, data.classes, metric) for x in reversed(scores.values()) if x.n)
+    if warning := next(filter(None, warnings), None):
+        run.warn(warning)
+    if run.ranks.leads:
+        _store(run, probabilities, scores["test"])
+    return Evaluation(metric, temperature, **scores)

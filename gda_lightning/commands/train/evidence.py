@@ -1,0 +1,64 @@
+"""Gathers the facts from which `theory.Evidence` labels a run's limits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.commands.train.review import Origin
+from gda_lightning.commands.train.run import Run
+from gda_lightning.data.images import ImageSet
+from gda_lightning.data.independence import copies_within, held_out_evidence
+from gda_lightning.data.splits import Dataset
+from gda_lightning.pools.pool import Pool
+from gda_lightning.theory import Evidence
+
+
+def _measured_range(settings: RunSettings, data: Dataset) -> bool:
+    return data.preparation.range is not None and getattr(settings.data, "range", None) is None
+
+
+def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[str, ...]:
+    parts = {
+        f"generator={settings.generator.name}": generator_unknown,
+        f"the pretrained {settings.model.name}": settings.model.saw_outside_data,
+    }
+    return tuple(name for name, unknown in parts.items() if unknown)
+
+
+def of_training(run: Run, origin: Origin | None, sampled: ImageSet | None) -> Evidence:
+    """`sampled` are the synthetic images, at their generator's size."""
+    settings, data = run.settings, run.data
+    given, near, held = settings.monitor, data.prepared_by is not None, 0
+    seen = origin.seen[data.heldout_split] if origin else 0
+    source, by_validation = run.source, data.heldout_split == "validation"
+    # The range is measured on the images that the usual split would train on.
+    recut = by_validation and bool(settings.data.validation or settings.data.folds)
+    if seen is None and given.declare and sampled and source and isinstance(source.origin, Pool):
+        # The pool's own pixels outweigh a declaration.
+        held = int(np.isin(source.real.heldout.fingerprints(), sampled.fingerprints()).sum())
+    return replace(
+        held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
+        unused_groups=data.has_unused_groups,
+        chose_model=given.chooses_model and by_validation,
+        seen_by_generator=seen or held,
+        unknown_origins=pretrained_parts(settings, seen is None),
+        declaration=given.declare,
+        measured_range=recut and _measured_range(settings, data),
+    )
+
+
+def of_certificate(
+    settings: RunSettings, data: Dataset, unknown: tuple[str, ...], declaration: str | None
+) -> Evidence:
+    """`data.train` is every real image that it uses. Copies in any split put all in doubt."""
+    found = data.duplicates(near := data.prepared_by is not None)
+    same, alike = copies_within(data.train, near)
+    return Evidence(
+        duplicates=len(found.identical) + same,
+        near_copies=len(found.near) + alike,
+        unused_groups=data.has_unused_groups,
+        unknown_origins=unknown,
+        declaration=declaration,
+        measured_range=_measured_range(settings, data),
+    )

@@ -1,0 +1,168 @@
+"""What the steps of one run share."""
+
+import logging
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from PIL import Image
+from pytorch_lightning.loggers import Logger
+
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.commands.train.precision import for_a_claimed_run, for_a_new_run
+from gda_lightning.data.duplicates import Duplicates
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.resizing import resampling
+from gda_lightning.data.splits import Dataset
+from gda_lightning.engine import VERSION
+from gda_lightning.engine.fitting import Session
+from gda_lightning.engine.loggers import wandb_logger
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.generators.sources import Source
+from gda_lightning.store.files import atomic
+from gda_lightning.store.results import RESULTS
+from gda_lightning.store.run_folder import Inputs, claimed, recorded_precision
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What the results of every run start with."""
+
+    data: str
+    classes: list[str]
+    generator: str
+    m_S: int
+    m_G: int
+    seed: int
+    world_size: int
+    computed_in: int | str
+    heldout_split: str
+    preparation: Preparation
+    notes: list[str]
+    seconds: dict[str, float]
+    warnings: list[str]
+    versions: dict[str, str]
+
+
+@dataclass
+class Run:
+    settings: RunSettings
+    data: Dataset
+    ranks: Ranks
+    source: Source | None
+    out: Path
+    loggers: list[Logger] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def resampling(self) -> str:
+        """Of the real images, on their way to the generator."""
+        return resampling(self.data, (self.source.real if self.source else self.data).train.shape)
+
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        return self.data.duplicates(near=self.data.prepared_by is not None)
+
+    def unless_finished(
+        self, work: Callable[[], Any], inputs: Inputs | None = None
+    ) -> dict[str, Any]:
+        """Claim the folder, call `work` on every rank, and return what results.json then holds.
+
+        Call it after all checks of the input, so that a mistake leaves no folder behind.
+        """
+        settings, ranks, inputs = (
+            self.settings,
+            self.ranks,
+            {"data": self.data.digest(), **(inputs or {})},
+        )
+        if weights := settings.model.files_digest():
+            inputs["model's files"] = weights
+        if self.source:
+            inputs["generator"] = self.source.identity
+        claim = claimed(settings, self.out, inputs, for_a_new_run(settings, self.data.train.shape))
+        with ExitStack() as stack:
+            if ranks.share(ranks.leads and stack.enter_context(claim)):
+                log.info("This run is already finished.")
+                return ranks.written_once(self.out / RESULTS, work)
+            recorded = ranks.share(recorded_precision(self.out) if ranks.leads else None)
+            ranks.use_precision(for_a_claimed_run(settings, recorded))
+            self.settings = replace(settings, model=settings.model.computing_in(recorded))
+            if not settings.data.is_public:
+                log.info("%s", self.data.describe())
+                for note in self.data.notes(self.duplicates):
+                    (self.warn if note.warning else self.tell)(note.text)
+            if ranks.leads and settings.logger == "wandb":
+                logged = settings.as_plain() | {"out": str(self.out)}
+                self.loggers.append(
+                    stack.enter_context(wandb_logger(self.out, logged["wandb"], logged))
+                )
+            return ranks.written_once(self.out / RESULTS, work)
+
+    def facts(self) -> RunFacts:
+        return RunFacts(
+            data=self.data.name,
+            classes=self.data.classes,
+            generator=self.settings.generator.name,
+            m_S=len(self.data.train),
+            m_G=self.settings.mG,
+            seed=self.settings.seed,
+            world_size=self.ranks.world_size,
+            computed_in=self.ranks.settings.precision,
+            heldout_split=self.data.heldout_split,
+            preparation=self.data.preparation,
+            notes=self.notes,
+            seconds=self.seconds,
+            warnings=self.warnings,
+            versions=versions(),
+        )
+
+    def session(self, folder: Path, logged: bool = True) -> Session:
+        every, loggers = self.settings.checkpoint_every, self.loggers if logged else ()
+        return Session(self.ranks, folder, self.settings.seed, every, loggers)
+
+    def tell(self, message: str) -> None:
+        self.notes.append(message)
+        log.info("%s", message)
+
+    def warn(self, message: str) -> None:
+        """Tell the user now, and keep it for the results."""
+        self.warnings.append(message)
+        log.warning("%s", message)
+
+    def log_metrics(self, metrics: dict[str, float | None], step: int) -> None:
+        for logger in self.loggers:
+            logger.log_metrics({key: x for key, x in metrics.items() if x is not None}, step)
+
+    def log_picture(self, name: str) -> None:
+        for logger in self.loggers:
+            if hasattr(logger, "log_image"):
+                logger.log_image(name, [str(self.out / f"{name}.png")])
+
+    def save_picture(self, name: str, picture: Image.Image) -> None:
+        with atomic(self.out / f"{name}.png") as temporary:
+            picture.save(temporary)
+        self.log_picture(name)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = perf_counter()
+        yield
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + perf_counter() - start, 2)
+
+
+def versions() -> dict[str, str]:
+    return {
+        "gda_lightning": VERSION,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "pytorch-lightning", "numpy")},
+    }

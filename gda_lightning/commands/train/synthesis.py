@@ -1,0 +1,180 @@
+"""Fits the generator once, and samples the images that the cache lacks."""
+
+import logging
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.commands.train.labelling import choose_rows, labelled_pool
+from gda_lightning.commands.train.run import Run
+from gda_lightning.commands.train.touched import touched_rows
+from gda_lightning.data.images import ImageSet, describe_shape
+from gda_lightning.data.sources.entries import tell
+from gda_lightning.data.splits import Dataset
+from gda_lightning.engine.fitting import seeded
+from gda_lightning.errors import InputError
+from gda_lightning.generators import Generator, Task
+from gda_lightning.generators.loading import restore
+from gda_lightning.generators.sampling import (
+    cached_pool,
+    check_room,
+    in_bfloat16,
+    partial_pool,
+    seems_sampled,
+)
+from gda_lightning.generators.sources import Source
+from gda_lightning.metrics.scores import balancing_frequencies
+from gda_lightning.pools.pool import Pool, check_pool_size, draw_rows
+from gda_lightning.pools.provenance import Provenance
+from gda_lightning.store.files import digest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """The m_G images, spare ones from the same source, and the generator's file if we fitted it."""
+
+    images: ImageSet
+    spare: ImageSet
+    provenance: Provenance
+    file: Path | None = None
+
+
+def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> None:
+    session = run.session(file.parent)
+    with run.ranks.cache_entry(file) as missing:
+        if missing:
+            with run.timed("fit"), seeded(run.settings.seed, "generator fit"):
+                generator.fit(real, session)
+            fitted_on = Provenance.fitted_on(real, run.resampling)
+            if generator.provenance.saw_outside_data:
+                generator.provenance = fitted_on.on_top_of(generator.provenance)
+            else:
+                generator.provenance = replace(fitted_on, complete=generator.self_contained)
+            if run.ranks.leads:
+                generator.save(file)
+        else:
+            log.info("Reusing the fitted generator in %s", file.parent)
+    if run.ranks.leads:
+        shutil.rmtree(session.checkpoints[0].parent, ignore_errors=True)
+    restore(generator, file)
+
+
+def _generator_folder(settings: RunSettings, identity: str) -> Path:
+    return Path(settings.cache, "generators", identity)
+
+
+def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rounded: bool) -> Path:
+    task, rounding = generator.task, ["bfloat16"] if rounded else []
+    starts = [generator.real_starts.digest()] if generator.real_starts else []
+    about = settings.seed, task.shape, task.class_counts, *rounding, *starts
+    name = digest(generator.sampling, *about)
+    return _generator_folder(settings, identity) / f"pool-{name}"
+
+
+def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
+    """Refuse more images than the pool has, or than the disk can hold."""
+    if isinstance(origin := source.origin, Pool):
+        if m_G > len(origin.samples):  # What was left out may be why.
+            tell(origin.notes)
+        check_pool_size(origin.samples, m_G)
+    else:
+        # The precision is decided later, so a pool in either one passes. Sampling checks again.
+        folders = [_pool_folder(settings, source.identity, origin, x) for x in (False, True)]
+        check_room(max(folders, key=Path.exists), m_G, origin.task)
+
+
+def checked_source(settings: RunSettings, data: Dataset) -> Source | None:
+    if source := settings.open_source(data):
+        check_can_supply(settings, source, settings.mG)
+    return source
+
+
+def _balancing_counts(run: Run) -> tuple[int, ...] | None:
+    """Each class's share of the m_G images, if they are to even out the real ones."""
+    if run.settings.balance != "synthetic":
+        return None
+    m_G = run.settings.mG
+    edges = np.round(m_G * balancing_frequencies(run.data.class_counts, m_G).cumsum())
+    return tuple(np.diff(edges, prepend=0).astype(int).tolist())
+
+
+def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
+    m_G, seed = run.settings.mG, run.settings.seed
+    if not (counts := _balancing_counts(run)):
+        images, rest = draw_rows(pool.samples, m_G, seed)
+        return images, rest.subset(slice(spare)) if run.settings.model.is_solved_at_once else rest
+    shuffled = draw_rows(pool.samples, 0, seed)[1]
+    wanted = Task(shuffled.shape, counts).labels(0, m_G + spare)
+    rows = choose_rows(wanted, shuffled.labels)
+    if (rows[:m_G] < 0).any():
+        short = [run.data.classes[label] for label in np.unique(wanted[:m_G][rows[:m_G] < 0])]
+        raise InputError(
+            f"the pool holds too few images of {short} for balance=synthetic. Lower mG, or use "
+            "balance=weights."
+        )
+    return shuffled.subset(rows[:m_G]), shuffled.subset(rows[m_G:][rows[m_G:] >= 0])
+
+
+def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
+    """Even a generator that was fitted elsewhere has now seen the images that it started from."""
+    assert generator.real_starts is not None
+    starts, provenance = generator.real_starts.fingerprints, pool.provenance
+    pool.samples.sources = starts[generator.source_rows(0, len(pool.samples), run.settings.seed)]
+    if not len(provenance.fingerprints):
+        provenance = replace(provenance, resampling=run.resampling)
+    seen = np.union1d(provenance.fingerprints, starts)
+    return replace(pool, provenance=replace(provenance, fingerprints=seen))
+
+
+def _sampled(run: Run, generator: Generator, spare: int, folder: Path, lazily: bool) -> Pool:
+    settings, count = run.settings, run.settings.mG + spare
+    wanted = generator, count, settings.seed, folder, run.data.classes, run.ranks
+    if lazily and not run.ranks.share(seems_sampled(folder, count, generator.task)):
+        rows = touched_rows(settings, len(run.data.train), generator.task, spare)
+        if rows is not None:
+            run.tell(
+                f"Training and the measurements touch {len(rows) - spare:,} of the "
+                f"{settings.mG:,} synthetic images, so only those are sampled."
+            )
+            return partial_pool(*wanted, rows)
+    return cached_pool(*wanted)
+
+
+def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -> Synthetic:
+    """At the generator's own size. `lazily` leaves out those that `gda train` will not read."""
+    m_G, origin = run.settings.mG, source.origin
+    if (shape := source.real.train.shape) != run.data.train.shape:
+        log.info(
+            "The synthetic images are %s, and are enlarged to the classifier's %s, so they lack "
+            "its fine detail. generator_size sets the size that a generator works at.",
+            *map(describe_shape, (shape, run.data.train.shape)),
+        )
+    if isinstance(origin, Pool):
+        for note in origin.notes:
+            run.warn(f"in the pool: {note.text}")
+        return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
+    file = None
+    if source.unfitted:
+        file = _generator_folder(run.settings, source.identity) / "generator.safetensors"
+        _fit_once(run, origin, source.real.train, file)
+    if counts := _balancing_counts(run):
+        origin.task = replace(origin.task, class_counts=counts)
+    rounded = in_bfloat16(origin, run.ranks.settings)
+    folder = _pool_folder(run.settings, source.identity, origin, rounded)
+    with run.timed("sample"):
+        if origin.conditional or origin.real_starts:
+            pool = _sampled(run, origin, spare, folder, lazily)
+        else:
+            pool = labelled_pool(run, origin, m_G + spare, folder)
+    origin.cpu()
+    if origin.provenance.saw_outside_data:  # The pools that release 0.1 cached do not say so.
+        pool = replace(pool, provenance=replace(pool.provenance, saw_outside_data=True))
+    if origin.real_starts:
+        pool = _with_sources(run, pool, origin)
+    images = pool.samples.subset(slice(m_G))
+    return Synthetic(images, pool.samples.subset(slice(m_G, m_G + spare)), pool.provenance, file)

@@ -1,0 +1,135 @@
+"""Memory-mapped access to npz members, for which NumPy ignores `mmap_mode`."""
+
+import io
+import math
+import shutil
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from gda_lightning.errors import InputError, RunError
+from gda_lightning.store.files import atomic, digest, file_stamp, locked
+from gda_lightning.store.integrity import checksum
+from gda_lightning.store.limits import MOST_EXPANSION, check_free_space, most_unpacked
+
+LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, then the name's and the extra's lengths
+UNPACK_IN_MEMORY_BELOW = 64 * 2**20
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    TokenError,
+    EOFError,
+    ValueError,
+    SyntaxError,
+    SystemError,  # from Python 3.12's tokenizer, on a null byte in a header
+    RuntimeError,
+    OSError,
+    TypeError,
+    OverflowError,
+)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (InputError, RunError):
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} cannot be read as an npz file: {error}.") from error
+
+
+def member_names(path: Path) -> list[str]:
+    with _opened(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def _layout(file: IO[bytes], size: int) -> tuple[tuple[int, ...], Any, np.dtype]:
+    """The shape, order and type of the `size` bytes of npy that start here. Moves to its data."""
+    start, (major, _) = file.tell(), npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects, which are never loaded")
+    if min(shape, default=0) < 0 or not dtype.itemsize:
+        raise ValueError("an array's header is damaged")
+    if file.tell() - start + math.prod(shape) * dtype.itemsize > size:
+        raise ValueError("an array is shorter than its header says")
+    return shape, "F" if fortran_order else "C", dtype
+
+
+def _map(path: Path, offset: int, size: int) -> np.ndarray:
+    with path.open("rb") as file:
+        file.seek(offset)
+        (shape, order, dtype), start = _layout(file, size), file.tell()
+    return (
+        np.empty(shape, dtype) if 0 in shape else np.memmap(path, dtype, "r", start, shape, order)
+    )
+
+
+def map_member(path: Path, name: str, cache: Path) -> np.ndarray:
+    """One array of an npz file. A large compressed one is unpacked into `cache`, once."""
+    with _opened(path) as archive:
+        member = archive.getinfo(f"{name}.npy")
+        if member.file_size > most_unpacked(path.stat().st_size):
+            raise ValueError(f"it expands more than the limit of {MOST_EXPANSION} times")
+        # Reading a member checks its CRC, which would take too long for a large pool.
+        content = archive.read(member) if member.file_size < UNPACK_IN_MEMORY_BELOW else None
+        if member.compress_type == zipfile.ZIP_STORED:
+            with path.open("rb") as file:
+                file.seek(member.header_offset)
+                signature, *lengths = LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))
+            if signature != b"PK\x03\x04":
+                raise ValueError("a member's header is damaged")
+            offset = member.header_offset + LOCAL_HEADER.size + sum(lengths)
+            return _map(path, offset, member.file_size)
+        if content is not None:
+            shape, order, dtype = _layout(stream := io.BytesIO(content), len(content))
+            return np.ndarray(shape, dtype, content, stream.tell(), order=order)
+        unpacked = cache / "unpacked" / f"{digest(file_stamp(path), name)}.npy"
+        with locked(unpacked):
+            if not unpacked.exists() or checksum(unpacked) != member.CRC:
+                check_free_space(cache, member.file_size, "its arrays", "Save it uncompressed")
+                with (
+                    atomic(unpacked) as temporary,
+                    temporary.open("wb") as target,
+                    archive.open(member) as packed,
+                ):
+                    shutil.copyfileobj(packed, target, 2**22)
+        return _map(unpacked, 0, unpacked.stat().st_size)
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """A uint8 array that is written piece by piece, because it may not fit in memory."""
+
+    shape: tuple[int, ...]
+    pieces: Iterable[np.ndarray]
+
+
+def write_npz(path: Path, arrays: Iterable[tuple[str, np.ndarray | Streamed]]) -> None:
+    """Write atomically, and uncompressed so that the members can be mapped."""
+    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, array in arrays:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if isinstance(array, Streamed):
+                    header = {"descr": "|u1", "fortran_order": False, "shape": array.shape}
+                    npy.write_array_header_1_0(member, header)
+                    written = sum(member.write(piece.tobytes()) for piece in array.pieces)
+                    if written != math.prod(array.shape):
+                        raise RuntimeError(f"{written} bytes do not fill shape {array.shape}")
+                else:
+                    npy.write_array(member, array, allow_pickle=False)

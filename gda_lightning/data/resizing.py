@@ -1,0 +1,67 @@
+"""Whole sets at another size, as a generator that works smaller than the classifier needs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gda_lightning.data.decoding import prepare_set
+from gda_lightning.data.images import ImageSet, Shape
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.splits import Dataset
+
+
+def within(shape: Shape, side: int) -> Shape:
+    """The same proportions, with no side longer than `side`."""
+    scale = min(1.0, side / max(shape[:2]))
+    return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)), shape[2]
+
+
+def resized(data: Dataset, shape: Shape, cache: Path, fit: str = "stretch") -> Dataset:
+    if shape == data.train.shape:
+        return data
+    train, validation, test = (
+        prepare_set(x, Preparation(shape, fit), cache) for x in data.splits.values()
+    )
+    preparation = replace(data.preparation, shape=shape)
+    return replace(data, train=train, validation=validation, test=test, prepared_by=preparation)
+
+
+def resampling(data: Dataset, shape: Shape) -> str:
+    """How its images come to `shape`. Empty if they stay as stored, or as release 0.1 read them."""
+    how = data.preparation
+    changed = how.range or set(data.survey.sizes) - {data.train.shape[:2]}
+    steps = [repr(how)] if changed and (how.reader, how.fit) != (1, "crop") else []
+    return "; ".join(steps + [f"shrunk from {data.train.shape}"] * (shape != data.train.shape))
+
+
+class _Enlarged(ImageSet):
+    """Enlarges rows as they are asked for, so that a pool stays small on disk."""
+
+    _shape: Shape
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def images(self) -> np.ndarray:
+        return self.pixels(np.arange(len(self)))
+
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        if not len(rows):
+            return np.empty((0, *self.shape), np.uint8)
+        import torch
+        import torch.nn.functional as F
+
+        small = torch.from_numpy(super().pixels(rows)).permute(0, 3, 1, 2)
+        large = F.interpolate(small, self.shape[:2], mode="bicubic", antialias=True)
+        return large.permute(0, 2, 3, 1).contiguous().numpy()
+
+
+def enlarged(images: ImageSet, shape: Shape) -> ImageSet:
+    if images.shape == shape:
+        return images
+    view = _Enlarged.__new__(_Enlarged)
+    vars(view).update(vars(images), _shape=shape)
+    return view

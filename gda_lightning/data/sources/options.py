@@ -1,0 +1,80 @@
+"""The choices that say how a user's images are read."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from gda_lightning.errors import InputError, unknown_choice
+from gda_lightning.store.limits import LARGEST_SIDE
+
+FITS = ("stretch", "pad", "crop")
+Range = tuple[float, float]  # the values that become black and white
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each field is the key `data.<field>`. None leaves the choice to the reader.
+
+    Attributes:
+        hub: A Hugging Face data set, as `owner/name` or `owner/name:configuration`.
+        image: The column or array that holds the images or their paths.
+        label: A column or array, one-hot columns as `a,b,c`, `folder`, `subfolder`,
+            `filename`, or a regular expression on the path.
+        split: A column or array, a regular expression on the path, or `none` to split afresh.
+        group: What must not lie in two splits: a column or array, `subfolder`, `filename`, or
+            a regular expression on the path.
+        ignore: A regular expression. Files whose path it matches are left out.
+        unlabelled: The labels that mean "no label".
+        keep_masks: Take files that look like segmentation masks as images.
+        size: The side that images are brought to.
+        fit: How images of other proportions get that size. `stretch` unless `reader` is 1.
+        range: The values of black and white in deep and float images.
+        skip_unreadable: Leave out files that cannot be read, rather than stop.
+        reader: 1 reads as release 0.1 did, so that its runs resume.
+    """
+
+    hub: str | None = None
+    image: str | None = None
+    label: str | None = None
+    split: str | None = None
+    group: str | None = None
+    ignore: str | None = None
+    unlabelled: tuple[str, ...] | None = None
+    keep_masks: bool = False
+    size: int | None = None
+    fit: str | None = None
+    range: Range | None = None
+    skip_unreadable: bool = False
+    reader: int = 2
+
+    def __post_init__(self) -> None:
+        if self.fit not in (None, *FITS):
+            raise unknown_choice("data.fit", self.fit, FITS)
+        if self.reader not in (1, 2):
+            raise InputError(f"data.reader must be 1 or 2; got {self.reader}.")
+        if self.size is not None and not 1 <= self.size <= LARGEST_SIDE:
+            raise InputError(f"data.size={self.size} is past the limit. Use 1 to {LARGEST_SIDE}.")
+        if self.range is not None and not (
+            len(self.range) == 2 and -math.inf < self.range[0] < self.range[1] < math.inf
+        ):
+            raise InputError(
+                f"data.range needs black and then a larger white, such as [0,4095]; "
+                f"got {list(self.range)}."
+            )
+        if self.ignore is not None:
+            compile_pattern("ignore", self.ignore)
+
+    @property
+    def as_first_release(self) -> bool:
+        return self.reader == 1
+
+    @property
+    def chosen_fit(self) -> str:
+        return self.fit or ("crop" if self.as_first_release else "stretch")
+
+
+def compile_pattern(key: str, pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"data.{key}={pattern} is not a regular expression: {error}.") from error

@@ -1,0 +1,214 @@
+"""One way to fit any LightningModule: seeded per step, watched, and resumable."""
+
+import logging
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+import torch
+from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from gda_lightning.engine.accumulating import Accumulating
+from gda_lightning.engine.console import progress_bar
+from gda_lightning.engine.hardware import unusable_gpus_hidden
+from gda_lightning.engine.loggers import MetricsCsv
+from gda_lightning.engine.memory import halve, memory_advice
+from gda_lightning.engine.private_api import skip_lightnings_signal_check
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.engine.seeding import derive_seed
+from gda_lightning.engine.signals import DeferredSignals, exit_for_signal
+from gda_lightning.errors import RunError
+from gda_lightning.store.files import FORMAT, atomic, check_format, remove_drafts
+from gda_lightning.store.integrity import intact
+
+log = logging.getLogger(__name__)
+CHECK_LOSS_EVERY, AGREE_EVERY = 50, 10  # steps
+
+
+@contextmanager
+def seeded(seed: int, *purpose: str | int) -> Iterator[None]:
+    """Seed torch's CPU stream for the block, such as for initial weights, then restore it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, *purpose))
+        yield
+
+
+class Batches(Protocol):
+    """A data module that knows how long a pass takes, as `GDADataModule` does."""
+
+    batch_size: int
+
+    @property
+    def batches_per_pass(self) -> int: ...
+
+
+class _Stopped(Exception):
+    """Leaves the Trainer, which would turn a signal into an exit status of its own."""
+
+
+class _Supervisor(Callback):
+    """Seeds each step, checks the loss, saves checkpoints and stops on a signal.
+
+    It counts batches itself, because a second optimiser doubles Lightning's `global_step`.
+    """
+
+    def __init__(self, session: "Session", name: str, total: int, metrics: MetricsCsv) -> None:
+        self.session, self.name, self.total, self.metrics = session, name, total, metrics
+        self.step = self.first_step = 0
+        self.signal = DeferredSignals()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "step": self.step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_format(state_dict["format"], self.session.checkpoints[0])
+        self.step = self.first_step = state_dict["step"]
+        self.metrics.resume(self.step)
+        log.info("%s: resuming from step %d.", self.name, self.step)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar = progress_bar(self.name, self.total, "steps", self.step)
+        self.signal.start()  # Lightning sets its own handler just before this hook.
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        # Each rank gets its own noise, and a resumed run the noise that it would have had.
+        seed = derive_seed(self.session.seed, self.name, trainer.global_rank, self.step)
+        torch.default_generator.manual_seed(seed)
+        if pl_module.device.type != "cpu":
+            torch.get_device_module(pl_module.device).manual_seed(seed)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        self.step += 1
+        self.bar.update()
+        every = self.session.checkpoint_every
+        stopping = self._agreed_signal()
+        saving = bool(stopping or (every and self.step % every == 0)) and self.step < self.total
+        if saving or self.step % CHECK_LOSS_EVERY == 0 or self.step == self.total:
+            loss = outputs["loss"].detach()
+            if not loss.isfinite():
+                raise RunError(
+                    f"{self.name}: the loss is {loss.item()} at step {self.step}. Lower the "
+                    "learning rate (optim.lr or generator.lr), or use trainer.precision=32."
+                )
+            self.bar.set_postfix_str(f"loss {loss.item():.3g}", refresh=False)
+        if saving:
+            self._save(trainer)
+        if stopping:
+            self.bar.close()
+            self.session.ranks.barrier()  # A launcher kills rank 0 once another rank exits.
+            raise _Stopped(stopping)
+
+    def _agreed_signal(self) -> int:
+        """The signal that any rank has received, so that all stop at the same step. 0 if none."""
+        ranks = self.session.ranks
+        # Asking the other ranks waits for the GPU, so do it when reading the loss waits anyway.
+        every = CHECK_LOSS_EVERY if ranks.settings.on_gpu else AGREE_EVERY
+        if ranks.world_size > 1 and self.step % every:
+            return 0
+        return max(ranks.gather(self.signal.number))
+
+    def _save(self, trainer: Trainer) -> None:
+        self.metrics.finalize("running")
+        last, previous = self.session.checkpoints
+        if not trainer.is_global_zero:
+            trainer.save_checkpoint(last)  # Takes part, but writes nothing.
+            return
+        with atomic(last) as temporary:
+            trainer.save_checkpoint(temporary)
+            if last.exists():
+                last.replace(previous)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.bar.close()
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where and how something is fitted: `folder` gets its metrics.csv and its checkpoint."""
+
+    ranks: Ranks
+    folder: Path
+    seed: int = 0
+    checkpoint_every: int | None = None
+    loggers: Sequence[Logger] = ()
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """The newest first. The older one stands in if that is damaged."""
+        return [self.folder / "checkpoints" / f"{name}.ckpt" for name in ("last", "previous")]
+
+    def _resume_from(self) -> Path | None:
+        for file in self.checkpoints:
+            if self.ranks.leads:
+                remove_drafts(file)
+            if self.ranks.share(self.ranks.leads and intact(file)):
+                self.ranks.distribute(file)
+                return file
+        return None
+
+    def append_metrics(self, values: dict[str, float], step: int) -> None:
+        """Log what was measured after `fit` ended at `step`."""
+        metrics = MetricsCsv(self.folder / "metrics.csv")
+        metrics.resume(step)
+        for logger in (metrics, *self.loggers):
+            logger.log_metrics(values, step)
+        metrics.finalize("success")
+
+    def _split_batches(self, module: LightningModule, data: Batches, for_generator: bool) -> str:
+        """Give the module its micro batch. Returns the advice for when memory runs out."""
+        key = "generator_micro_batch" if for_generator else "micro_batch"
+        most, share = getattr(self.ranks.settings, key), data.batch_size // self.ranks.world_size
+        if isinstance(module, Accumulating):
+            module.micro_batch = most or module.micro_batch
+            return halve(f"trainer.{key}", min(most or share, share), least=2)
+        if most:
+            log.warning("%s does not use trainer.%s.", type(module).__name__, key)
+        return f"Lower {'generator.' * for_generator}batch_size, or raise trainer.devices."
+
+    def fit(
+        self,
+        module: LightningModule,
+        data: Batches,
+        name: str,
+        epochs: int = 1,
+        callbacks: Sequence[Callback] = (),
+        for_generator: bool = True,
+    ) -> int:
+        """Train for `epochs` passes of `data`. Returns the step that it resumed from, or 0."""
+        metrics = MetricsCsv(self.folder / "metrics.csv")
+        supervisor = _Supervisor(self, name, epochs * data.batches_per_pass, metrics)
+        trainer = self.ranks.trainer(
+            for_generator,
+            several_optimizers=not module.automatic_optimization,
+            max_epochs=epochs,
+            logger=[metrics, *self.loggers],
+            callbacks=[*callbacks, supervisor],
+            default_root_dir=self.folder,
+        )
+        skip_lightnings_signal_check(trainer)
+        resume_from = self._resume_from()
+        try:
+            with (
+                torch.random.fork_rng(devices=[]),
+                unusable_gpus_hidden(),
+                memory_advice(name, self._split_batches(module, data, for_generator)),
+            ):
+                datamodule = cast(LightningDataModule, data)
+                trainer.fit(module, datamodule=datamodule, ckpt_path=resume_from, weights_only=True)
+        except SIGTERMException:  # Lightning would exit with status 0.
+            exit_for_signal(signal.SIGTERM)
+        except _Stopped as stopped:
+            log.info("%s: stopped at step %d. The same command continues.", name, supervisor.step)
+            exit_for_signal(stopped.args[0])
+        finally:
+            supervisor.signal.end()
+        if number := max(self.ranks.gather(supervisor.signal.number)):
+            exit_for_signal(number)
+        return supervisor.first_step

@@ -1,0 +1,1 @@
+"""`generator=cdcgan`: the GDA paper's conditional DCGAN."""

@@ -1,0 +1,1 @@
+"""`generator=diffusers`: a pretrained Hugging Face pipeline."""

@@ -1,0 +1,1 @@
+"""`generator=edm`: diffusion (Karras et al. 2022)."""

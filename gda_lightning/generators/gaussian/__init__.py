@@ -1,0 +1,1 @@
+"""`generator=gaussian`: a low-rank Gaussian for each class."""

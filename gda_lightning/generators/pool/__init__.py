@@ -1,0 +1,1 @@
+"""`generator=pool`: images that were generated elsewhere."""

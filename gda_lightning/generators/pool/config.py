@@ -1,0 +1,48 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from gda_lightning.config import key, rules
+from gda_lightning.data.config import DataSettings
+from gda_lightning.errors import InputError
+from gda_lightning.generators.config import GeneratorSettings, checked_source
+
+if TYPE_CHECKING:
+    from gda_lightning.data.splits import Dataset
+    from gda_lightning.generators.sources import Source
+
+
+class PoolSettings(GeneratorSettings):
+    """Existing samples, of which mG are drawn at random."""
+
+    built_in_names = ("pool",)
+    is_brought_by_the_user = keeps_its_own_size = True
+    source: str | None = key(
+        None,
+        rules.optional(rules.text),
+        "An npz, a CSV or class folders; or released, on cifar10 and cifar100.",
+        verbatim=True,
+    )
+
+    def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
+        if self.source is None:
+            raise InputError(
+                "generator=pool needs generator.source: an npz, a CSV or class folders."
+            )
+        released = {"released": ("cifar10", "cifar100")}
+        return replace(self, source=checked_source(self.name, self.source, data, released))
+
+    def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
+        from gda_lightning.generators.sources import released_pool, users_pool
+
+        if self.source == "released":
+            return released_pool(real, cache)
+        path = Path(self.source_name)
+        return users_pool(
+            path,
+            real,
+            cache,
+            data.size is not None,
+            data.skip_unreadable,
+            data.decodes_at_the_models_side,
+        )

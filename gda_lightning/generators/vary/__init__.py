@@ -1,0 +1,1 @@
+"""`generator=vary`: variations of the real images, with no training."""

@@ -1,6 +1,0 @@
-"""How a key is declared and checked. The keys themselves stand beside what they configure."""
-
-from gda_lightning.keys import rules
-from gda_lightning.keys.fields import FROM_FILE, Settings, key
-
-__all__ = ["FROM_FILE", "Settings", "key", "rules"]

@@ -1,1 +1,0 @@
-"""Plain torch modules: the classifiers, and the generators' networks."""

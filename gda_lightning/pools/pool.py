@@ -1,0 +1,119 @@
+"""Pools: npz files of synthetic images, with `image` and `label` as the published ones have."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gda_lightning.data.images import ImageSet, Shape, describe_shape
+from gda_lightning.data.npz import Streamed, map_member, member_names, write_npz
+from gda_lightning.data.sources.entries import Note
+from gda_lightning.engine.seeding import lasting_permutation
+from gda_lightning.errors import InputError
+from gda_lightning.pools.provenance import Provenance
+from gda_lightning.store.files import FORMAT, check_format
+
+
+@dataclass(frozen=True)
+class Pool:
+    samples: ImageSet
+    provenance: Provenance
+    classes: list[str] | None = None
+    notes: Sequence[Note] = ()  # on the files that its reader left out
+
+    def check_fits(self, shape: Shape, classes: Sequence[str], name: str) -> None:
+        if self.samples.shape != shape:
+            raise InputError(
+                f"{name} holds {describe_shape(self.samples.shape)} images, but the data's are "
+                f"{describe_shape(shape)}. Use a pool of that shape, or the data it was made for."
+            )
+        if (highest := self.samples.labels.max(initial=0)) >= len(classes):
+            raise InputError(
+                f"{name} has label {highest}, but the data's labels are 0..{len(classes) - 1}."
+            )
+        check_same_classes(self.classes, classes, name)
+
+    def without_variations_of(self, *heldout: ImageSet) -> "Pool":
+        """Training on a variation of an image would spoil that image as a test."""
+        if (sources := self.samples.sources) is None:
+            return self
+        crossing = np.isin(sources, np.concatenate([x.fingerprints() for x in heldout]))
+        if not crossing.any():
+            return self
+        text = f"left out {crossing.sum():,} variations of validation or test images."
+        kept = self.samples.subset(np.flatnonzero(~crossing))
+        return replace(self, samples=kept, notes=[*self.notes, Note(text, warning=True)])
+
+
+def check_same_classes(theirs: Sequence[str] | None, ours: Sequence[str], name: str) -> None:
+    if theirs is not None and list(theirs) != list(ours):
+        raise InputError(
+            f"{name} was made for the {len(theirs)} classes {list(theirs[:12])}, "
+            f"but the data has the {len(ours)} classes {list(ours[:12])}."
+        )
+
+
+def open_pool(path: Path, cache: Path) -> Pool:
+    names = member_names(path)
+    if not {"image", "label"} <= set(names):
+        raise InputError(
+            f"{path} is not a pool: it needs the arrays 'image' (N, H, W, C) uint8 and "
+            f"'label' (N,), and has {names}."
+        )
+    images, labels = map_member(path, "image", cache), map_member(path, "label", cache)
+    try:
+        samples = ImageSet(images, labels)
+    except InputError as error:
+        raise InputError(f"{path} is not a pool: {error}") from error
+    if "gda_source" in names:
+        samples.sources = np.array(map_member(path, "gda_source", cache))
+        if samples.sources.shape != samples.labels.shape:
+            raise InputError(f"{path} needs one gda_source for each image, or none at all.")
+    if not {"gda_header", "gda_seen"} <= set(names):
+        return Pool(samples, Provenance())
+    try:
+        header = json.loads(map_member(path, "gda_header", cache).tobytes())
+        check_format(header["format"], path)
+        seen = np.array(map_member(path, "gda_seen", cache))
+        return Pool(samples, Provenance(seen, **header["provenance"]), header["classes"])
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} has a damaged header: {error!r}.") from error
+
+
+def write_pool(
+    path: Path,
+    pixels: Iterable[np.ndarray],
+    labels: np.ndarray,
+    shape: Shape,
+    provenance: Provenance,
+    classes: Sequence[str],
+    sources: np.ndarray | None = None,
+) -> None:
+    """Write a pool from consecutive pieces of its images."""
+    header = {"format": FORMAT, "classes": list(classes), "provenance": provenance.header()}
+    arrays: dict[str, np.ndarray | Streamed] = {
+        "image": Streamed((len(labels), *shape), pixels),
+        "label": labels,
+        "gda_header": np.frombuffer(json.dumps(header).encode(), np.uint8),
+        "gda_seen": provenance.fingerprints,
+    }
+    if sources is not None:
+        arrays["gda_source"] = sources
+    write_npz(path, arrays.items())
+
+
+def check_pool_size(pool: ImageSet, m_G: int) -> None:
+    if not 0 <= m_G <= len(pool):
+        raise InputError(
+            f"asked for {m_G:,} synthetic images, but the pool holds {len(pool):,}. "
+            f"Sample more, or use mG={len(pool)} or fewer."
+        )
+
+
+def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
+    """m_G random rows, since published pools may be sorted by class, and the spare ones."""
+    check_pool_size(pool, m_G)
+    order = lasting_permutation(len(pool), seed, "pool rows")
+    return pool.subset(np.sort(order[: int(m_G)])), pool.subset(order[int(m_G) :])

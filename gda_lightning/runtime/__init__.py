@@ -1,1 +1,0 @@
-"""Lightning Trainers, ranks and loggers: what generators and classifiers are fitted with."""

@@ -1,1 +1,0 @@
-"""One function for each command but `study`, and the steps that join the parts."""

@@ -1,0 +1,86 @@
+"""The report and the CSV files, with class names and paths that look like code."""
+
+import html
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import gda_lightning
+from gda_lightning.commands.study.text import verdict_sentence
+from gda_lightning.store.files import write_csv
+from tests.helpers import read_csv
+
+pytestmark = pytest.mark.slow
+
+NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "{{ 7 * 7 }} $x$ é"]
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+# Opens what the report holds, and writes down what the browser made of it.
+PROBE = """<iframe src="study/report.html" width=360 onload="
+const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
+document.querySelector('pre').textContent = [
+  all('img').map((image) => image.naturalWidth > 100).join(),
+  page.documentElement.scrollWidth <= 360,
+  page.querySelector('#train').textContent,
+  ...all('#classes td:first-child').map((cell) => cell.textContent),
+].join('\\n')"></iframe><pre></pre>"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, digits):
+    folder = tmp_path_factory.mktemp("report")
+    for label, name in enumerate(NAMES):
+        (place := folder / "<b>my, 'set'" / name).mkdir(parents=True)
+        for number, image in enumerate(digits.train.images[digits.train.labels == label][:30]):
+            Image.fromarray(image[..., 0]).save(place / f"{number}.png")
+    gda_lightning.study(
+        *("generator=gaussian", "mG=60", "steps=6", "model.width=4", "trainer.accelerator=cpu"),
+        *("augment=none", "optim.lr=0.1", "optim.weight_decay=0.01"),
+        study={"seeds": 2, "workers": 1},
+        data={"path": place.parent},
+        out=folder / "study",
+        cache=folder / "cache",
+    )
+    return folder
+
+
+@pytest.mark.parametrize(("low", "doubted"), [(0.01, False), (-0.04, True)])
+def test_a_gain_that_the_test_images_leave_open_says_so(low, doubted):
+    chosen = {"generator": "edm", "m_G": 10, "test_accuracy": 0.77, "baseline_test_accuracy": 0.71}
+    chosen |= {"gain": 0.06, "gain_low": low, "gain_high": 0.12 - low}
+    results = {"verdict": "helps", "recommendation": chosen, "to_settle": None, "arms": []}
+    assert ("do not confirm" in verdict_sentence(results)) == doubted
+
+
+def test_the_page_escapes_names_and_refers_to_no_other_file(folder):
+    page = (folder / "study" / "report.html").read_text(encoding="utf-8")
+    assert all(f"<td>{html.escape(name)}</td>" in page for name in NAMES)
+    assert "<b>" not in page
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+def test_a_phone_shows_every_picture_and_the_names_as_text(folder):
+    (folder / "probe.html").write_text(PROBE)
+    options = "headless no-sandbox disable-gpu no-first-run disable-background-networking"
+    options += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    command = [CHROMIUM, *(f"--{option}" for option in options.split())]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={Path.cwd()}"]
+    dom = subprocess.check_output(
+        [*command, (folder / "probe.html").as_uri()], timeout=120
+    ).decode()
+    pictures, fits, line, *names = html.unescape(dom.split("<pre>")[1].split("</pre>")[0]).split(
+        "\n"
+    )
+    assert (pictures, fits, names) == (",".join(["true"] * 6), "true", NAMES)
+    assert "<b>my, " in line
+
+
+def test_a_spreadsheet_sees_no_formula():
+    texts = ["=1+1", "+a", "-a", "@a", " =a", "\ta", "-1", 'a,"b"\n']
+    write_csv(Path("table.csv"), [{"label": text, "gain": -0.5} for text in texts])
+    expected = [f"'{text}" for text in texts[:6]] + texts[6:]
+    assert read_csv("table.csv") == [{"label": text, "gain": "-0.5"} for text in expected]

@@ -1,0 +1,175 @@
+"""The study's statistics, on simulated classifiers whose true gain is known."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from gda_lightning.commands.study.findings import cell_warnings
+from gda_lightning.commands.study.intervals import HeldOut, PairedGain, score_limits
+from gda_lightning.commands.study.plan import Arm
+from gda_lightning.commands.study.verdict import judge
+from gda_lightning.metrics.scores import image_scores
+
+REAL_ONLY = Arm("none", 0, "resnet18", "standard")
+
+
+def arm(m_G, generator="edm"):
+    return REAL_ONLY._replace(generator=generator, m_G=m_G)
+
+
+def simulated(rng, skills, seeds=5, images=300, by_seed=0.2, by_image=0.7):
+    """Arms of equal skill are equally accurate, but differ by seed and on particular images."""
+    ease, right = rng.normal(0, 1.5, images), {}
+    for name, skill in skills.items():
+        margin = 2 + skill + ease + rng.normal(0, by_image, images)
+        margin = margin + rng.normal(0, by_seed, (seeds, 1)) + rng.normal(0, 0.5, (seeds, images))
+        right[name] = dict(enumerate(margin > 0))
+    return right
+
+
+def exactly(accuracies, images=2000):
+    """Five seeds that agree."""
+    return {
+        name: dict.fromkeys(range(5), np.arange(images) < share * images)
+        for name, share in accuracies.items()
+    }
+
+
+@pytest.mark.parametrize(("seeds", "arms"), [(2, 1), (3, 6), (5, 1), (5, 10), (10, 4)])
+@pytest.mark.parametrize(("by_seed", "by_image"), [(0, 0), (0.5, 0), (0, 1), (0.2, 0.7)])
+@pytest.mark.slow
+def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
+    seeds, arms, by_seed, by_image
+):
+    rng, skills = (
+        np.random.default_rng(0),
+        dict.fromkeys([REAL_ONLY, *map(arm, range(1, arms + 1))], 0),
+    )
+    wrong = sum(
+        judge(simulated(rng, skills, seeds, 300, by_seed, by_image), 0.05, arms).choice.m_G > 0
+        for _ in range(400)
+    )
+    assert wrong <= stats.binom.ppf(0.995, 400, 0.05)
+
+
+@pytest.mark.parametrize("counts", [(90, 10), (80, 10, 6, 4)])
+@pytest.mark.slow
+def test_so_it_is_by_balanced_accuracy_with_rare_classes(counts):
+    rng, labels, wrong = np.random.default_rng(0), np.repeat(range(len(counts)), counts), 0
+    answers = np.eye(len(counts))
+    for _ in range(150):
+        scores = {
+            name: {
+                seed: image_scores(
+                    "balanced_accuracy", answers[(labels + ~x) % len(counts)], labels
+                )
+                for seed, x in seeds.items()
+            }
+            for name, seeds in simulated(rng, {REAL_ONLY: -1, arm(1): -1}, images=100).items()
+        }
+        wrong += judge(scores, 0.05, 1).choice.m_G > 0
+    assert wrong <= stats.binom.ppf(0.995, 150, 0.05)
+
+
+def test_an_interval_over_seeds_alone_would_fail_that():
+    rng, wrong = np.random.default_rng(0), 0
+    for _ in range(400):
+        right = simulated(rng, {REAL_ONLY: 0, arm(1): 0}, by_seed=0, by_image=1)
+        means = [np.mean(list(seeds.values()), 1) for seeds in right.values()]
+        wrong += stats.ttest_rel(*means, alternative="less").pvalue < 0.05
+    assert wrong > 0.15 * 400
+
+
+def test_the_reported_interval_covers_the_true_gain():
+    rng, spread = np.random.default_rng(0), np.sqrt(1.5**2 + 0.7**2 + 0.2**2 + 0.5**2)
+    truth, covered = stats.norm.cdf(2.5 / spread) - stats.norm.cdf(2 / spread), 0
+    for _ in range(500):
+        verdict = judge(simulated(rng, {REAL_ONLY: 0, arm(1): 0.5}), 0.05, 1)
+        found = verdict.gains[arm(1)].interval(0.025)
+        covered += found.gain_low <= truth <= found.gain_high
+    assert 0.94 <= covered / 500 < 0.995
+
+
+@pytest.mark.parametrize(("axis", "count"), [(0, 5000), (1, 8)])
+def test_with_one_kind_of_noise_it_is_students_interval(axis, count):
+    values = np.random.default_rng(0).normal(0.1, 0.1, count)
+    table = np.repeat(np.expand_dims(values, axis), 40_000 // count, axis)
+    found, expected = PairedGain.of(table).interval(0.025), stats.ttest_1samp(values, 0)
+    assert (found.gain_low, found.gain_high) == pytest.approx(expected.confidence_interval())
+
+
+def test_copies_within_a_group_add_nothing():
+    values = np.random.default_rng(0).normal(0.1, 2, 30)
+    groups = np.repeat(np.arange(30), 20)
+    held_out = HeldOut.of(np.zeros(600, int), groups, "accuracy")
+    margin = PairedGain.of(np.tile(values[groups], (3, 1)), held_out).margin(0.025)
+    assert values.mean() + margin == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval().high
+    )
+
+
+@pytest.mark.parametrize("images", [2, 30, 400])
+def test_arms_that_always_agree_leave_room_for_what_the_images_could_miss(images):
+    found = PairedGain.of(np.zeros((5, images))).interval(0.05)
+    exact = stats.binomtest(0, images, alternative="less").proportion_ci(0.95).high
+    assert exact <= found.gain_high == -found.gain_low <= 1.3 * exact
+
+
+@pytest.mark.parametrize("right", [0, 1700, 2000])
+def test_one_classifiers_limits_are_wilsons(right):
+    scores, held_out = (
+        1.0 * (np.arange(2000) < right),
+        HeldOut.of(np.zeros(2000, int), None, "accuracy"),
+    )
+    expected = stats.binomtest(right, 2000).proportion_ci(method="wilson")
+    assert score_limits(scores, held_out, 0.025) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "word", "m_G"),
+    [
+        ([0.85, 0.897, 0.9], "helps", 200),
+        ([0.85, 0.88, 0.9], "helps", 300),
+        ([0.7, 0.75, 0.78], "hurts", 0),
+        ([0.7, 0.75, 0.8], "no clear effect", 0),
+    ],
+)
+def test_the_verdict_and_the_smallest_size_within_one_standard_error(accuracies, word, m_G):
+    arms = dict(zip(map(arm, (100, 200, 300)), accuracies, strict=True))
+    verdict = judge(exactly({REAL_ONLY: 0.8, **arms}), 0.05, 3)
+    assert (verdict.word, verdict.choice.m_G) == (word, m_G)
+
+
+def test_one_seed_settles_nothing():
+    right = {name: {0: seeds[0]} for name, seeds in exactly({REAL_ONLY: 0.1, arm(1): 0.9}).items()}
+    assert judge(right, 0.05, 1).word == "no clear effect"
+
+
+def test_the_size_that_would_settle_it_finds_the_gain_four_times_in_five():
+    needed = PairedGain(0.02, 5, 300, by_seed=0.01**2, by_image=0.02, residual=0.05).to_settle(0.05)
+    rng, shape = np.random.default_rng(0), (needed.seeds, needed.validation_images)
+
+    def is_found():
+        table = 0.02 + rng.normal(0, 0.01, (shape[0], 1)) + rng.normal(0, 0.02**0.5, shape[1])
+        return PairedGain.of(table + rng.normal(0, 0.05**0.5, shape)).interval(0.05).gain_low > 0
+
+    assert np.mean([is_found() for _ in range(600)]) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_warning_about_the_data_stands_once_and_a_generators_keeps_its_name():
+    said = [
+        (REAL_ONLY, ["1 of the test images are also training images: a.png and b.png, for one."]),
+        (arm(9), ["2 of the test images are also training images: c.png and d.png, for one."]),
+        (arm(9), ["40% of the samples are copies."]),
+        (arm(9, "vary"), ["11% of the samples are copies."]),
+    ]
+    outcomes = [
+        SimpleNamespace(cell=SimpleNamespace(arm=x), results={"warnings": y}) for x, y in said
+    ]
+    assert cell_warnings(outcomes) == [
+        f"in 2 cell(s): {said[0][1][0]}",
+        "edm, in 1 cell(s): 40% of the samples are copies.",
+        "vary, in 1 cell(s): 11% of the samples are copies.",
+    ]

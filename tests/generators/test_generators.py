@@ -1,0 +1,138 @@
+"""The interface that all generators share, and the Gaussian one."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch.distributions import MultivariateNormal, kl_divergence
+
+from gda_lightning.data.images import to_float
+from gda_lightning.errors import InputError, RunError
+from gda_lightning.generators import Noise, Task, load_generator
+from gda_lightning.generators.gaussian.generator import Gaussian
+from gda_lightning.generators.loading import BUILT_IN
+from gda_lightning.generators.training import GeneratorTraining
+from tests.helpers import TINY_GENERATORS, random_images, tiny
+
+CPU = torch.device("cpu")
+
+
+def pool_of(results):
+    with np.load(Path(results["out"]) / "samples.npz") as pool:
+        return pool["image"], pool["label"]
+
+
+@pytest.mark.parametrize("name", TINY_GENERATORS)
+def test_image_i_depends_on_the_seed_and_on_i_alone(name, sample):
+    small, large = sample(**tiny(name), mG=30), sample(**tiny(name), mG=1100)
+    images, labels = pool_of(large)
+    assert (images.shape, images.dtype) == ((1100, 8, 8, 1), np.uint8)
+    assert np.bincount(labels).tolist() == [110] * 10
+    assert np.array_equal(pool_of(small)[0], images[:30])
+    generator = load_generator(Path(large["out"]) / "generator.safetensors")
+    assert np.array_equal(generator.sample(1100).images, images)
+    assert not np.array_equal(generator.sample(30, seed=1).images, images[:30])
+    assert {"kid", "precision", "recall", "tv_lower", "copy_rate"} <= large["quality"].keys()
+    assert all((Path(large["out"]) / f"{x}.png").exists() for x in ("samples", "neighbours"))
+
+
+@pytest.mark.parametrize("name", ["edm", "cdcgan", "stylegan2_ada"])
+def test_an_interrupted_fit_continues_to_the_same_generator(name, sample, monkeypatch):
+    keys = {**tiny(name), "checkpoint_every": 3}
+    whole, update = sample(**keys, out="whole", cache="first"), GeneratorTraining.update_average
+    steps = []
+
+    def failing_once(self, step):
+        steps.append(step)
+        if len(steps) == 5:
+            raise MemoryError
+        update(self, step)
+
+    monkeypatch.setattr(GeneratorTraining, "update_average", failing_once)
+    with pytest.raises(RunError, match="memory is full"):
+        sample(**keys, out="cut", cache="second")
+    resumed = sample(**keys, out="cut", cache="second")
+    assert steps == [0, 1, 2, 3, 4, 3, 4, 5]
+    assert np.array_equal(pool_of(resumed)[0], pool_of(whole)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("cdcgan", {"steps": 300, "width": 16, "lr": 2e-3, "batch_size": 32}),
+        ("stylegan2_ada", {"steps": 150, "channel_max": 8, "batch_size": 16}),
+        ("edm", {"steps": 200, "width": 96, "batch_size": 32}),
+    ],
+)
+@pytest.mark.slow
+def test_a_neural_generator_learns_which_half_each_class_lights(name, keys, sample):
+    labels = np.arange(200) % 2
+    lit = (np.arange(8) < 4)[None, :, None] == labels[:, None, None]
+    images = 170 * lit + random_images(200).images[..., 0] // 4
+    np.savez("halves.npz", image=images.astype(np.uint8), label=labels)
+    keys = {f"generator.{key}": value for key, value in {"preset": "tiny", **keys}.items()}
+    drawn, asked = pool_of(sample("data.path=halves.npz", data="files", generator=name, **keys))
+    contrast = drawn[:, :4].mean((1, 2, 3)) - drawn[:, 4:].mean((1, 2, 3))
+    assert (contrast * (2 * asked - 1) > 60).mean() > 0.9
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 1), (28, 28, 1), (20, 33, 3)], ids=str)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("cdcgan", {"width": 4}),
+        ("stylegan2_ada", {"channel_max": 4, "latent": 4, "style": 4}),
+        ("edm", {"width": 8, "multipliers": [1, 1, 1], "blocks": 1}),
+    ],
+)
+def test_networks_adapt_to_any_image_shape(name, settings, shape):
+    generator = BUILT_IN[name](Task(shape, (1, 1)), **settings).eval()
+    drawn = generator.draw(torch.tensor([0, 1]), Noise(0, 0, 2, CPU), steps=2)
+    assert drawn.shape == (2, shape[2], *shape[:2])
+
+
+def test_the_cdcgan_generator_has_the_papers_layers():
+    network = BUILT_IN["cdcgan"](Task((32, 32, 3), (1,) * 10)).network
+    channels = [tuple(x.shape[:2]) for x in network.parameters() if x.ndim == 4]
+    assert channels == [(100, 256), (10, 256), (512, 256), (256, 128), (128, 3)]
+
+
+def test_noise_is_standard_normal_however_it_is_batched():
+    whole, part = Noise(3, 0, 2000, CPU), Noise(3, 700, 10, CPU)
+    first, second = whole.normal(5), whole.normal(5)
+    assert torch.equal(part.normal(5), first[700:710])
+    assert torch.equal(part.normal(5), second[700:710])
+    assert stats.kstest(first.flatten(), "norm").pvalue > 0.01
+    assert abs(np.corrcoef(first.flatten(), second.flatten())[0, 1]) < 0.04
+
+
+def fitted_gaussian(seed):
+    images = random_images(40, (2, 3, 1), classes=2, seed=seed)
+    generator = Gaussian(Task(images.shape, (20, 20)), noise=0.1)
+    generator.fit(images)
+    flat = to_float(torch.from_numpy(images.images)).flatten(1).double()
+    classes = [flat[images.labels == label] for label in (0, 1)]
+    laws = [MultivariateNormal(x.mean(0), x.T.cov() + 0.01 * torch.eye(6)) for x in classes]
+    return generator, laws
+
+
+def test_the_gaussian_has_its_classs_mean_and_covariance():
+    generator, laws = fitted_gaussian(0)
+    drawn = generator.draw(torch.ones(40_000).long(), Noise(0, 0, 40_000, CPU)).flatten(1).double()
+    torch.testing.assert_close(drawn.mean(0), laws[1].mean, atol=0.015, rtol=0)
+    torch.testing.assert_close(drawn.T.cov(), laws[1].covariance_matrix, atol=0.015, rtol=0)
+
+
+def test_the_divergence_between_two_fits_is_torchs():
+    (first, first_laws), (second, second_laws) = fitted_gaussian(0), fitted_gaussian(1)
+    expected = sum(map(kl_divergence, first_laws, second_laws)).item() / 2
+    assert first.divergence_from(second) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_cut_generator_file_is_refused():
+    fitted_gaussian(0)[0].save("whole.safetensors")
+    Path("cut.safetensors").write_bytes(Path("whole.safetensors").read_bytes()[:-20])
+    with pytest.raises(InputError, match="damaged"):
+        load_generator("cut.safetensors")
