@@ -10,8 +10,8 @@ import numpy as np
 
 from gda_lightning.data.decoding import prepare_set
 from gda_lightning.data.images import ImageSet
+from gda_lightning.data.notes import tell
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.sources.entries import tell
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.user_files import (
     is_table_or_folder,

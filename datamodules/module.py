@@ -12,8 +12,8 @@ import torch.distributed as dist
 from pytorch_lightning import LightningDataModule
 
 from gda_lightning.data.images import ImageSet, describe_shape
+from gda_lightning.data.notes import tell
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.sources.entries import tell
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.user_files import read_images, read_like
 from gda_lightning.data.splits import split

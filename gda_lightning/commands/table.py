@@ -35,7 +35,6 @@ class Command(NamedTuple):
     @file_faults_as_input()
     def run(self, given: Mapping[str, Any], settings: "CommandSettings") -> dict[str, Any]:
         """Do the work unless it is done. Returns results.json, and the folder as `out`."""
-        from gda_lightning.commands.summary import show
         from gda_lightning.engine.console import log
         from gda_lightning.engine.memory import memory_advice
         from gda_lightning.store.upgrade import warn_of_wrong_levels
@@ -44,7 +43,10 @@ class Command(NamedTuple):
             log.info("%s", line)
         with memory_advice("The command stopped", "End the other programs that use it."):
             finished = resolve_name(f"gda_lightning.commands.{self.function}")(settings)
-        show(resolve_name(f"gda_lightning.commands.{self.summary}"), finished)
+        out, here = finished.folder, Path.cwd()
+        place = out.relative_to(here) if out.is_relative_to(here) else out
+        summary = resolve_name(f"gda_lightning.commands.{self.summary}")
+        log.info("%s", "\n".join(summary(finished.results, place)))
         warn_of_wrong_levels(finished.folder)
         if failed := finished.results.get("failed"):
             raise RunError(f"{len(failed)} cell(s) failed. The same command tries them again.")
@@ -64,15 +66,15 @@ class Command(NamedTuple):
 COMMANDS = {
     "inspect": Command(
         "say what was read from your images, and show them as the network will see them",
-        *("train.config:InspectSettings", "inspect.command:inspect", "summary:of_inspect"),
+        *("train.config:InspectSettings", "inspect.command:inspect", "inspect.summary:summary"),
     ),
     "train": Command(
         "fit or fetch a generator, sample mG images, and train a classifier on both",
-        *("train.config:RunSettings", "train.launch:train", "summary:of_train"),
+        *("train.config:RunSettings", "train.launch:train", "train.summary:summary"),
     ),
     "sample": Command(
         "write mG labelled images to out/samples.npz, with pictures and quality figures",
-        *("train.config:SampleSettings", "train.launch:sample", "summary:of_sample"),
+        *("train.config:SampleSettings", "train.launch:sample", "sample.summary:summary"),
     ),
     "study": Command(
         "find the best classifier, and whether synthetic images improve it",
@@ -80,18 +82,22 @@ COMMANDS = {
     ),
     "certify": Command(
         "limit a classifier's true error by PAC-Bayes or by stability",
-        *("certify.config:CertifySettings", "train.launch:certify", "summary:of_certify"),
+        *("certify.config:CertifySettings", "train.launch:certify", "certify.summary:summary"),
     ),
     "predict": Command(
         "label images with a finished run's classifier, into out/predictions.csv",
-        *("predict.config:PredictSettings", "predict.command:predict", "summary:of_predict"),
+        *("predict.config:PredictSettings", "predict.command:predict", "predict.summary:summary"),
     ),
     "export": Command(
         "write a finished run's classifier to out/model.onnx",
-        *("predict.config:ExportSettings", "export.command:export", "summary:of_export"),
+        *("export.config:ExportSettings", "export.command:export", "export.summary:summary"),
     ),
     "simulate": Command(
         "run the binary Gaussian mixture study, by default the paper's Figure 1",
-        *("simulate.config:SimulateSettings", "simulate.command:simulate", "summary:of_simulate"),
+        *(
+            "simulate.config:SimulateSettings",
+            "simulate.command:simulate",
+            "simulate.summary:summary",
+        ),
     ),
 }

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gda_lightning.data.images import ImageSet
-from gda_lightning.data.sources.entries import Note, some
+from gda_lightning.data.notes import Note, some
 
 SIDE, AXES, CANDIDATES = 16, 12, 4  # of a thumbnail; searched along; compared in full
 # As shares of an image's usual distance to the nearest of a few others. Between the two, a match

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from gda_lightning.data.images import ImageSet
-from gda_lightning.data.sources.entries import quoted
+from gda_lightning.data.notes import quoted
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
 

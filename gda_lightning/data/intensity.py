@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gda_lightning.data.sources.entries import Note
+from gda_lightning.data.notes import Note
 from gda_lightning.data.sources.options import Range
 from gda_lightning.errors import InputError
 

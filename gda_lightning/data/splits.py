@@ -9,8 +9,8 @@ import numpy as np
 from gda_lightning.data.duplicates import Duplicates, find_duplicates
 from gda_lightning.data.groups import check_apart, held_out_groups
 from gda_lightning.data.images import ImageSet, describe_shape
+from gda_lightning.data.notes import LeftOut, Note, left_out_notes, quoted
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.sources.entries import LeftOut, Note, left_out_notes, quoted
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
 from gda_lightning.store.files import digest

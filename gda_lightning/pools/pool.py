@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from gda_lightning.data.images import ImageSet, Shape, describe_shape
+from gda_lightning.data.notes import Note
 from gda_lightning.data.npz import Streamed, map_member, member_names, write_npz
-from gda_lightning.data.sources.entries import Note
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
 from gda_lightning.pools.provenance import Provenance

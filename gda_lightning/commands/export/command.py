@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gda_lightning.classifier.stored import load_classifier, weights_file
+from gda_lightning.commands.export.config import ExportSettings
 from gda_lightning.commands.export.onnx_model import export_onnx
-from gda_lightning.commands.predict.config import ExportSettings
 from gda_lightning.data.preparation import Preparation
 from gda_lightning.store.files import content_digest
 from gda_lightning.store.results import Finished

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gda_lightning.data.sources.entries import by_reason
+from gda_lightning.data.notes import by_reason
 from gda_lightning.data.splits import Dataset
 from gda_lightning.report.pictures import class_grid
 

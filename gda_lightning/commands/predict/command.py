@@ -9,7 +9,7 @@ import numpy as np
 from gda_lightning.classifier.stored import load_classifier, weights_file
 from gda_lightning.classifier.trained import TrainedClassifier
 from gda_lightning.commands.predict.config import PredictSettings
-from gda_lightning.data.sources.entries import tell
+from gda_lightning.data.notes import tell
 from gda_lightning.data.sources.new_images import NewImages, open_new_images
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.engine.hardware import cuda_device_count

@@ -30,7 +30,7 @@ from gda_lightning.commands.study.summary_run import log_study
 from gda_lightning.commands.study.tuned import Course, conduct
 from gda_lightning.commands.study.tuned_findings import tuned_results
 from gda_lightning.config.keys import flatten
-from gda_lightning.data.sources.entries import tell
+from gda_lightning.data.notes import tell
 from gda_lightning.engine.launch import launched_world_size
 from gda_lightning.errors import InputError
 from gda_lightning.report.confusion_figure import draw_confusion

@@ -12,7 +12,7 @@ from gda_lightning.commands.train.labelling import choose_rows, labelled_pool
 from gda_lightning.commands.train.run import Run
 from gda_lightning.commands.train.touched import touched_rows
 from gda_lightning.data.images import ImageSet, describe_shape
-from gda_lightning.data.sources.entries import tell
+from gda_lightning.data.notes import tell
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError

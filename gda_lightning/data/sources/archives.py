@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from gda_lightning.data.sources.entries import LeftOut
+from gda_lightning.data.notes import LeftOut
 from gda_lightning.data.sources.walking import identity, is_visible
 from gda_lightning.errors import InputError
 from gda_lightning.store import limits

@@ -9,10 +9,10 @@ import numpy as np
 from gda_lightning.data.decoding import Target, gathered, prepare_array
 from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.data.intensity import measure_range, range_notes, spread_sample
+from gda_lightning.data.notes import NO_LABEL, LeftOut, Note
 from gda_lightning.data.npz import Streamed, member_names
 from gda_lightning.data.preparation import Preparation
 from gda_lightning.data.sources.arrays import Arrays, first_release_range, read_arrays
-from gda_lightning.data.sources.entries import NO_LABEL, LeftOut, Note
 from gda_lightning.data.sources.labels import in_order, numbered, settle_classes
 from gda_lightning.data.sources.options import Range, ReadOptions
 from gda_lightning.data.sources.walking import identity

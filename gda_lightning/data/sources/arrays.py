@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from gda_lightning.data.intensity import usual_range
+from gda_lightning.data.notes import quoted
 from gda_lightning.data.npz import map_member, member_names
-from gda_lightning.data.sources.entries import quoted
 from gda_lightning.data.sources.options import Range, ReadOptions
 from gda_lightning.data.sources.words import FIRST_RELEASE_SPLITS, SPLITS, split_in, words
 from gda_lightning.errors import InputError

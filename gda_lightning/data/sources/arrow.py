@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.data.notes import quoted
 from gda_lightning.data.sources.archives import written_once
-from gda_lightning.data.sources.entries import quoted
 from gda_lightning.data.sources.tables import Table, as_text
 from gda_lightning.data.sources.walking import identity
 from gda_lightning.errors import InputError, import_extra

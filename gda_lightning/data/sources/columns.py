@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from gda_lightning.data.sources.entries import Note, quoted
+from gda_lightning.data.notes import Note, quoted
 from gda_lightning.data.sources.formats import has_image_suffix
 from gda_lightning.data.sources.labels import MISSING
 from gda_lightning.data.sources.options import ReadOptions

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from gda_lightning.data.sources.entries import Note, quoted, some
+from gda_lightning.data.notes import Note, quoted, some
 from gda_lightning.data.sources.words import (
     FIRST_RELEASE_SPLITS,
     SPLITS,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gda_lightning.data.sources.entries import Note, quoted
+from gda_lightning.data.notes import Note, quoted
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.words import class_key, words
 from gda_lightning.errors import InputError

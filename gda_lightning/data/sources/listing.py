@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from gda_lightning.data.notes import NOT_AN_IMAGE, LeftOut, Note, quoted
 from gda_lightning.data.sources import masks, tables
 from gda_lightning.data.sources.archives import is_archive, unpack
 from gda_lightning.data.sources.arrow import read_hub
 from gda_lightning.data.sources.columns import is_header
-from gda_lightning.data.sources.entries import NOT_AN_IMAGE, LeftOut, Listing, Note, quoted
+from gda_lightning.data.sources.entries import Listing
 from gda_lightning.data.sources.folders import (
     OUTSIDE,
     FolderLayout,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 from urllib.parse import unquote
 
-from gda_lightning.data.sources.entries import quoted
+from gda_lightning.data.notes import quoted
 from gda_lightning.data.sources.formats import stem_of
 from gda_lightning.data.sources.walking import Tree
 from gda_lightning.data.sources.words import class_key, split_along

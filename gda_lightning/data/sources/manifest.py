@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from gda_lightning.data.notes import Note
 from gda_lightning.data.sources import columns
 from gda_lightning.data.sources.arrow import STORED_PATH, read_parquet
-from gda_lightning.data.sources.entries import Entry, Note
+from gda_lightning.data.sources.entries import Entry
 from gda_lightning.data.sources.formats import suffix_of
 from gda_lightning.data.sources.locating import Locator, as_place
 from gda_lightning.data.sources.options import ReadOptions

@@ -4,7 +4,8 @@ import os
 from collections import defaultdict
 from dataclasses import replace
 
-from gda_lightning.data.sources.entries import Entry, Listing, Note, quoted, some
+from gda_lightning.data.notes import Note, quoted, some
+from gda_lightning.data.sources.entries import Entry, Listing
 from gda_lightning.data.sources.folders import OUTSIDE, FolderLayout, folder_of
 from gda_lightning.data.sources.manifest import Manifest
 from gda_lightning.data.sources.options import ReadOptions

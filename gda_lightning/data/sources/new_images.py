@@ -12,10 +12,11 @@ import numpy as np
 
 from gda_lightning.data.decoding import attempts, measure_files
 from gda_lightning.data.intensity import in_same_units, measure_range, spread_sample
+from gda_lightning.data.notes import LeftOut, Note, left_out_notes, quoted
 from gda_lightning.data.preparation import Preparation, prepare, prepare_file
 from gda_lightning.data.sources.archives import is_archive
 from gda_lightning.data.sources.arrays import read_arrays
-from gda_lightning.data.sources.entries import Entry, LeftOut, Listing, Note, left_out_notes, quoted
+from gda_lightning.data.sources.entries import Entry, Listing
 from gda_lightning.data.sources.formats import Unreadable, read_header
 from gda_lightning.data.sources.listing import is_table, list_images
 from gda_lightning.data.sources.options import Range, ReadOptions

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from gda_lightning.data.notes import Note, quoted
 from gda_lightning.data.sources.columns import column_named
-from gda_lightning.data.sources.entries import Listing, Note, quoted
+from gda_lightning.data.sources.entries import Listing
 from gda_lightning.data.sources.formats import stem_of
 from gda_lightning.data.sources.options import ReadOptions, compile_pattern
 from gda_lightning.data.sources.words import group_key, split_in

@@ -11,21 +11,20 @@ import numpy as np
 from gda_lightning.data.decoding import Target, decode_all, prepare_array, prepare_set
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.intensity import in_same_units, measure_range, range_notes, spread_sample
-from gda_lightning.data.npz import member_names
-from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.sources.archives import is_archive
-from gda_lightning.data.sources.array_sets import read_npz
-from gda_lightning.data.sources.arrays import first_release_range, read_arrays
-from gda_lightning.data.sources.entries import (
+from gda_lightning.data.notes import (
     NO_LABEL,
-    Entry,
     LeftOut,
-    Listing,
     Note,
     left_out_notes,
     quoted,
     unreadable_error,
 )
+from gda_lightning.data.npz import member_names
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.sources.archives import is_archive
+from gda_lightning.data.sources.array_sets import read_npz
+from gda_lightning.data.sources.arrays import first_release_range, read_arrays
+from gda_lightning.data.sources.entries import Entry, Listing
 from gda_lightning.data.sources.folders import OUTSIDE
 from gda_lightning.data.sources.formats import Header
 from gda_lightning.data.sources.labels import in_order, numbered, settle_classes

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gda_lightning.data.sources.entries import Entry, LeftOut
+from gda_lightning.data.notes import LeftOut
+from gda_lightning.data.sources.entries import Entry
 from gda_lightning.data.sources.formats import (
     FIRST_RELEASE_SUFFIXES,
     has_image_suffix,

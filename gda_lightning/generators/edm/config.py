@@ -80,7 +80,7 @@ class EDMSettings(Neural):
         return found
 
     def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
-        from gda_lightning.generators.sources import released_pool
+        from gda_lightning.generators.pool.source import released_pool
 
         if self.source == "released_pool":
             return released_pool(real, cache)

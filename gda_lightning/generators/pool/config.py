@@ -33,7 +33,7 @@ class PoolSettings(GeneratorSettings):
         return replace(self, source=checked_source(self.name, self.source, data, released))
 
     def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
-        from gda_lightning.generators.sources import released_pool, users_pool
+        from gda_lightning.generators.pool.source import released_pool, users_pool
 
         if self.source == "released":
             return released_pool(real, cache)
