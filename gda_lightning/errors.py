@@ -40,6 +40,15 @@ def file_faults_as_input() -> Iterator[None]:
         ) from error
 
 
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """Write a count with its noun, for a message.
+
+    >>> counted(1, "image"), counted(2000, "image"), counted(2, "class", "classes")
+    ('1 image', '2,000 images', '2 classes')
+    """
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def nearest(given: str, choices: Iterable[str]) -> str:
     by_lowercase = {choice.lower(): choice for choice in choices}
     return by_lowercase[difflib.get_close_matches(given.lower(), by_lowercase, 1, cutoff=0)[0]]
