@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from gda_lightning.config import FROM_FILE, Settings, key, rules
+from gda_lightning.config import FROM_FILE, key, rules
 from gda_lightning.config.components import Component
 from gda_lightning.data.config import DataSettings
 from gda_lightning.engine.hardware import check_batch_size
@@ -98,17 +98,6 @@ def checked_source(
     return str(path)
 
 
-def _new_keys_left_out(settings: Settings) -> dict[str, Any]:
-    """Where they have their earlier values, so that adding a key keeps cached fits and pools."""
-    values, keys = settings.as_plain(), settings.declared()
-    for name, value in vars(settings).items():
-        if isinstance(value, Settings):
-            values[name] = _new_keys_left_out(value)
-        elif name in keys and value == keys[name].earlier:
-            values.pop(name, None)
-    return values
-
-
 class Fitted(GeneratorSettings):
     released: ClassVar[Released] = {}
     papers_source: ClassVar[Mapping[str | None, str]] = {}  # What `auto` means, by public set.
@@ -127,7 +116,7 @@ class Fitted(GeneratorSettings):
     def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
         from gda_lightning.generators import loading, sources
 
-        arguments = _new_keys_left_out(self)
+        arguments = self.as_plain()
         sampling, strength = arguments.pop("sampling", {}), arguments.pop("strength", None)
         if self.source != "train":
             stored = sources.stored_generator(self.name, self.source, sampling, real, cache)

@@ -69,7 +69,6 @@ class DiffusersSettings(GeneratorSettings):
         False,
         rules.switch,
         "Let a U-Net on pixels that has no safetensors file load its .bin weights.",
-        earlier=True,
         affects_results=False,
     )
     lora: Lora
