@@ -136,7 +136,7 @@ class GDADataModule(LightningDataModule):
         keys = {x.name: options.pop(x.name) for x in fields(ReadOptions) if x.name in options}
         path, reading = existing_path(path), ReadOptions(**keys)
         if sides:
-            like = Preparation((*sides, 3), reading.chosen_fit, reading.range, reading.reader)
+            like = Preparation((*sides, 3), reading.fit, reading.range)
         parts = (
             read_like(path, folder, reading, like) if sides else read_images(path, folder, reading)
         )

@@ -76,7 +76,7 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Trained
         check_format(header["format"], file)
         classes, shape = header["classes"], tuple(header["shape"])
         stored = header.get("preparation")
-        preparation = Preparation.from_json(stored) if stored else Preparation.first_release(shape)
+        preparation = Preparation.from_json(stored) if stored else Preparation(shape, "crop")
         with torch.random.fork_rng(devices=[]):
             network = _stored_model(header["model"], file).rebuild(
                 shape, len(classes), header.get("network")

@@ -120,18 +120,14 @@ class Files(InputKeys, DataSettings):
     unlabelled: tuple[str, ...] | None = key(
         None, optional(list_of(text, may_be_empty=True)), "The labels that mean that there is none."
     )
-    fit: str | None = key(
-        "stretch",
-        one_of(*FITS),
-        "How other proportions become square: stretch, pad or crop.",
-        earlier="crop",
+    fit: str = key(
+        "stretch", one_of(*FITS), "How other proportions become square: stretch, pad or crop."
     )
     range: tuple[float, ...] | None = key(
         None,
         optional(list_of(number(-float("inf")))),
         "[black,white] in deep and float images. null takes them from the training images.",
     )
-    reader: int = key(2, one_of(1, 2), "1 decodes files exactly as release 0.1 did.", earlier=1)
 
     def resolved(self) -> Self:
         if self.path is None and self.hub is None:
@@ -144,7 +140,7 @@ class Files(InputKeys, DataSettings):
 
     @property
     def decodes_at_the_models_side(self) -> bool:
-        return not self.options.as_first_release
+        return True
 
     def read(self, cache: Path) -> "Parts":
         return self.read_at(cache, None)

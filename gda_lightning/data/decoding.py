@@ -43,14 +43,13 @@ class Target:
     largest_side: int
     fit: str
     range: Range | None
-    reader: int
 
     @classmethod
     def of(cls, options: ReadOptions, preferred_side: int | None = None) -> "Target":
         usual = SIDE_ON_GPU if cuda_device_count() else SIDE_ON_CPU
-        largest = usual if options.as_first_release else preferred_side or usual
+        largest = preferred_side or usual
         size = (options.size, options.size) if options.size else None
-        return cls(size, 0 if size else largest, options.chosen_fit, options.range, options.reader)
+        return cls(size, 0 if size else largest, options.fit, options.range)
 
     def size_for(self, sizes: Sequence[Size]) -> Size:
         """Small images of one size keep it. Others become square, and are not enlarged."""
@@ -120,12 +119,10 @@ def _plan(
     known = [header for header in headers if header]
     deep = [row for row, header in enumerate(headers) if header and header.depth != "8-bit"]
     span = target.range if deep else None
-    if deep and not span and target.reader != 1:
+    if deep and not span:
         span = _range_of(files, deep, training)
     channels = 1 if all(header.grey for header in known) else 3
-    return Preparation(
-        (*target.size_for([x[:2] for x in known]), channels), target.fit, span, target.reader
-    )
+    return Preparation((*target.size_for([x[:2] for x in known]), channels), target.fit, span)
 
 
 def _write_decoded(files: Sequence[str], training: np.ndarray, target: Target, path: Path) -> None:

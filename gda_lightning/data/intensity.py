@@ -50,7 +50,7 @@ def measure_range(images: Iterable[np.ndarray], where: str) -> Range:
 
 
 def usual_range(low: float, high: float, dtypes: Sequence[np.dtype]) -> Range | None:
-    """The first usual range that holds these values. Release 0.1 read arrays so."""
+    """The first usual range that holds these values."""
     ranges: Sequence[Range] = INTEGER_RANGES[:1]
     if any(dtype.kind in "bf" for dtype in dtypes):
         ranges = FLOAT_RANGES[:3]

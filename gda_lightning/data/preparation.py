@@ -16,7 +16,7 @@ from gda_lightning.errors import InputError
 
 AnyImage = str | os.PathLike[str] | Image.Image | np.ndarray
 CHANNELS = (1, 3, 4)
-SIXTEEN_BITS = (0.0, 65535.0)
+READER_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -25,28 +25,22 @@ class Preparation:
 
     Attributes:
         range: Black and white for deep and float images. None if training saw only 8-bit ones.
-        reader: 1 decodes files as release 0.1 did: in full, and with 16 bits divided by 257.
     """
 
     shape: Shape
     fit: str = "stretch"
     range: Range | None = None
-    reader: int = 2
-
-    @classmethod
-    def first_release(cls, shape: Shape) -> Self:
-        """For a classifier whose file holds no preparation."""
-        return cls(shape, "crop", None, 1)
 
     def to_json(self) -> dict[str, Any]:
-        return {key: list(x) if isinstance(x, tuple) else x for key, x in asdict(self).items()}
+        stored = {key: list(x) if isinstance(x, tuple) else x for key, x in asdict(self).items()}
+        return stored | {"reader": READER_VERSION}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        if stored["fit"] not in FITS or stored["reader"] not in (1, 2):
+        if stored["fit"] not in FITS or stored["reader"] > READER_VERSION:
             raise InputError(f"this release cannot prepare images as {stored}. Upgrade it.")
         span = stored["range"] and tuple(stored["range"])
-        return cls(tuple(stored["shape"]), stored["fit"], span, stored["reader"])
+        return cls(tuple(stored["shape"]), stored["fit"], span)
 
 
 def _resized(image: Image.Image, height: int, width: int, fit: str) -> Image.Image:
@@ -75,17 +69,9 @@ def _finished(pixels: Pixels, preparation: Preparation, span: Range | None) -> n
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
 
 
-def _decoded(pixels: Pixels, preparation: Preparation) -> np.ndarray:
-    whole_numbers = isinstance(pixels, np.ndarray) and pixels.dtype.kind in "iu"
-    fixed = SIXTEEN_BITS if preparation.reader == 1 and whole_numbers else None
-    return _finished(pixels, preparation, preparation.range or fixed)
-
-
 def prepare_file(file: str, preparation: Preparation) -> np.ndarray:
     """It raises `Unreadable`."""
-    if preparation.reader == 1:
-        return _decoded(read_pixels(file, deep_colour=False), preparation)
-    return _decoded(read_pixels(file, max(preparation.shape[:2])), preparation)
+    return _finished(read_pixels(file, max(preparation.shape[:2])), preparation, preparation.range)
 
 
 def _channels_last(image: np.ndarray) -> np.ndarray:
@@ -108,7 +94,7 @@ def prepare(image: AnyImage, preparation: Preparation) -> np.ndarray:
         except Unreadable as error:
             raise InputError(f"{image} cannot be read: {error}") from error
     if isinstance(image, Image.Image):
-        return _decoded(plain(image), preparation)
+        return _finished(plain(image), preparation, preparation.range)
     pixels = _channels_last(np.asarray(image))
     if pixels.shape[2] == 4:
         if pixels.dtype != np.uint8:

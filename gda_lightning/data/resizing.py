@@ -7,7 +7,7 @@ import numpy as np
 
 from gda_lightning.data.decoding import prepare_set
 from gda_lightning.data.images import ImageSet, Shape
-from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.preparation import READER_VERSION, Preparation
 from gda_lightning.data.splits import Dataset
 
 
@@ -28,10 +28,14 @@ def resized(data: Dataset, shape: Shape, cache: Path, fit: str = "stretch") -> D
 
 
 def resampling(data: Dataset, shape: Shape) -> str:
-    """How its images come to `shape`. Empty if they stay as stored, or as release 0.1 read them."""
+    """Describe how the images get to `shape`. The text is empty if they stay as they were stored.
+
+    Generators and studies store this text to recognise their data, so its form must not change.
+    """
     how = data.preparation
     changed = how.range or set(data.survey.sizes) - {data.train.shape[:2]}
-    steps = [repr(how)] if changed and (how.reader, how.fit) != (1, "crop") else []
+    fields = f"shape={how.shape}, fit={how.fit!r}, range={how.range}, reader={READER_VERSION}"
+    steps = [f"Preparation({fields})"] if changed else []
     return "; ".join(steps + [f"shrunk from {data.train.shape}"] * (shape != data.train.shape))
 
 

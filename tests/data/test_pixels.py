@@ -1,14 +1,12 @@
 """Formats, bit depths, sizes and fits, and the same handling again when predicting."""
 
 import json
-import shutil
 import struct
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
 from gda_lightning.data import decoding
@@ -195,7 +193,8 @@ def test_a_backbones_side_never_enlarges_a_set(sizes, options, shape):
 def test_a_large_jpeg_is_decoded_coarsely_to_nearly_the_same_pixels():
     picture = Image.fromarray(random_images(1, (12, 16, 3)).images[0]).resize((1600, 1200))
     picture.save("photo.jpg", quality=95)
-    fast, full = (prepare("photo.jpg", Preparation((64, 64, 3), reader=x)) for x in (2, 1))
+    fast = prepare("photo.jpg", Preparation((64, 64, 3)))
+    full = np.asarray(Image.open("photo.jpg").resize((64, 64), Image.Resampling.BICUBIC))
     assert 0 < np.abs(fast.astype(int) - full).mean() < 1
 
 
@@ -211,26 +210,11 @@ def test_large_arrays_are_mapped_from_the_cache(monkeypatch):
         assert mapped.digest() == small.digest()
 
 
-def test_reader_1_gives_the_digest_that_a_stored_run_recorded():
-    stored = yaml.safe_load((WORKSPACE / "stored_runs/photos/config.yaml").read_text())
-    shutil.copytree(WORKSPACE / "photos", "set")
-    save("set/a/stray.gif", ROWS[0].pixels)  # which that release passed over
-    old, new = (split("files", read(reader=x), None, None, 0) for x in (1, 2))
-    assert old.digest() == stored["inputs"]["data"] != new.digest()
-    like = Preparation.first_release(old.train.shape)
-    assert np.array_equal([prepare(name, like) for name in old.test.names], old.test.images)
-
-
-def test_small_images_of_one_size_are_the_same_under_both_readers():
-    write_images("{label}/{n}.jpg")
-    assert len({split("files", read(reader=x), 6, None, 0).digest() for x in (1, 2)}) == 1
-
-
 @pytest.mark.parametrize("fit", ["stretch", "pad"])
 def test_square_images_are_resized_alike_by_every_fit(fit, digits):
     few, shape = digits.train.subset(slice(20)), (13, 13, 1)
     resized = prepare_set(few, Preparation(shape, fit))
-    assert resized.digest() == prepare_set(few, Preparation.first_release(shape)).digest()
+    assert resized.digest() == prepare_set(few, Preparation(shape, "crop")).digest()
     assert list(resized.names) == list(few.names)
 
 

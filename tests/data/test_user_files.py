@@ -204,8 +204,6 @@ def test_an_ambiguous_npz_is_told_why(arrays, told):
 def test_standardised_pixels_get_their_own_range():
     np.savez("set.npz", x=(PIXELS - 128.0) / 50, y=LABELS)
     assert_clean(read("set.npz"), classes=["0", "1"])
-    with pytest.raises(InputError, match="without standardising"):
-        read("set.npz", reader=1)
 
 
 def test_a_folder_is_a_pool_matched_by_class_name_and_resized():

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gda_lightning.classifier.stored import load_classifier, weights_file
 from gda_lightning.commands.export.config import ExportSettings
 from gda_lightning.commands.export.onnx_model import export_onnx
-from gda_lightning.data.preparation import Preparation
 from gda_lightning.store.files import content_digest
 from gda_lightning.store.results import Finished
 from gda_lightning.store.run_folder import unless_finished
@@ -17,7 +17,7 @@ class ExportResults:
     """`largest_difference` is between ONNX Runtime's probabilities and torch's, on noise."""
 
     classes: list[str]
-    preparation: Preparation
+    preparation: dict[str, Any]
     calibrated: bool
     largest_difference: float
 
@@ -36,6 +36,6 @@ def export(settings: ExportSettings) -> Finished:
         )
         difference = export_onnx(*what, preparation.fit, out / "model.onnx")
         calibrated = classifier.temperature is not None
-        return ExportResults(classifier.classes, preparation, calibrated, difference)
+        return ExportResults(classifier.classes, preparation.to_json(), calibrated, difference)
 
     return unless_finished(settings, out, inputs, write)

@@ -12,7 +12,7 @@ from gda_lightning.data.intensity import measure_range, range_notes, spread_samp
 from gda_lightning.data.notes import NO_LABEL, LeftOut, Note
 from gda_lightning.data.npz import Streamed, member_names
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.sources.arrays import Arrays, first_release_range, read_arrays
+from gda_lightning.data.sources.arrays import Arrays, read_arrays
 from gda_lightning.data.sources.labels import in_order, numbered, settle_classes
 from gda_lightning.data.sources.options import Range, ReadOptions
 from gda_lightning.data.sources.walking import identity
@@ -46,8 +46,6 @@ def _with_classes(
 def _range(found: list[Arrays], path: Path, target: Target) -> Range | None:
     if not (deep := [x for x in found if x.images.dtype != np.uint8]) or target.range:
         return target.range if deep else None
-    if target.reader == 1:
-        return first_release_range([x.images for x in found], path)
     first, rows = deep[0], np.arange(len(deep[0].images))
     if first.labels is not None and "train" in first.splits:
         rows, given = rows[first.splits == "train"], {x for a in found for x in np.unique(a.splits)}
@@ -79,7 +77,7 @@ def read_npz(path: Path, cache: Path, options: ReadOptions, target: Target) -> P
     if not any("train" in x.splits for x in found):
         raise InputError(f"{path} has no training images with labels.")
     span, size = _range(found, path, target), target.size_for([(height, width)])
-    preparation = Preparation((*size, channels), target.fit, span, target.reader)
+    preparation = Preparation((*size, channels), target.fit, span)
     parts, left_out, depths = defaultdict(list), [], Counter[str]()
     for arrays in found:
         stamp, kind = [identity(path), arrays.name, options.image], arrays.images.dtype

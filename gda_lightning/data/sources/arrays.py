@@ -6,17 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from gda_lightning.data.intensity import usual_range
 from gda_lightning.data.notes import quoted
 from gda_lightning.data.npz import map_member, member_names
-from gda_lightning.data.sources.options import Range, ReadOptions
-from gda_lightning.data.sources.words import FIRST_RELEASE_SPLITS, SPLITS, split_in, words
+from gda_lightning.data.sources.options import ReadOptions
+from gda_lightning.data.sources.words import SPLITS, split_in, words
 from gda_lightning.errors import InputError
 
 IMAGE_WORDS = ("image", "images", "x", "data", "imgs", "img")
 LABEL_WORDS = ("label", "labels", "y", "target", "targets")
-_SPLIT_OF = FIRST_RELEASE_SPLITS | {"": "train", "training": "train", "testing": "test"}
-_SPLIT_OF |= {"dev": "validation"}
+_SPLIT_OF = {
+    **dict.fromkeys(("", "train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,6 @@ def _channels_last(images: np.ndarray, where: str) -> np.ndarray:
     if images.dtype.kind not in "buif":
         raise InputError(f"{where} must hold numbers; got {images.dtype}.")
     return images
-
-
-def first_release_range(parts: Sequence[np.ndarray], path: Path) -> Range:
-    low = float(np.min([images.min(initial=0) for images in parts]))
-    high = float(np.max([images.max(initial=0) for images in parts]))
-    if span := usual_range(low, high, [images.dtype for images in parts]):
-        return span
-    raise InputError(
-        f"the pixels of {path} run from {low:g} to {high:g}, so black and white are unknown. "
-        "Save them in 0..255, 0..1 or -1..1, without standardising, or set data.range."
-    )
 
 
 def _one_label_each(labels: np.ndarray, count: int, where: str) -> np.ndarray:
@@ -157,7 +148,7 @@ def read_arrays(
                 extra[role] = beside([str(given)], split, count)
                 if extra[role] is None and has_labels:
                     raise InputError(f"data.{role}={given}: {path} has only the arrays {names}.")
-        if options.split is None and not options.as_first_release and "split" in names:
+        if options.split is None and "split" in names:
             extra["split"] = beside(["split"], split, count)
         splits = np.full(count, split)
         if (values := extra.get("split")) is not None:

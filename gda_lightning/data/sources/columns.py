@@ -124,7 +124,7 @@ def split_column(table: Table, options: ReadOptions) -> str | None:
         return column_named(table.columns, options.split)
     free = [x for x in table.columns if x not in (options.label, options.group, options.image)]
     found = _headed(free, SPLIT)
-    if not found and not options.as_first_release:
+    if not found:
         for column in set(free) - set(_headed(free, LABEL)):
             values = set(table.columns[column]) - {""}
             if len(values) < 10 and {"train"} <= {split_in(x)[0] for x in values}:
@@ -286,7 +286,7 @@ def _check_single(table: Table, first_rows: dict[str, int]) -> None:
 def cleaned(table: Table, values: list[str], options: ReadOptions) -> list[str]:
     """One spelling for each class, and the empty text where there is no label."""
     first_rows = {label: row for row, label in reversed(list(enumerate(values)))}
-    unlisted = {} if options.as_first_release else _from_lists(table, first_rows)
+    unlisted = _from_lists(table, first_rows)
     spelt, spellings = {}, dict[str, str]()
     for label, row in sorted(first_rows.items(), key=lambda pair: pair[1]):
         where, text = table.where(row), unlisted.get(label, label)
@@ -295,8 +295,7 @@ def cleaned(table: Table, values: list[str], options: ReadOptions) -> list[str]:
         if len(text) > 1 and first != text and not all(map(MISSING.fullmatch, (first, text))):
             raise InputError(f"{where}: is '{text}' the class '{first}'? Spell them alike.")
         spelt[label] = text
-    if not options.as_first_release:
-        _check_single(table, {spelt[label]: row for label, row in first_rows.items()})
+    _check_single(table, {spelt[label]: row for label, row in first_rows.items()})
     return [spelt[label] for label in values]
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from gda_lightning.data.notes import Note, quoted, some
 from gda_lightning.data.sources.words import (
-    FIRST_RELEASE_SPLITS,
     SPLITS,
     UNLABELLED,
     class_key,
@@ -243,10 +242,3 @@ def read_folders(
         layout.labels |= {folder: rest[0] for folder, rest in mine.items()}
         known = known or {class_key(rest[0]) for rest in mine.values()}
     return layout
-
-
-def read_folders_as_first_release(folders: Collection[Folder]) -> FolderLayout:
-    if not any(folder[1:] and folder[0].lower() == "train" for folder in folders):
-        return FolderLayout(labels={folder: folder[0] for folder in folders if folder})
-    splits = {x: FIRST_RELEASE_SPLITS.get("".join(x[:1]).lower(), OUTSIDE) for x in folders}
-    return FolderLayout(splits, {folder: folder[1] for folder in folders if folder[1:]})

@@ -41,7 +41,7 @@ def numbered(labels: Iterable[str | None], classes: Iterable[str]) -> np.ndarray
 
 
 def _meaningless(names: Collection[str], options: ReadOptions) -> set[str]:
-    if options.unlabelled is not None or options.as_first_release:
+    if options.unlabelled is not None:
         keys = {class_key(str(name)) for name in options.unlabelled or ()}
         return {name for name in names if class_key(name) in keys}
     marks = set(filter(MISSING.fullmatch, names))
@@ -104,7 +104,7 @@ def settle_classes(counts: Mapping[str, Counter[str]], where: str, options: Read
     none = _meaningless(names, options)
     counts = {x: Counter({k: n for k, n in c.items() if k not in none}) for x, c in counts.items()}
     of = {(split, name): name for split, found in counts.items() for name in found}
-    if not (training := counts.get("train")) or options.as_first_release:
+    if not (training := counts.get("train")):
         return Classes(of, [])
     notes, chosen = [], options.unlabelled is not None
     if options.label != "folder":

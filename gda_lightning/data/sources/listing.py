@@ -18,7 +18,6 @@ from gda_lightning.data.sources.folders import (
     FolderLayout,
     folder_of,
     read_folders,
-    read_folders_as_first_release,
 )
 from gda_lightning.data.sources.formats import has_image_suffix, stem_of, suffix_of
 from gda_lightning.data.sources.locating import Locator
@@ -44,7 +43,7 @@ def is_table(name: str | Path) -> bool:
 
 
 def _without_masks(tree: Tree, options: ReadOptions) -> set[str]:
-    found = set() if options.keep_masks or options.as_first_release else masks.find_masks(tree)
+    found = set() if options.keep_masks else masks.find_masks(tree)
     tree.images = [place for place in tree.images if place not in found]
     return found
 
@@ -151,12 +150,9 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
     found_masks = _without_masks(tree, options)
     locator, counts = Locator(tree, lambda: tree.images), Counter(map(folder_of, tree.images))
     by_folder = options.label == "folder"
-    if options.as_first_release:
-        layout = read_folders_as_first_release(counts)
-    else:
-        layout = read_folders(counts, by_folder, keep_unlabelled=options.unlabelled == ())
+    layout = read_folders(counts, by_folder, keep_unlabelled=options.unlabelled == ())
     found, faults, faulty = {}, [], set()
-    for place in [] if options.as_first_release and counts else _table_places(tree):
+    for place in _table_places(tree):
         try:
             found[place] = open_table(place, locator, cache, options)
         except InputError as error:
@@ -248,7 +244,7 @@ def _list_table(path: Path, cache: Path, options: ReadOptions) -> Listing:
         )
     if not manifest.split_names:
         layout = read_folders(Counter(folder_of(entry.place) for entry in entries), True)
-        usable = not options.as_first_release and OUTSIDE not in layout.splits.values()
+        usable = OUTSIDE not in layout.splits.values()
         for entry in entries:
             entry.split = layout.splits.get(folder_of(entry.place), "train") if usable else "train"
     if table.files is None:

@@ -146,7 +146,7 @@ def _of_files(
         [x.label for x in listing.entries] if options.label else _labels_of(listing, path, classes)
     )
     labels, notes = _true_classes(texts, classes)
-    if preparation.reader != 1:
+    if files:
         probed = files[:: max(1, len(files) // FILES_PROBED)]
         headers = zip(probed, attempts(read_header, probed, False), strict=True)
         deep = [file for file, x in headers if not isinstance(x, Unreadable) and x.depth != "8-bit"]

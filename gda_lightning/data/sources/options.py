@@ -27,10 +27,9 @@ class ReadOptions:
         unlabelled: The labels that mean "no label".
         keep_masks: Take files that look like segmentation masks as images.
         size: The side that images are brought to.
-        fit: How images of other proportions get that size. `stretch` unless `reader` is 1.
+        fit: How images of other proportions get that size.
         range: The values of black and white in deep and float images.
         skip_unreadable: Leave out files that cannot be read, rather than stop.
-        reader: 1 reads as release 0.1 did, so that its runs resume.
     """
 
     hub: str | None = None
@@ -42,16 +41,13 @@ class ReadOptions:
     unlabelled: tuple[str, ...] | None = None
     keep_masks: bool = False
     size: int | None = None
-    fit: str | None = None
+    fit: str = "stretch"
     range: Range | None = None
     skip_unreadable: bool = False
-    reader: int = 2
 
     def __post_init__(self) -> None:
-        if self.fit not in (None, *FITS):
+        if self.fit not in FITS:
             raise unknown_choice("data.fit", self.fit, FITS)
-        if self.reader not in (1, 2):
-            raise InputError(f"data.reader must be 1 or 2; got {self.reader}.")
         if self.size is not None and not 1 <= self.size <= LARGEST_SIDE:
             raise InputError(f"data.size={self.size} is past the limit. Use 1 to {LARGEST_SIDE}.")
         if self.range is not None and not (
@@ -63,14 +59,6 @@ class ReadOptions:
             )
         if self.ignore is not None:
             compile_pattern("ignore", self.ignore)
-
-    @property
-    def as_first_release(self) -> bool:
-        return self.reader == 1
-
-    @property
-    def chosen_fit(self) -> str:
-        return self.fit or ("crop" if self.as_first_release else "stretch")
 
 
 def compile_pattern(key: str, pattern: str) -> re.Pattern[str]:

@@ -23,7 +23,7 @@ from gda_lightning.data.npz import member_names
 from gda_lightning.data.preparation import Preparation
 from gda_lightning.data.sources.archives import is_archive
 from gda_lightning.data.sources.array_sets import read_npz
-from gda_lightning.data.sources.arrays import first_release_range, read_arrays
+from gda_lightning.data.sources.arrays import read_arrays
 from gda_lightning.data.sources.entries import Entry, Listing
 from gda_lightning.data.sources.folders import OUTSIDE
 from gda_lightning.data.sources.formats import Header
@@ -158,7 +158,7 @@ def read_images(
 
 def read_like(path: Path, cache: Path, options: ReadOptions, like: Preparation) -> Parts:
     """At the size, fit and range of other images. Grey ones may still have one channel."""
-    return _read(path, cache, options, Target(like.shape[:2], 0, like.fit, like.range, like.reader))
+    return _read(path, cache, options, Target(like.shape[:2], 0, like.fit, like.range))
 
 
 def _matched(labels: np.ndarray, classes: Sequence[str], path: Path) -> np.ndarray:
@@ -181,9 +181,7 @@ def _pool_of_arrays(
 ) -> ImageSet:
     arrays = read_arrays(path, cache, ReadOptions(split="none"))[0]
     images, span = arrays.images, None
-    if images.dtype != np.uint8 and preparation.reader == 1:
-        span = first_release_range([images], path)
-    elif images.dtype != np.uint8:
+    if images.dtype != np.uint8:
         span = measure_range(map(images.__getitem__, spread_sample(range(len(images)))), str(path))
         span = preparation.range if in_same_units(span, preparation.range) else span
     shape = preparation.shape if resize else images.shape[1:]
@@ -204,7 +202,7 @@ def read_user_pool(
     """`like` is the data's preparation. Files are always fitted to it, arrays with `resize`."""
     notes = []
     if is_table_or_folder(path):
-        options = ReadOptions(skip_unreadable=skip, reader=like.reader, unlabelled=())
+        options = ReadOptions(skip_unreadable=skip, unlabelled=())
         parts = read_like(path, cache, options, like)
         notes = left_out_notes(parts.survey.left_out)
         samples = prepare_set(parts.train, like, cache)

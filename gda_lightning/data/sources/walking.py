@@ -9,7 +9,6 @@ from pathlib import Path
 from gda_lightning.data.notes import LeftOut
 from gda_lightning.data.sources.entries import Entry
 from gda_lightning.data.sources.formats import (
-    FIRST_RELEASE_SUFFIXES,
     has_image_suffix,
     is_image,
     suffix_of,
@@ -59,22 +58,16 @@ class Tree:
         self.left_out += [LeftOut(self.name(place), reason) for place in places]
 
 
-def _sort_file(tree: Tree, place: str, child: os.DirEntry[str], options: ReadOptions) -> None:
+def _sort_file(tree: Tree, place: str, child: os.DirEntry[str]) -> None:
     if not child.is_file():
         if os.path.exists(child):
             tree.leave_out([place], "not a regular file")
-        elif has_image_suffix(place) or not (suffix_of(place) or options.as_first_release):
+        elif has_image_suffix(place) or not suffix_of(place):
             tree.closed.append(LeftOut(tree.name(place), f"it is {BROKEN_LINK}"))
         else:
             tree.leave_out([place], BROKEN_LINK)
-    elif not options.as_first_release:
-        (tree.images if is_image(child.path) else tree.others).append(place)
-    elif suffix_of(place) in FIRST_RELEASE_SUFFIXES:
-        tree.images.append(place)
-    elif has_image_suffix(place):
-        tree.leave_out([place], "a format that data.reader=1 does not take")
     else:
-        tree.others.append(place)
+        (tree.images if is_image(child.path) else tree.others).append(place)
 
 
 def walk(root: Path, shown: Path, options: ReadOptions, starts: Iterable[str] = ("",)) -> Tree:
@@ -103,7 +96,7 @@ def walk(root: Path, shown: Path, options: ReadOptions, starts: Iterable[str] = 
                 elif options.ignore and re.search(options.ignore, place):
                     tree.leave_out([place], "data.ignore")
                 else:
-                    _sort_file(tree, place, child, options)
+                    _sort_file(tree, place, child)
             except OSError as error:
                 tree.closed.append(LeftOut(tree.name(place), str(error.strerror)))
     if options.ignore:

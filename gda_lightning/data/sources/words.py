@@ -6,13 +6,6 @@ from functools import lru_cache
 
 SPLITS = ("train", "validation", "test")
 UNLABELLED = "unlabelled"  # stands for a split of images that await their labels
-FIRST_RELEASE_SPLITS = {
-    "train": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "test": "test",
-}
 _SPLIT_WORDS = {
     "train": "train training trn trainval entrenamiento treino treinamento 训练 训练集",
     "validation": "val valid validation validate validating vali dev development eval evaluation "
