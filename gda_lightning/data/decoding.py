@@ -223,4 +223,4 @@ def prepare_set(images: ImageSet, preparation: Preparation, cache: Path | None =
         result = np.empty(shape, np.uint8)
         for row, piece in enumerate(pieces):
             result[row] = piece[0]
-    return ImageSet(result, images.labels).named(images.names, images.groups)
+    return ImageSet.with_rows_of([images], result)

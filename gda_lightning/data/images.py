@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # Reading and inspecting images does without torch.
 
 Shape = tuple[int, int, int]  # height, width, channels
 BYTES_PER_BLOCK = 2**24
+ROW_ATTRIBUTES = ("names", "paths", "files", "masks", "groups", "sources")
 
 
 def to_float(pixels: "Tensor") -> "Tensor":
@@ -34,12 +35,18 @@ def describe_shape(shape: tuple[int, ...]) -> str:
 class ImageSet:
     """Images (N, H, W, C) or (N, H, W) uint8 with integer labels (N,).
 
-    A subset only keeps row numbers, so a memory-mapped pool is never copied.
+    A subset only keeps row numbers, so a memory-mapped pool is never copied. Each attribute
+    below is an (N,) array that follows its images into every subset, or None if it is unknown.
 
     Attributes:
-        names: Where each image came from, as (N,) text objects, if a reader says so.
-        groups: Each image's patient, part or scene, in the same form, if `data.group` is set.
+        names: What the user knows each image as, such as `photos/cat/1.png` or `set.npz[7]`.
+        paths: Each file's path below `data.path`, with forward slashes.
+        files: Where each file can be opened. For an archive, that is in the cache.
+        masks: Where each image's mask can be opened, or the empty text if it has none.
+        groups: Each image's patient, part or scene.
         sources: For variations, the fingerprint of the real image that each started from.
+        columns: The source's other table columns, npz arrays and DICOM tags, by name. Their
+            values are text, which is empty where a value is missing.
     """
 
     def __init__(self, images: Any, labels: Any) -> None:
@@ -62,8 +69,12 @@ class ImageSet:
             raise InputError(f"labels must be 0 or more; got {labels.min()}.")
         self.labels = labels.astype(np.int64)
         self.names: np.ndarray | None = None
+        self.paths: np.ndarray | None = None
+        self.files: np.ndarray | None = None
+        self.masks: np.ndarray | None = None
         self.groups: np.ndarray | None = None
         self.sources: np.ndarray | None = None
+        self.columns: dict[str, np.ndarray] = {}
         self._array: np.ndarray = images
         self._rows: np.ndarray | None = None
 
@@ -93,10 +104,26 @@ class ImageSet:
         )
         return result
 
+    @staticmethod
+    def with_rows_of(sets: Sequence["ImageSet"], images: np.ndarray) -> "ImageSet":
+        """Give new pixels the labels, names and other columns of `sets`, one set after another."""
+        result = ImageSet(images, np.concatenate([part.labels for part in sets]))
+        for attribute in ROW_ATTRIBUTES:
+            values = [getattr(part, attribute) for part in sets]
+            if all(value is not None for value in values):
+                setattr(result, attribute, np.concatenate(values))
+        for name in dict.fromkeys(name for part in sets for name in part.columns):
+            result.columns[name] = np.concatenate(
+                [part.columns.get(name, np.full(len(part), "", object)) for part in sets]
+            )
+        return result
+
     def subset(self, rows: np.ndarray | slice) -> "ImageSet":
-        chosen = self.named(*(x if x is None else x[rows] for x in (self.names, self.groups)))
-        chosen.labels = self.labels[rows]
-        chosen.sources = None if self.sources is None else self.sources[rows]
+        chosen = copy.copy(self)
+        for attribute in ("labels", *ROW_ATTRIBUTES):
+            values = getattr(self, attribute)
+            setattr(chosen, attribute, None if values is None else values[rows])
+        chosen.columns = {name: values[rows] for name, values in self.columns.items()}
         if self._rows is not None:
             chosen._rows = self._rows[rows]
         elif isinstance(rows, slice):

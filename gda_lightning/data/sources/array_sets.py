@@ -39,7 +39,7 @@ def _with_classes(
         names = list(map(settled.of.get, its_pairs))
         splits = "train" if options.split == "none" else x.splits
         kept = np.where(np.array([name is not None for name in names], bool), splits, "")
-        result.append(Arrays(x.name, x.images, numbered(names, classes), kept, x.groups))
+        result.append(Arrays(x.name, x.images, numbered(names, classes), kept, x.groups, x.columns))
     return result, classes, settled.notes
 
 
@@ -57,14 +57,8 @@ def _range(found: list[Arrays], path: Path, target: Target) -> Range | None:
 def _joined(sets: list[ImageSet], cache: Path) -> ImageSet:
     if len(sets) == 1:
         return sets[0]
-    labels = np.concatenate([x.labels for x in sets])
-    pixels = Streamed((len(labels), *sets[0].shape), chain(*(x.blocks() for x in sets)))
-    names, groups = (
-        None if texts[0] is None else np.concatenate(texts)
-        for texts in zip(*((x.names, x.groups) for x in sets), strict=True)
-    )
-    images = gathered(pixels, cache, [x.digest() for x in sets])
-    return ImageSet(images, labels).named(names, groups)
+    pixels = Streamed((sum(map(len, sets)), *sets[0].shape), chain(*(x.blocks() for x in sets)))
+    return ImageSet.with_rows_of(sets, gathered(pixels, cache, [x.digest() for x in sets]))
 
 
 def read_npz(path: Path, cache: Path, options: ReadOptions, target: Target) -> Parts:
@@ -84,6 +78,7 @@ def read_npz(path: Path, cache: Path, options: ReadOptions, target: Target) -> P
         images = ImageSet(prepare_array(arrays.images, preparation, cache, stamp), arrays.labels)
         groups = None if arrays.groups is None else arrays.groups.astype(str)
         images = images.named(names := arrays.names(), groups)
+        images.columns = arrays.columns
         left_out += [LeftOut(names[row], NO_LABEL) for row in np.flatnonzero(arrays.splits == "")]
         depths["float" if kind.kind == "f" else f"{8 * kind.itemsize}-bit"] += len(images)
         for split in SPLITS:

@@ -1,6 +1,7 @@
 """npz files with the usual keys, layouts and types."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 from gda_lightning.data.notes import quoted
 from gda_lightning.data.npz import map_member, member_names
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.words import SPLITS, split_in, words
+from gda_lightning.data.sources.words import SPLITS, split_in, without_split, words
 from gda_lightning.errors import InputError
 
 IMAGE_WORDS = ("image", "images", "x", "data", "imgs", "img")
@@ -35,6 +36,7 @@ class Arrays:
     labels: np.ndarray | None
     splits: np.ndarray
     groups: np.ndarray | None
+    columns: dict[str, np.ndarray]
 
     def names(self) -> list[str]:
         return [f"{self.name}[{row}]" for row in range(len(self.images))]
@@ -154,5 +156,13 @@ def read_arrays(
         if (values := extra.get("split")) is not None:
             splits = _splits(values, str(path))
         labels = beside(label_words, split, count)
-        found.append(Arrays(str(name), images, labels, splits, extra.get("group")))
+        columns = {}
+        for other in set(names) - {key, has_labels, options.split or "split"}:
+            if split_in(other)[0] in (None, split):
+                with suppress(InputError):  # Pickled objects are never loaded.
+                    values = map_member(path, other, cache)
+                    if values.shape in ((count,), (count, 1)):
+                        heading = without_split(other) if split_in(other)[0] else other
+                        columns[heading] = values.ravel().astype(str).astype(object)
+        found.append(Arrays(str(name), images, labels, splits, extra.get("group"), columns))
     return found

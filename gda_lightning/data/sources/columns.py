@@ -39,6 +39,7 @@ SAMPLED = 40  # cells of a column, to see whether they name images
 class Labels(NamedTuple):
     source: str  # for messages
     values: list[str]
+    columns: list[str]
     guessed: bool = False
 
 
@@ -174,7 +175,7 @@ def _one_hot(table: Table, columns: list[str]) -> Labels:
         if len(marked) > 1:
             raise several_labels(table.where(row), quoted(marked))
         values.append("".join(marked))
-    return Labels(f"the one-hot columns {quoted(columns)}", values)
+    return Labels(f"the one-hot columns {quoted(columns)}", values, columns)
 
 
 def _is_one_hot(table: Table, columns: list[str]) -> bool:
@@ -204,7 +205,7 @@ def labels_in(table: Table, options: ReadOptions, taken: Collection[str | None])
     """`taken` are the columns that have another role."""
 
     def of(column: str, guessed: bool = False) -> Labels:
-        return Labels(f"the column '{column}'", table.columns[column], guessed)
+        return Labels(f"the column '{column}'", table.columns[column], [column], guessed)
 
     if options.label:
         if column := column_named(table.columns, options.label):

@@ -21,6 +21,8 @@ class Entry:
     label: str | None = None
     split: str | None = None
     group: str | None = None
+    mask: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -192,6 +192,10 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> Listing:
         listing.doubt = faults[0].text.rstrip(".")
     listing.notes += faults
     listed = {entry.place for entry in listing.entries}
+    mask_of = masks.pair_masks(found_masks - listed, tree.images) if found_masks else {}
+    for entry in listing.entries:
+        if entry.place in mask_of:
+            entry.mask = tree.file(mask_of[entry.place])
     tree.leave_out(sorted(found_masks - listed), masks.REASON)
     tree.leave_out((x for x in tree.others if x not in used and x not in listed), NOT_AN_IMAGE)
     listing.left_out += tree.left_out

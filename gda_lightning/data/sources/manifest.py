@@ -74,6 +74,8 @@ def read_manifest(
     group = columns.column_named(table.columns, options.group)
     labels = columns.labels_in(table, options, {image, split_column, group})
     values = columns.cleaned(table, labels.values, options) if labels else [""] * len(cells)
+    used = {image, split_column, *(labels.columns if labels and not labels.guessed else ())}
+    others = {name.strip(): cells for name, cells in table.columns.items() if name not in used}
     entries = []
     for row, (cell, label, its_split) in enumerate(zip(cells, values, splits, strict=True)):
         if table.files is not None:
@@ -90,6 +92,7 @@ def read_manifest(
             if not found and locator.tree.is_unpacked:
                 entry.file = locator.tree.file(f"absent/{row}")  # never a file outside an archive
         entry.label, entry.split = label or None, its_split
+        entry.columns = {name: column[row] for name, column in others.items()}
         if group:
             entry.group = group_key(table.columns[group][row]) or f"(none, {entry.name})"
         entries.append(entry)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -106,6 +106,37 @@ def _in_their_own_folders(tree: Tree, stems: dict[str, tuple[str, str]]) -> Iter
         # A folder called `mask` may also be a class, of people who wear one.
         elif beside_images or 2 * sum(_is_mask_of(tree, *x) for x in sample) > len(sample):
             yield from places
+
+
+def _pairing_keys(place: str) -> list[tuple[str, ...]]:
+    """What a mask may share with its image, from the most telling to the least."""
+    stem, folders = _stem(place)[0], place.split("/")[:-1]
+    named = [
+        x for x in folders if not (is_container(x) or _MASK_FOLDER.fullmatch(" ".join(words(x))))
+    ]
+    return [
+        ("folder", stem, *folders),
+        ("path", stem, *named),
+        ("inner", stem, *named[-1:]),
+        ("stem", stem),
+    ]
+
+
+def pair_masks(masks: Iterable[str], images: Iterable[str]) -> dict[str, str]:
+    """Return the mask of each image that has one. An unclear mask stays without an image."""
+    candidates = defaultdict(list)
+    for image in images:
+        for key in _pairing_keys(image):
+            candidates[key].append(image)
+    pairs: dict[str, str] = {}
+    for mask in sorted(masks):
+        keys = _pairing_keys(mask)
+        if tail := _TAIL.fullmatch(keys[0][1]):  # As in 1_lesion.png beside 1.png.
+            keys.append(("folder", tail[1].rstrip(")]"), *keys[0][2:]))
+        found = next((candidates[key] for key in keys if key in candidates), [])
+        if len(found) == 1:
+            pairs.setdefault(found[0], mask)
+    return pairs
 
 
 def find_masks(tree: Tree) -> set[str]:

@@ -140,6 +140,7 @@ def merge(
         entry = replace(
             found[0] if found else tree.entry(place), label=labels.get(place), group=group
         )
+        entry.columns = {name: cell for row in found for name, cell in row.columns.items()}
         splits = _splits(found, by_folder, place in labels, others_train)
         entries += [replace(entry, split=split) for split in splits]
     notes += _held_out_but_trained(entries, layout) if options.split != "none" else []

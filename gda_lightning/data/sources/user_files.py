@@ -123,6 +123,15 @@ def _read_files(path: Path | None, cache: Path, options: ReadOptions, target: Ta
     classes = in_order(str(label) for label, ok in zip(labels, kept, strict=True) if ok)
     whole = ImageSet(decoded.images, numbered(labels, classes))
     whole = whole.named([entry.name for entry in entries], groups)
+    whole.paths = np.array([entry.place for entry in entries], object)
+    whole.files = np.array([entry.file for entry in entries], object)
+    whole.masks = np.array([entry.mask or "" for entry in entries], object)
+    facts = [
+        dict(getattr(header, "tags", None) or {}) | entry.columns
+        for entry, header in zip(entries, decoded.headers, strict=True)
+    ]
+    for name in dict.fromkeys(name for row in facts for name in row):
+        whole.columns[name] = np.array([row.get(name, "") for row in facts], object)
     train, validation, test = (whole.subset(np.flatnonzero(kept & (splits == x))) for x in SPLITS)
     survey = _survey(listing, entries, decoded.headers)
     return Parts(classes, train, validation or None, test or None, decoded.preparation, survey)
