@@ -164,7 +164,7 @@ def _open_decoded(path: Path, cache: Path) -> Decoded:
 def decode_all(files: Sequence[str], training: np.ndarray, target: Target, cache: Path) -> Decoded:
     """With one channel if no image has colour. The `training` rows give the intensity range."""
     stamps = list(map(identity, files))
-    name = digest(FORMAT, repr(target), stamps, training.tolist())
+    name = digest(FORMAT, Header._fields, repr(target), stamps, training.tolist())
     with (
         locked(path := cache / "decoded" / f"{name}.npz"),
         warnings.catch_warnings(action="ignore"),

@@ -7,6 +7,7 @@ from pathlib import Path
 from gda_lightning.errors import InputError
 
 MOST_PIXELS_IN_A_FILE = 80_000_000
+MAX_VALUES_IN_A_FILE = 4 * MOST_PIXELS_IN_A_FILE  # Pixels times bands.
 LARGEST_SIDE = 512  # that is trained on
 MOST_CLASSES = 10_000
 MOST_EXPANSION, ALWAYS_UNPACKED = 200, 2**28  # times its packed size; bytes

@@ -1,209 +1,286 @@
-"""Which files are images, and how to get at their pixels with no bit lost."""
+"""Tells which files are images, and reads their headers and pixels at full depth.
 
+TIFF goes to tifffile, DICOM to pydicom, 16-bit colour PNG to imagecodecs and the rest to Pillow.
+The first three are imported only when such a file is met.
+"""
+
+import logging
 import os
 import posixpath
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from gda_lightning.data.sources.raster import (
+    GREY_MODES,
+    SIDEWAYS_ORIENTATIONS,
+    BandsNotChosen,
+    Header,
+    Pixels,
+    Raster,
+    Unreadable,
+    check_size,
+    flattened,
+    upright,
+)
 from gda_lightning.errors import InputError, import_extra
-from gda_lightning.store.limits import MOST_PIXELS_IN_A_FILE
 
-# Pillow only recognises these, or has another program run them.
-NOT_STILL_IMAGES = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+__all__ = [
+    "BandsNotChosen",
+    "Header",
+    "Pixels",
+    "Unreadable",
+    "has_image_suffix",
+    "has_transparent_pixels",
+    "is_image",
+    "plain",
+    "read_header",
+    "read_pixels",
+    "stem_of",
+    "suffix_of",
+]
+
+# Pillow recognises these formats, but either cannot decode them or runs another program to do so.
+EXCLUDED_FORMATS = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+# These formats have signatures that are safe to go by when a file has no image suffix.
+COMMON_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF")
 FIRST_RELEASE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
-HEIF_SUFFIXES, DICOM_SUFFIXES = {".heic", ".heif", ".hif"}, {".dcm", ".dicom", ".ima"}
-NEVER_IMAGES = {".txt", ".xml", ".json", ".csv", ".md", ".npy", ".dng", ".nef", ".cr2", ".arw"}
-KNOWN_BY_CONTENT = ("PNG", "JPEG", "TIFF", "WEBP", "GIF")
-GREY_MODES = ("1", "L", "LA")
-SMALLEST_DRAFT, DRAFT_MARGIN = 128, 1.5  # pixels; times the size that is wanted
-Pixels = Image.Image | np.ndarray  # 8 bits in mode L or RGB, or else (H, W, C) of any depth
+HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
+DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
+NON_IMAGE_SUFFIXES = {".txt", ".xml", ".json", ".csv", ".md", ".npy"}
+# Camera raw files and GDAL's overviews and masks are TIFF inside, but accompany the real image.
+COMPANION_SUFFIXES = {".dng", ".nef", ".cr2", ".arw", ".ovr", ".msk"}
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+PNG_BIT_DEPTH_OFFSET = 24
+PNG_COLOUR_TYPE_OFFSET = 25
+PNG_HAS_COLOUR = 2  # A flag in the colour type.
 
+# A JPEG is decoded at no less than this many pixels, and this multiple of the resolution wanted.
+MIN_DRAFT_RESOLUTION = 128
+DRAFT_MARGIN = 1.5
 
-class Unreadable(Exception):
-    """Says why, without the file's name."""
-
-
-class Header(NamedTuple):
-    height: int
-    width: int
-    format: str
-    depth: str  # such as "8-bit" or "float"
-    grey: bool
-    several_frames: bool
+# Without a handler, Python would print libpng's remarks on odd metadata for every file.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 @cache
-def _formats() -> tuple[str, ...]:
+def _pillow_formats() -> tuple[str, ...]:
     Image.init()
     if find_spec("pillow_heif"):
         import_extra("pillow_heif", "Reading HEIC files", "heic").register_heif_opener()
-    common_first = sorted(Image.OPEN, key=lambda name: name not in KNOWN_BY_CONTENT)
-    return tuple(name for name in common_first if name not in NOT_STILL_IMAGES)
+    common_first = sorted(Image.OPEN, key=lambda name: name not in COMMON_FORMATS)
+    return tuple(name for name in common_first if name not in EXCLUDED_FORMATS)
 
 
 @cache
-def _suffixes() -> frozenset[str]:
-    formats = {*_formats(), "MPO"}
+def _image_suffixes() -> frozenset[str]:
+    formats = {*_pillow_formats(), "MPO"}
     known = {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
     return frozenset(known | HEIF_SUFFIXES | DICOM_SUFFIXES)
 
 
 def suffix_of(name: str) -> str:
+    """Return a file name's suffix in lower case, with its dot."""
     return os.path.splitext(name)[1].lower()
 
 
-def stem_of(place: str) -> str:
-    return posixpath.splitext(place.rpartition("/")[2])[0]
+def stem_of(path: str) -> str:
+    """Return the file name without its suffix, for a path with forward slashes."""
+    return posixpath.splitext(posixpath.basename(path))[0]
 
 
 def has_image_suffix(name: str) -> bool:
-    return suffix_of(name) in _suffixes()
+    return suffix_of(name) in _image_suffixes()
+
+
+def _first_bytes(file: str, count: int) -> bytes:
+    with open(file, "rb") as opened:
+        return opened.read(count)
 
 
 def _is_dicom(file: str) -> bool:
     if has_image_suffix(file):
         return suffix_of(file) in DICOM_SUFFIXES
-    with open(file, "rb") as opened:
-        return opened.read(132)[128:] == b"DICM" and os.path.basename(file) != "DICOMDIR"
+    return _first_bytes(file, 132)[128:] == b"DICM" and os.path.basename(file) != "DICOMDIR"
 
 
-def is_image(file: str) -> bool:
-    """By its suffix or, since scanners and scrapers leave that out, by its first bytes."""
-    if has_image_suffix(file) or suffix_of(file) in NEVER_IMAGES:
-        return has_image_suffix(file)
-    try:
-        with _reasons():
-            if not _is_dicom(file):
-                Image.open(file, formats=KNOWN_BY_CONTENT).close()
-    except Unreadable:
-        return False
-    return True
+def _is_tiff(file: str) -> bool:
+    return _first_bytes(file, 4) in TIFF_SIGNATURES
 
 
-@contextmanager
-def _reasons() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except UnidentifiedImageError as error:
-        raise Unreadable("it is damaged, or not in a format that Pillow reads") from error
-    except Exception as error:  # Some forty decoders, each with its own errors on a damaged file.
-        raise Unreadable(getattr(error, "strerror", None) or str(error) or repr(error)) from error
+def _dicom_reader() -> ModuleType:
+    import_extra("pydicom", "Reading DICOM files", "dicom")
+    from gda_lightning.data.sources import dicom
+
+    return dicom
 
 
-def _check_size(height: int, width: int) -> None:
-    if height * width > MOST_PIXELS_IN_A_FILE:
-        raise ValueError(f"it has more than the limit of {MOST_PIXELS_IN_A_FILE:,} pixels")
+def _open_tiff(file: str) -> Any:
+    from gda_lightning.data.sources.tiff import open_tiff
+
+    return open_tiff(file)
 
 
 @contextmanager
-def _opened(file: str) -> Iterator[Any]:
+def _open_with_pillow(file: str) -> Iterator[Any]:
     if suffix_of(file) in HEIF_SUFFIXES:
         import_extra("pillow_heif", "Reading HEIC files", "heic")
-    with Image.open(file, formats=_formats()) as image:
-        _check_size(image.height, image.width)
+    with Image.open(file, formats=_pillow_formats()) as image:
+        check_size(image.height, image.width)
         yield image
 
 
-def _raw_mode(tile: Any) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+@contextmanager
+def _errors_as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (Unreadable, InputError, MemoryError):
+        raise
+    except UnidentifiedImageError as error:
+        raise Unreadable("it is damaged, or not in a format that Pillow reads") from error
+    except Exception as error:  # Each of some forty decoders has its own errors for a damaged file.
+        raise Unreadable(getattr(error, "strerror", None) or str(error) or repr(error)) from error
 
 
-def _is_deep_colour(image: Any) -> bool:
-    modes = [_raw_mode(tile) for tile in image.tile[:1]] if image.format in ("PNG", "TIFF") else []
-    return any(mode.startswith("RGB") and mode[-4:-1] == ";16" for mode in modes)
+def is_image(file: str) -> bool:
+    """Tell an image by its suffix or, as scanners and scrapers omit that, by its content."""
+    if has_image_suffix(file):
+        return True
+    if suffix_of(file) in NON_IMAGE_SUFFIXES | COMPANION_SUFFIXES:
+        return False
+    try:
+        with _errors_as_unreadable():
+            if _is_dicom(file):
+                return True
+            with _open_tiff(file) if _is_tiff(file) else Image.open(file, formats=COMMON_FORMATS):
+                return True
+    except Unreadable:
+        return False
 
 
-def _is_deep_in_planes(image: Any) -> bool:
-    """Pillow would give wrong pixels for such a TIFF, and no error."""
-    tags = image.tag_v2 if image.format == "TIFF" and image.mode.startswith("RGB") else {}
-    planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2
-    return planar and 16 in tags.get(ExifTags.Base.BitsPerSample, ())
+def _deep_png_bands(file: str, image: Image.Image) -> int | None:
+    """Count the bands of a 16-bit PNG of which Pillow would lose bits or transparency."""
+    if image.format != "PNG" or (image.mode == "I;16" and not image.has_transparency_data):
+        return None
+    start = _first_bytes(file, PNG_COLOUR_TYPE_OFFSET + 1)
+    if start[PNG_BIT_DEPTH_OFFSET] != 16:
+        return None
+    return 3 if start[PNG_COLOUR_TYPE_OFFSET] & PNG_HAS_COLOUR else 1
 
 
-def _deep_colour(file: str, image: Image.Image) -> np.ndarray:
-    """Pillow keeps each sample's high byte. Told the other byte order, it gives the low one."""
-    swapped = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-    with _opened(file) as again:
-        for index, tile in enumerate(again.tile):
-            mode = _raw_mode(tile)[:-1] + swapped[_raw_mode(tile)[-1]]
-            args = (mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
-            again.tile[index] = tile._replace(args=args)
-        high, low = (np.asarray(ImageOps.exif_transpose(x))[..., :3] for x in (image, again))
-    return high.astype(np.uint16) << 8 | low
+def _decode_deep_png(file: str, image: Image.Image, bands: int) -> Raster:
+    import imagecodecs
+
+    values = imagecodecs.png_decode(Path(file).read_bytes()).reshape(image.height, image.width, -1)
+    values = upright(values, image.getexif().get(ExifTags.Base.Orientation))
+    alpha = values[..., bands:] if values.shape[2] > bands else None
+    return Raster(values[..., :bands], alpha, bits=16)
 
 
-def plain(image: Image.Image) -> Pixels:
-    """Upright, with transparency laid over white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode[0] in "IF":
-        return np.asarray(image)[..., None]
-    mode = "L" if image.mode in GREY_MODES else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _dicom_header(file: str) -> tuple[Any, Header]:
-    tags = import_extra("pydicom", "Reading DICOM files", "dicom").dcmread(
-        file, stop_before_pixels=True
+def _pillow_header(file: str, image: Any) -> Header:
+    deep_png_bands = _deep_png_bands(file, image)
+    if deep_png_bands or image.mode.startswith("I;16"):
+        depth = "16-bit"
+    else:
+        depth = {"I": "32-bit", "F": "float"}.get(image.mode, "8-bit")
+    bands = deep_png_bands or (1 if image.mode in GREY_MODES or depth != "8-bit" else 3)
+    # Asking a PNG for a tag that it lacks would decode the whole file.
+    has_exif = image.format != "PNG" or "exif" in image.info
+    sideways = has_exif and image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS
+    return Header(
+        height=image.width if sideways else image.height,
+        width=image.height if sideways else image.width,
+        format=image.format,
+        depth=depth,
+        grey=bands == 1,
+        # The further frames of a camera's MPO file are previews or depth maps.
+        several_frames=image.format != "MPO" and getattr(image, "is_animated", False),
+        bands=bands,
+        bits={"8-bit": 8, "16-bit": 16}.get(depth),
+        has_alpha=image.has_transparency_data,
+        tags={},
     )
-    _check_size(tags.Rows, tags.Columns)
-    grey = tags.PhotometricInterpretation.startswith("MONOCHROME")
-    depth = f"{tags.BitsStored if grey and tags.BitsAllocated > 8 else 8}-bit"
-    frames = int(tags.get("NumberOfFrames") or 1)
-    return tags, Header(tags.Rows, tags.Columns, "DICOM", depth, grey, frames > 1)
-
-
-def _dicom(file: str) -> Pixels:
-    """Deep values are in the scanner's units, such as Hounsfield's, and larger is brighter."""
-    tags, header = _dicom_header(file)
-    from pydicom import pixels
-
-    values = pixels.pixel_array(file, index=0)
-    if tags.PhotometricInterpretation == "PALETTE COLOR":
-        values = pixels.apply_color_lut(values, tags)
-    elif tags.PhotometricInterpretation == "MONOCHROME1":
-        values = (-1 if tags.PixelRepresentation else 2**tags.BitsStored - 1) - values
-    if header.depth != "8-bit":
-        return pixels.apply_modality_lut(values, tags)[..., None]
-    return Image.fromarray((values >> 8 * (values.itemsize - 1)).astype(np.uint8))
 
 
 def read_header(file: str) -> Header:
-    with _reasons():
+    """Read what a file says about its image, without decoding it. Raises `Unreadable`."""
+    with _errors_as_unreadable():
         if _is_dicom(file):
-            return _dicom_header(file)[1]
-        with _opened(file) as image:
-            deep = image.mode.startswith("I;16") or _is_deep_colour(image)
-            depth = "16-bit" if deep else {"I": "32-bit", "F": "float"}.get(image.mode, "8-bit")
-            # Asking a PNG for a tag that it lacks would decode the whole file.
-            tagged = image.format != "PNG" or "exif" in image.info
-            sideways = tagged and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            height, width = image.size if sideways else image.size[::-1]
-            grey = image.mode in GREY_MODES or image.mode[0] in "IF"
-            frames = image.format != "MPO" and getattr(image, "is_animated", False)
-            return Header(height, width, image.format, depth, grey, frames)
+            return _dicom_reader().read_header(file)
+        if _is_tiff(file):
+            with _open_tiff(file) as tiff:
+                if not tiff.needs_pillow:
+                    return tiff.header()
+        with _open_with_pillow(file) as image:
+            return _pillow_header(file, image)
 
 
-def read_pixels(file: str, side: int | None = None, deep_colour: bool = True) -> Pixels:
-    """The first frame. With `side`, a large JPEG is decoded only as finely as that needs."""
-    with _reasons():
-        if _is_dicom(file):
-            return _dicom(file)
-        with _opened(file) as image:
-            if deep_colour and _is_deep_in_planes(image):
-                raise ValueError("16-bit colour in separate planes is not read; interleave them")
-            if deep_colour and _is_deep_colour(image):
-                return _deep_colour(file, image)
-            if side and image.format in ("JPEG", "MPO"):
-                image.draft(None, (max(SMALLEST_DRAFT, round(DRAFT_MARGIN * side)),) * 2)
-            return plain(image)
+def _decode(file: str, resolution: int | None) -> Raster | Image.Image:
+    """Decode a file's first frame, and turn it upright."""
+    if _is_dicom(file):
+        return _dicom_reader().read_raster(file)
+    if _is_tiff(file):
+        with _open_tiff(file) as tiff:
+            if not tiff.needs_pillow:
+                return tiff.raster()
+    with _open_with_pillow(file) as image:
+        if bands := _deep_png_bands(file, image):
+            return _decode_deep_png(file, image, bands)
+        if resolution and image.format in ("JPEG", "MPO"):
+            draft_resolution = max(MIN_DRAFT_RESOLUTION, round(DRAFT_MARGIN * resolution))
+            image.draft(None, (draft_resolution, draft_resolution))
+        return ImageOps.exif_transpose(image)
+
+
+def _as_raster(decoded: Raster | Image.Image) -> Raster:
+    return decoded if isinstance(decoded, Raster) else Raster.from_pillow(decoded)
+
+
+def read_pixels(
+    file: str,
+    side: int | None = None,
+    bands: tuple[int, ...] | None = None,
+    deep_colour: bool = True,
+) -> Pixels:
+    """Read a file's first frame, upright, as a grey or RGB image.
+
+    Args:
+        file: The path of the image.
+        side: The resolution at which the image will be used. A large JPEG is then decoded only
+            as finely as that needs.
+        bands: Up to three bands to read, counted from 0. One gives grey, and of two the second
+            is repeated. Chosen bands keep their stored values, and alpha can be chosen as the
+            last band. Without a choice, transparency is laid over white.
+
+    Raises:
+        BandsNotChosen: The file has two bands or more than three, and `bands` is None.
+        Unreadable: The file is damaged, too large or not an image.
+    """
+    with _errors_as_unreadable():
+        if not deep_colour:
+            with _open_with_pillow(file) as image:
+                return plain(image)
+        decoded = _decode(file, side)
+        if isinstance(decoded, Image.Image) and not bands:
+            return flattened(decoded)
+        return _as_raster(decoded).pixels(bands)
+
+
+def has_transparent_pixels(file: str) -> bool:
+    """Tell whether `read_pixels` lays any pixel over white. Raises `Unreadable`.
+
+    Many files declare alpha and are opaque throughout, so those with alpha have to be decoded.
+    """
+    with _errors_as_unreadable():
+        return read_header(file).has_alpha and _as_raster(_decode(file, None)).is_transparent
+
+
+def plain(image: Image.Image) -> Pixels:
+    """Treat a PIL image as `read_pixels` treats a file: upright, and laid over white."""
+    return flattened(ImageOps.exif_transpose(image))
