@@ -12,7 +12,7 @@ from gda_lightning.datamodules import ImageSet
 from gda_lightning.generators import Task
 from gda_lightning.generators.gaussian.generator import Gaussian
 from gda_lightning.generators.vary.generator import Vary
-from gda_lightning.pools.features import OFFLINE, Features
+from gda_lightning.pools.features import RANDOM_CONV, Features
 from gda_lightning.pools.quality import assess
 
 SAMPLES, BLUR_PER_SIDE = 300, 1 / 32
@@ -30,7 +30,9 @@ if __name__ == "__main__":
         "`gaussian`": gaussian.sample(SAMPLES),
         "`vary`": vary.start_from(real, (0.5, 1)).sample(SAMPLES),
     }
-    networks = [Features.suiting(real.shape, x, torch.device("cpu")) for x in (OFFLINE, "auto")]
+    networks = [
+        Features.for_images(real.shape, x, torch.device("cpu")) for x in (RANDOM_CONV, "auto")
+    ]
     rows = []
     for name, pool in pools.items():
         found = [assess(pool, real, data.heldout, data.classes, x, SAMPLES) for x in networks]

@@ -117,8 +117,8 @@ class Generator(nn.Module):
     tolerates_bfloat16 = False
     """Whether a run in bfloat16 may call `draw` under autocast."""
     kind: str | None = None
-    real_starts: Starts | None = None
-    asked_batch_size: int | None = None  # From trainer.sampling_batch. It beats `batch_size`.
+    start_images: Starts | None = None
+    batch_size_override: int | None = None  # From trainer.sampling_batch. It beats `batch_size`.
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -164,7 +164,7 @@ class Generator(nn.Module):
                 f"the images to start from are {describe_shape(real.shape)}, but the generator "
                 f"makes {describe_shape(self.task.shape)} ones."
             )
-        self.real_starts = Starts(real, strength)
+        self.start_images = Starts(real, strength)
         return self
 
     def source_rows(self, start: int, stop: int, seed: int = 0) -> np.ndarray:
@@ -172,14 +172,14 @@ class Generator(nn.Module):
         return self._source_rows(np.arange(start, stop), seed)
 
     def _source_rows(self, rows: np.ndarray, seed: int) -> np.ndarray:
-        if self.real_starts is None:
+        if self.start_images is None:
             raise InputError("these samples start from noise. Call start_from first.")
-        return self.real_starts.rows(self.task._labels_of(rows), self.task._turns(rows), seed)
+        return self.start_images.rows(self.task._labels_of(rows), self.task._turns(rows), seed)
 
     def _drawn(self, rows: np.ndarray, seed: int, sampling: dict[str, Any]) -> Tensor:
         labels = torch.from_numpy(self.task._labels_of(rows)).to(self.device)
         noise = Noise._of_rows(seed, rows, self.device)
-        if (starts := self.real_starts) is None:
+        if (starts := self.start_images) is None:
             return self.draw(labels, noise, **sampling)
         images = to_float(starts.real.gather(self._source_rows(rows, seed)).to(self.device))
         lowest, highest = starts.strength
@@ -199,21 +199,21 @@ class Generator(nn.Module):
         return 8 if weights > LARGE_NETWORK else size
 
     @property
-    def images_at_once(self) -> int:
-        return self.asked_batch_size or self.batch_size
+    def sampling_batch_size(self) -> int:
+        return self.batch_size_override or self.batch_size
 
     def sample_batch(self, index: int, seed: int, **sampling: Any) -> np.ndarray:
-        size = self.images_at_once
+        size = self.sampling_batch_size
         return self.sample_rows(np.arange(index * size, (index + 1) * size), seed, **sampling)
 
     @torch.no_grad()
     def sample_rows(self, rows: np.ndarray, seed: int, **sampling: Any) -> np.ndarray:
-        size = self.images_at_once  # Fewer rows are repeated to fill the batch.
+        size = self.sampling_batch_size  # Fewer rows are repeated to fill the batch.
         images = self.eval()._drawn(np.resize(rows, size), seed, self.sampling | sampling)
         height, width, channels = self.task.shape
         if images.shape != (needed := (size, channels, height, width)):
             raise InputError(
-                f"{type(self).__name__}.{'redraw' if self.real_starts else 'draw'} returned shape "
+                f"{type(self).__name__}.{'redraw' if self.start_images else 'draw'} returned shape "
                 f"{describe_shape(images.shape)}, but {describe_shape(needed)} (N, C, H, W) is "
                 "needed."
             )
@@ -225,7 +225,7 @@ class Generator(nn.Module):
         """Synthetic images 0..count of this seed, with `.images` (N, H, W, C) and `.labels`."""
         if count < 0 or count != int(count):
             raise InputError(f"count must be a whole number, 0 or more; got {count}.")
-        count, size = int(count), self.images_at_once
+        count, size = int(count), self.sampling_batch_size
         images = np.empty((count, *self.task.shape), np.uint8)
         for index, start in enumerate(range(0, count, size)):
             images[start : start + size] = self.sample_batch(index, seed, **sampling)[

@@ -28,14 +28,14 @@ def _bytes(count: int, task: Task) -> int:
     return count * (math.prod(task.shape) + 8)
 
 
-def seems_sampled(folder: Path, count: int, task: Task) -> bool:
+def pool_is_cached(folder: Path, count: int, task: Task) -> bool:
     pool = folder / "pool.npz"
     return pool.exists() and pool.stat().st_size >= _bytes(count, task)
 
 
-def check_room(folder: Path, count: int, task: Task) -> None:
+def check_pool_fits_on_disk(folder: Path, count: int, task: Task) -> None:
     """Refuse a pool that the disk cannot hold, unless it is there already."""
-    if not seems_sampled(folder, count, task):
+    if not pool_is_cached(folder, count, task):
         # The batches and the pool that joins them exist together for a moment.
         check_free_space(folder, 2 * _bytes(count, task), f"{count:,} synthetic images", "Lower mG")
 
@@ -45,7 +45,7 @@ def in_bfloat16(generator: Generator, trainer: TrainerSettings) -> bool:
     return generator.tolerates_bfloat16 and str(resolve_precision(trainer)).startswith("bf16")
 
 
-def rounding(generator: Generator, ranks: Ranks) -> AbstractContextManager[object]:
+def sampling_precision(generator: Generator, ranks: Ranks) -> AbstractContextManager[object]:
     rounded = in_bfloat16(generator, ranks.settings)
     return torch.autocast(ranks.device.type, torch.bfloat16) if rounded else nullcontext()
 
@@ -55,11 +55,11 @@ def _sample_missing(
 ) -> None:
     """Leave each of these batches in its file on rank 0's disk."""
     missing = ranks.share([x for x, file in files.items() if ranks.leads and not intact(file)])
-    size, group = generator.images_at_once, ranks.world_size
+    size, group = generator.sampling_batch_size, ranks.world_size
     with (
         progress_bar("Sampling", len(missing) * size, "images") as bar,
         memory_advice("Sampling", halve("trainer.sampling_batch", size)),
-        rounding(generator, ranks),
+        sampling_precision(generator, ranks),
     ):
         for start in range(0, len(missing), group):
             turn = missing[start : start + group]
@@ -83,8 +83,8 @@ def cached_pool(
     rows: np.ndarray | None = None,
 ) -> Pool:
     """A pool that starts with images 0..count, or `rows`. Only the missing ones are sampled."""
-    generator.asked_batch_size = ranks.settings.sampling_batch
-    path, size = folder / "pool.npz", generator.to(ranks.device).images_at_once
+    generator.batch_size_override = ranks.settings.sampling_batch
+    path, size = folder / "pool.npz", generator.to(ranks.device).sampling_batch_size
 
     def batch(index: int) -> np.ndarray:
         if rows is None:
@@ -94,7 +94,7 @@ def cached_pool(
     with ranks.locking(path):
         old = open_pool(path, folder).samples if ranks.leads and intact(path) else None
         if (have := ranks.share(len(old or ()))) < count:
-            check_room(folder, count, generator.task)
+            check_pool_fits_on_disk(folder, count, generator.task)
             batches = range(have // size, -(-count // size))
             files = {x: folder / "batches" / f"{x * size}-{(x + 1) * size}.npz" for x in batches}
             _sample_missing(generator, files, batch, ranks)
@@ -130,9 +130,9 @@ def partial_pool(
     pool = cached_pool(generator, len(rows), seed, part, classes, ranks, rows)
 
     def make(others: np.ndarray) -> np.ndarray:
-        size = generator.to(ranks.device).images_at_once
+        size = generator.to(ranks.device).sampling_batch_size
         batches = np.split(others, range(size, len(others), size))
-        with rounding(generator, ranks):
+        with sampling_precision(generator, ranks):
             return np.concatenate([generator.sample_rows(batch, seed) for batch in batches])
 
     labels = generator.task.labels(0, count)

@@ -14,7 +14,7 @@ from gda_lightning.data.images import ImageSet, Shape, to_float
 from gda_lightning.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
-OFFLINE, PRETRAINED = "random_conv", "resnet18.a1_in1k"
+RANDOM_CONV, PRETRAINED = "random_conv", "resnet18.a1_in1k"
 SMALLEST_PHOTOGRAPH, PRETRAINED_SIDES = 32, (64, 128)
 WIDTHS, LARGEST_SIDE, CELLS = (32, 64), 32, 3
 Network = Callable[[Tensor], Tensor]
@@ -46,12 +46,12 @@ class Features:
     """`random_conv`, or a pretrained timm model by name, which sees images at `side`."""
 
     def __init__(
-        self, name: str = OFFLINE, device: torch.device | None = None, side: int | None = None
+        self, name: str = RANDOM_CONV, device: torch.device | None = None, side: int | None = None
     ) -> None:
         # Apple's GPUs lack the float64 that finding copies needs, and pooling to uneven cells.
         self.device = device if device and device.type == "cuda" else torch.device("cpu")
         self.name = name
-        if name == OFFLINE:
+        if name == RANDOM_CONV:
             self.network = _random_conv(self.device)
         else:
             self.network = (
@@ -59,7 +59,7 @@ class Features:
             )
 
     @classmethod
-    def suiting(cls, shape: Shape, name: str, device: torch.device) -> "Features":
+    def for_images(cls, shape: Shape, name: str, device: torch.device) -> "Features":
         """`auto` is a pretrained network for photographs, if its weights can be had."""
         if name != "auto":
             return cls(name, device)
@@ -67,8 +67,10 @@ class Features:
             try:
                 return cls(PRETRAINED, device, int(np.clip(side, *PRETRAINED_SIDES)))
             except (InputError, RunError):
-                log.info("%s cannot be had, so %s features judge the samples.", PRETRAINED, OFFLINE)
-        return cls(OFFLINE, device)
+                log.info(
+                    "%s cannot be had, so %s features judge the samples.", PRETRAINED, RANDOM_CONV
+                )
+        return cls(RANDOM_CONV, device)
 
     @torch.no_grad()
     def __call__(self, images: ImageSet) -> Tensor:

@@ -67,7 +67,7 @@ def keys(folder):
 def opened(keys, batch_size=24):
     settings = COMMANDS["sample"].read(keys, None)
     source = settings.open_source(settings.load_data())
-    source.origin.asked_batch_size = batch_size
+    source.origin.batch_size_override = batch_size
     return source
 
 
@@ -222,7 +222,7 @@ def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
     generator.denoiser.register_forward_hook(
         lambda _, args, named, output: calls.append((args, named, output[0])), with_kwargs=True
     )
-    generator.asked_batch_size = 2
+    generator.batch_size_override = 2
     generator.sample(2, steps=1, guidance=1)
     (args, named, theirs) = calls[-1]
     noisy, levels = args or (named["hidden_states"], named["timestep"])

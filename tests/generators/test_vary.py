@@ -55,7 +55,7 @@ def test_regions_free_distant_pixels_from_each_other(real, regions, correlation)
 def test_a_stored_generator_gives_the_same_samples_in_any_batches(real):
     (generator := fitted(real, mirror=True, donors_kept=15)).save("vary.safetensors")
     stored = load_generator("vary.safetensors")
-    stored.asked_batch_size = 7
+    stored.batch_size_override = 7
     first, second = (x.start_from(real, [0.2, 1]).sample(30).images for x in (generator, stored))
     assert np.abs(first.astype(int) - second).max() <= 1
 

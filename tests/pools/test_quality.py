@@ -110,7 +110,7 @@ def test_close_variations_of_different_images_have_not_collapsed(digits):
 
 def test_photographs_get_a_pretrained_network_if_it_can_be_had(monkeypatch):
     def chosen(side):
-        return Features.suiting((side, side, 3), "auto", torch.device("cpu")).name
+        return Features.for_images((side, side, 3), "auto", torch.device("cpu")).name
 
     def offline(_):
         raise RunError("could not download")

@@ -42,5 +42,5 @@ def sample(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         data = settings.load_data()
         run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
-        features = Features.suiting(data.train.shape, settings.quality.features, ranks.device)
+        features = Features.for_images(data.train.shape, settings.quality.features, ranks.device)
     return run.unless_finished(lambda: _sample(run, features))

@@ -25,7 +25,7 @@ from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.trainers import quiet_lightning
 from gda_lightning.generators import Generator
-from gda_lightning.generators.sampling import rounding
+from gda_lightning.generators.sampling import sampling_precision
 
 WARM_UP, TIMED = 3, 7  # steps
 BYTES_PER_PARAMETER = 12  # The weights, and a checkpoint with them and their momentum.
@@ -133,7 +133,7 @@ def generator_costs(
 
     stepped = source.unfitted and generator.kind and "steps" in generator.settings
     fit = watch.per_step(train) * generator.settings["steps"] if stepped else 0.0
-    generator.to(watch.ranks.device).asked_batch_size = settings.trainer.sampling_batch
-    with rounding(generator, watch.ranks):
+    generator.to(watch.ranks.device).batch_size_override = settings.trainer.sampling_batch
+    with sampling_precision(generator, watch.ranks):
         per_batch = watch.per_call(lambda: generator.sample_batch(0, 0))
-    return fit, per_batch / generator.images_at_once, *sizes
+    return fit, per_batch / generator.sampling_batch_size, *sizes

@@ -138,7 +138,7 @@ def train(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
         data = settings.load_data()
         run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
         wanted = data.train.shape, settings.quality.features, ranks.device
-        features = Features.suiting(*wanted) if run.source else None
+        features = Features.for_images(*wanted) if run.source else None
         check_training(settings, data)
         plan_swaps(data, settings.stability.swaps, settings.seed)
     return run.unless_finished(lambda: _train(run, features))

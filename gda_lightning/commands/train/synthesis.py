@@ -20,10 +20,10 @@ from gda_lightning.generators import Generator, Task
 from gda_lightning.generators.loading import restore
 from gda_lightning.generators.sampling import (
     cached_pool,
-    check_room,
+    check_pool_fits_on_disk,
     in_bfloat16,
     partial_pool,
-    seems_sampled,
+    pool_is_cached,
 )
 from gda_lightning.generators.sources import Source
 from gda_lightning.metrics.scores import balancing_frequencies
@@ -70,7 +70,7 @@ def _generator_folder(settings: RunSettings, identity: str) -> Path:
 
 def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rounded: bool) -> Path:
     task, rounding = generator.task, ["bfloat16"] if rounded else []
-    starts = [generator.real_starts.digest()] if generator.real_starts else []
+    starts = [generator.start_images.digest()] if generator.start_images else []
     about = settings.seed, task.shape, task.class_counts, *rounding, *starts
     name = digest(generator.sampling, *about)
     return _generator_folder(settings, identity) / f"pool-{name}"
@@ -85,7 +85,7 @@ def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
     else:
         # The precision is decided later, so a pool in either one passes. Sampling checks again.
         folders = [_pool_folder(settings, source.identity, origin, x) for x in (False, True)]
-        check_room(max(folders, key=Path.exists), m_G, origin.task)
+        check_pool_fits_on_disk(max(folders, key=Path.exists), m_G, origin.task)
 
 
 def checked_source(settings: RunSettings, data: Dataset) -> Source | None:
@@ -122,8 +122,8 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
 
 def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
     """Even a generator that was fitted elsewhere has now seen the images that it started from."""
-    assert generator.real_starts is not None
-    starts, provenance = generator.real_starts.fingerprints, pool.provenance
+    assert generator.start_images is not None
+    starts, provenance = generator.start_images.fingerprints, pool.provenance
     pool.samples.sources = starts[generator.source_rows(0, len(pool.samples), run.settings.seed)]
     if not len(provenance.fingerprints):
         provenance = replace(provenance, resampling=run.resampling)
@@ -134,7 +134,7 @@ def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
 def _sampled(run: Run, generator: Generator, spare: int, folder: Path, lazily: bool) -> Pool:
     settings, count = run.settings, run.settings.mG + spare
     wanted = generator, count, settings.seed, folder, run.data.classes, run.ranks
-    if lazily and not run.ranks.share(seems_sampled(folder, count, generator.task)):
+    if lazily and not run.ranks.share(pool_is_cached(folder, count, generator.task)):
         rows = touched_rows(settings, len(run.data.train), generator.task, spare)
         if rows is not None:
             run.tell(
@@ -167,14 +167,14 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
     rounded = in_bfloat16(origin, run.ranks.settings)
     folder = _pool_folder(run.settings, source.identity, origin, rounded)
     with run.timed("sample"):
-        if origin.conditional or origin.real_starts:
+        if origin.conditional or origin.start_images:
             pool = _sampled(run, origin, spare, folder, lazily)
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
     origin.cpu()
     if origin.provenance.saw_outside_data:  # The pools that release 0.1 cached do not say so.
         pool = replace(pool, provenance=replace(pool.provenance, saw_outside_data=True))
-    if origin.real_starts:
+    if origin.start_images:
         pool = _with_sources(run, pool, origin)
     images = pool.samples.subset(slice(m_G))
     return Synthetic(images, pool.samples.subset(slice(m_G, m_G + spare)), pool.provenance, file)
