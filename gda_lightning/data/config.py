@@ -19,7 +19,7 @@ from gda_lightning.config.rules import (
 )
 from gda_lightning.data.sources.options import FITS, ReadOptions
 from gda_lightning.errors import InputError
-from gda_lightning.store.limits import LARGEST_SIDE
+from gda_lightning.store.limits import MAX_RESOLUTION
 
 if TYPE_CHECKING:
     from gda_lightning.data.splits import Parts
@@ -62,9 +62,9 @@ class DataSettings(Component):
         raise NotImplementedError
 
     def resolved(self) -> Self:
-        if (self.size or 0) > LARGEST_SIDE:
+        if (self.size or 0) > MAX_RESOLUTION:
             raise InputError(
-                f"data.size={self.size} is past the limit. Use {LARGEST_SIDE} or less."
+                f"data.size={self.size} is past the limit. Use {MAX_RESOLUTION} or less."
             )
         if self.fold and (self.folds or 1) == 1:
             raise InputError(f"data.fold={self.fold} needs data.folds=2 or more.")

@@ -23,8 +23,7 @@ from gda_lightning.data.sources.options import Range, ReadOptions
 from gda_lightning.data.sources.walking import identity
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.engine.hardware import cuda_device_count, usable_cores
-from gda_lightning.store.files import FORMAT, digest, locked
-from gda_lightning.store.integrity import intact
+from gda_lightning.store.files import FORMAT, digest, intact, locked
 from gda_lightning.store.limits import check_free_space
 
 T = TypeVar("T")

@@ -16,8 +16,7 @@ from urllib.error import HTTPError, URLError
 from gda_lightning.engine import VERSION
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.store.files import digest, locked
-from gda_lightning.store.integrity import WITH_OWN_CHECKSUMS, intact, store_checksum
+from gda_lightning.store.files import ZIP_SUFFIXES, digest, intact, locked, store_checksum
 
 log = logging.getLogger(__name__)
 Check = str | Callable[[Path], object]
@@ -115,7 +114,7 @@ def _fetch(partial: _Partial, target: Path, check: Check) -> None:
         return _fetch(partial, target, check)  # The part that was kept may have been the fault.
     partial.file.replace(target)
     partial.discard()
-    if callable(check) and target.suffix not in WITH_OWN_CHECKSUMS:
+    if callable(check) and target.suffix not in ZIP_SUFFIXES:
         store_checksum(target)
 
 

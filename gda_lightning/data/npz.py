@@ -17,9 +17,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from gda_lightning.errors import InputError, RunError
-from gda_lightning.store.files import atomic, digest, file_stamp, locked
-from gda_lightning.store.integrity import checksum
-from gda_lightning.store.limits import MOST_EXPANSION, check_free_space, most_unpacked
+from gda_lightning.store.files import atomic, checksum, digest, file_stamp, locked
+from gda_lightning.store.limits import MAX_COMPRESSION_RATIO, check_free_space, max_unpacked_bytes
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, then the name's and the extra's lengths
 UNPACK_IN_MEMORY_BELOW = 64 * 2**20
@@ -84,8 +83,8 @@ def map_member(path: Path, name: str, cache: Path) -> np.ndarray:
     """One array of an npz file. A large compressed one is unpacked into `cache`, once."""
     with _opened(path) as archive:
         member = archive.getinfo(f"{name}.npy")
-        if member.file_size > most_unpacked(path.stat().st_size):
-            raise ValueError(f"it expands more than the limit of {MOST_EXPANSION} times")
+        if member.file_size > max_unpacked_bytes(path.stat().st_size):
+            raise ValueError(f"it expands more than the limit of {MAX_COMPRESSION_RATIO} times")
         # Reading a member checks its CRC, which would take too long for a large pool.
         content = archive.read(member) if member.file_size < UNPACK_IN_MEMORY_BELOW else None
         if member.compress_type == zipfile.ZIP_STORED:

@@ -23,8 +23,7 @@ from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.engine.signals import DeferredSignals, exit_for_signal
 from gda_lightning.errors import RunError
-from gda_lightning.store.files import FORMAT, atomic, check_format, remove_drafts
-from gda_lightning.store.integrity import intact
+from gda_lightning.store.files import FORMAT, atomic, check_format, intact, remove_drafts
 
 log = logging.getLogger(__name__)
 CHECK_LOSS_EVERY, AGREE_EVERY = 50, 10  # steps

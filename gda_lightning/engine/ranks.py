@@ -12,8 +12,7 @@ from pytorch_lightning import Trainer
 
 from gda_lightning.engine.config import TrainerSettings
 from gda_lightning.engine.trainers import build_trainer
-from gda_lightning.store.files import atomic, locked, read_json
-from gda_lightning.store.integrity import checksum, intact, store_checksum
+from gda_lightning.store.files import atomic, checksum, intact, locked, read_json, store_checksum
 from gda_lightning.store.results import write_results
 
 T = TypeVar("T")

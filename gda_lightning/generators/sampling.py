@@ -20,7 +20,7 @@ from gda_lightning.engine.trainers import resolve_precision
 from gda_lightning.generators.base import Generator, Task
 from gda_lightning.pools.partial import partly_stored
 from gda_lightning.pools.pool import Pool, open_pool, write_pool
-from gda_lightning.store.integrity import intact
+from gda_lightning.store.files import intact
 from gda_lightning.store.limits import check_free_space
 
 

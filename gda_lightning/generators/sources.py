@@ -14,8 +14,7 @@ from gda_lightning.generators.loading import is_pickle, load_generator
 from gda_lightning.generators.nvidia import fetch_released
 from gda_lightning.pools.pool import Pool, check_same_classes
 from gda_lightning.pools.provenance import Provenance
-from gda_lightning.store.files import FORMAT, content_digest, digest, locked
-from gda_lightning.store.integrity import intact, store_checksum
+from gda_lightning.store.files import FORMAT, content_digest, digest, intact, locked, store_checksum
 
 
 @dataclass(frozen=True)

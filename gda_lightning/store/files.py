@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, and the names that the cache gives them."""
+"""Atomic writes, locks, digests and checksums, so that a stored file is either whole or absent."""
 
 import csv
 import errno
@@ -9,6 +9,8 @@ import logging
 import os
 import re
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,10 +20,12 @@ from platformdirs import user_cache_path
 
 from gda_lightning.errors import InputError, RunError
 
-FORMAT = 1
-READ_WHOLE_BELOW = 2**26  # bytes
-FORMULA = re.compile(r"(?![+-]\d+\Z)(\s*[=+@-]|[\t\r])")
 log = logging.getLogger(__name__)
+
+FORMAT = 1  # This version number is written into every stored file.
+MAX_NPZ_BYTES_HASHED = 2**26
+SPREADSHEET_FORMULA = re.compile(r"(?![+-]\d+\Z)(\s*[=+@-]|[\t\r])")
+ZIP_SUFFIXES = (".npz", ".ckpt")  # Zip files carry their own checksums.
 
 
 def default_cache() -> Path:
@@ -36,7 +40,8 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield temporary
         with temporary.open("rb+") as file:
-            os.fsync(file.fileno())  # Or a power cut could leave the name without the content.
+            # Without this, a power cut could leave the final name on an empty file.
+            os.fsync(file.fileno())
         os.replace(temporary, path)
     except Exception as error:
         # Some libraries wrap the system's error in one of their own.
@@ -51,7 +56,10 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def remove_drafts(path: Path) -> None:
-    """Remove what killed processes left of `path`. Only for whoever alone may write it."""
+    """Delete the temporary files of `path` that killed processes left behind.
+
+    The caller must be the only process that can be writing `path`.
+    """
     for draft in path.parent.glob(f".{'[0-9a-f]' * 8}-{glob.escape(path.name)}"):
         draft.unlink(missing_ok=True)
 
@@ -59,7 +67,8 @@ def remove_drafts(path: Path) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes away from the cache entry at `path`."""
-    from filelock import FileLock, Timeout  # Slow to import, and settings do without.
+    # filelock is slow to import, and checking the settings does not need it.
+    from filelock import FileLock, Timeout
 
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(path.name + ".lock"))
@@ -76,21 +85,24 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write rows atomically. Text that a spreadsheet would run gets a leading apostrophe."""
 
-    def inert(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    def escaped(value: Any) -> Any:
+        is_formula = isinstance(value, str) and SPREADSHEET_FORMULA.match(value)
+        return f"'{value}" if is_formula else value
 
+    columns = dict.fromkeys(name for row in rows for name in row)
     with (
         atomic(path) as temporary,
         temporary.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(columns := dict.fromkeys(name for row in rows for name in row))
-        writer.writerows((inert(row.get(name)) for name in columns) for row in rows)
+        writer.writerow(columns)
+        writer.writerows((escaped(row.get(name)) for name in columns) for row in rows)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON file that gda_lightning stored, and check its format version."""
     content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
     check_format(content.get("format"), path)
     return content
@@ -105,23 +117,68 @@ def check_format(version: object, path: Path) -> None:
 
 
 def digest(*parts: Any) -> str:
-    """A short, stable name for JSON-like values."""
+    """Return a short, stable hash of JSON-like values, such as the name of a cache entry."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_stamp(path: Path) -> tuple[str, int, int]:
-    """What changes when a file does, without reading it."""
+    """Return a file's path, size and modification time, which reveal a change without a read."""
     status = path.stat()
     return str(path.resolve()), status.st_size, status.st_mtime_ns
 
 
 def content_digest(path: Path) -> str:
-    """A name for a file's content. Of a huge npz only the ends are read: they hold its CRCs."""
-    size, content = path.stat().st_size, hashlib.sha256()
+    """Hash a file's content.
+
+    Only the two ends of a large npz file are read, since its end holds every member's CRC.
+    """
+    size = path.stat().st_size
+    content = hashlib.sha256()
     with path.open("rb") as file:
-        if size > READ_WHOLE_BELOW and path.suffix == ".npz":
+        if size > MAX_NPZ_BYTES_HASHED and path.suffix == ".npz":
             content.update(file.read(2**20))
             file.seek(-(2**20), os.SEEK_END)
         while piece := file.read(2**20):
             content.update(piece)
     return digest(size, content.hexdigest())
+
+
+def checksum(path: Path) -> int:
+    """Return the CRC-32 of a file."""
+    value = 0
+    with path.open("rb") as file:
+        while piece := file.read(2**22):
+            value = zlib.crc32(piece, value)
+    return value
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(path.name + ".crc")
+
+
+def store_checksum(path: Path) -> None:
+    """Store a checksum beside a file. Without one, `intact` accepts only zip files."""
+    with atomic(_checksum_file(path)) as temporary:
+        temporary.write_text(str(checksum(path)))
+
+
+def intact(path: Path) -> bool:
+    """Tell whether a file exists and is undamaged. A damaged one is renamed, to be made again."""
+    zipped = path.suffix in ZIP_SUFFIXES
+    if not path.exists() or not (zipped or _checksum_file(path).exists()):
+        return False
+    try:
+        if zipped:
+            with zipfile.ZipFile(path) as archive:
+                whole = archive.testzip() is None
+        else:
+            whole = _checksum_file(path).read_bytes() == str(checksum(path)).encode()
+    except (PermissionError, MemoryError):
+        raise
+    except Exception:  # A damaged zip file can raise nearly anything.
+        whole = False
+    if not whole:
+        log.warning("%s is damaged, so it is set aside and its work is done again.", path)
+        _checksum_file(path).unlink(missing_ok=True)
+        path.replace(path.with_name(path.name + ".damaged"))
+    return whole

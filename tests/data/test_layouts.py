@@ -273,7 +273,7 @@ def test_links_in_an_archive_are_left_out():
 
 
 @pytest.mark.parametrize(
-    ("limit", "told"), [("MOST_MEMBERS", "files"), ("ALWAYS_UNPACKED", "expands")]
+    ("limit", "told"), [("MAX_ARCHIVE_MEMBERS", "files"), ("ALWAYS_UNPACKED_BYTES", "expands")]
 )
 def test_an_archive_past_a_limit_is_refused_and_leaves_nothing(limit, told, monkeypatch):
     monkeypatch.setattr(limits, limit, 2)

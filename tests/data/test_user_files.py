@@ -271,7 +271,7 @@ def huge_image():
 
 
 def too_many_classes():
-    count = limits.MOST_CLASSES + 1
+    count = limits.MAX_CLASSES + 1
     np.savez("set.npz", x=np.zeros((count, 4, 4), np.uint8), y=np.arange(count))
     return "data.path=set.npz", "classes"
 

@@ -18,7 +18,7 @@ from gda_lightning.engine.hardware import assuming_gpus, check_batch_size
 from gda_lightning.errors import InputError
 from gda_lightning.generators.config import GeneratorSettings, NoGenerator
 from gda_lightning.store.files import default_cache
-from gda_lightning.store.limits import LARGEST_SIDE
+from gda_lightning.store.limits import MAX_RESOLUTION
 
 if TYPE_CHECKING:
     from gda_lightning.data.splits import Dataset
@@ -260,7 +260,7 @@ class RunSettings(CommandSettings):
 
     def preferred_side(self) -> int | None:
         side = self.model.preferred_side() if self.data.decodes_at_the_models_side else None
-        return side and min(side, LARGEST_SIDE)
+        return side and min(side, MAX_RESOLUTION)
 
     def _shrunk_side(self, shape: tuple[int, int, int]) -> int | None:
         """A generator's usual side, if only a pretrained model made the images large."""

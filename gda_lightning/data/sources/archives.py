@@ -67,13 +67,15 @@ def _members(path: Path) -> Iterator[Member]:
 
 
 def _unpack(path: Path, target: Path) -> list[LeftOut]:
-    left_out, total, most = [], 0, limits.most_unpacked(path.stat().st_size)
+    left_out, total, most = [], 0, limits.max_unpacked_bytes(path.stat().st_size)
     for count, (name, size, opener) in enumerate(_members(path), 1):
-        if count > limits.MOST_MEMBERS:
-            raise InputError(f"{path} holds more than the limit of {limits.MOST_MEMBERS:,} files.")
+        if count > limits.MAX_ARCHIVE_MEMBERS:
+            raise InputError(
+                f"{path} holds more than the limit of {limits.MAX_ARCHIVE_MEMBERS:,} files."
+            )
         if (total := total + size) > most:
             raise InputError(
-                f"{path} expands more than the limit of {limits.MOST_EXPANSION} times. "
+                f"{path} expands more than the limit of {limits.MAX_COMPRESSION_RATIO} times. "
                 "If you trust it, unpack it yourself."
             )
         parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".")]

@@ -85,9 +85,9 @@ def read_parquet(file: Path, name: str, cache: Path, image: str | None) -> Table
         raise InputError(f"{name} cannot be read as Parquet: {error}") from error
     with opened:
         groups = map(opened.metadata.row_group, range(opened.num_row_groups))
-        if sum(x.total_byte_size for x in groups) > limits.most_unpacked(file.stat().st_size):
+        if sum(x.total_byte_size for x in groups) > limits.max_unpacked_bytes(file.stat().st_size):
             raise InputError(
-                f"{name} expands more than the limit of {limits.MOST_EXPANSION} times."
+                f"{name} expands more than the limit of {limits.MAX_COMPRESSION_RATIO} times."
             )
 
         def batches() -> Iterable[Any]:

@@ -11,7 +11,7 @@ from gda_lightning.data.notes import Note, quoted
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.words import class_key, words
 from gda_lightning.errors import InputError
-from gda_lightning.store.limits import MOST_CLASSES
+from gda_lightning.store.limits import MAX_CLASSES
 
 NO_CLASS = {"unlabeled", "unlabelled", "nolabel", "unsorted"}
 # As programs spell a missing value. `Na` is sodium, and `na` a syllable.
@@ -99,8 +99,8 @@ def _held_out(
 def settle_classes(counts: Mapping[str, Counter[str]], where: str, options: ReadOptions) -> Classes:
     """`counts` has the images of each label, by split."""
     names = {name for found in counts.values() for name in found}
-    if len(names) > MOST_CLASSES:
-        raise InputError(f"{where} has more than the limit of {MOST_CLASSES:,} classes.")
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"{where} has more than the limit of {MAX_CLASSES:,} classes.")
     none = _meaningless(names, options)
     counts = {x: Counter({k: n for k, n in c.items() if k not in none}) for x, c in counts.items()}
     of = {(split, name): name for split, found in counts.items() for name in found}

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from gda_lightning.errors import InputError, unknown_choice
-from gda_lightning.store.limits import LARGEST_SIDE
+from gda_lightning.store.limits import MAX_RESOLUTION
 
 FITS = ("stretch", "pad", "crop")
 Range = tuple[float, float]  # the values that become black and white
@@ -48,8 +48,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.fit not in FITS:
             raise unknown_choice("data.fit", self.fit, FITS)
-        if self.size is not None and not 1 <= self.size <= LARGEST_SIDE:
-            raise InputError(f"data.size={self.size} is past the limit. Use 1 to {LARGEST_SIDE}.")
+        if self.size is not None and not 1 <= self.size <= MAX_RESOLUTION:
+            raise InputError(f"data.size={self.size} is past the limit. Use 1 to {MAX_RESOLUTION}.")
         if self.range is not None and not (
             len(self.range) == 2 and -math.inf < self.range[0] < self.range[1] < math.inf
         ):

@@ -10,14 +10,14 @@ from typing import IO, Any
 import numpy as np
 
 from gda_lightning.data.images import ImageSet
-from gda_lightning.store.limits import ALWAYS_UNPACKED, most_unpacked
+from gda_lightning.store.limits import ALWAYS_UNPACKED_BYTES, max_unpacked_bytes
 
 
 def read_idx(path: Path) -> np.ndarray:
     content = path.read_bytes()
     if content[:2] == b"\x1f\x8b":
         with gzip.open(path) as packed:
-            content = packed.read(most := most_unpacked(len(content)))
+            content = packed.read(most := max_unpacked_bytes(len(content)))
         if len(content) == most:
             raise ValueError(f"{path.name} expands more than the limit")
     if content[:3] != b"\0\0\x08":
@@ -75,7 +75,7 @@ def read_cifar_files(source: Path, names: Sequence[str]) -> dict[str, dict[str, 
     with tarfile.open(source) as archive:
         for member in archive:
             name = Path(member.name).name
-            if member.size > ALWAYS_UNPACKED:
+            if member.size > ALWAYS_UNPACKED_BYTES:
                 raise ValueError(f"{name} expands more than the limit")
             if name in names and member.isfile() and (packed := archive.extractfile(member)):
                 found[name] = _read_cifar_batch(packed)

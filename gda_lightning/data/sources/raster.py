@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from gda_lightning.errors import counted
-from gda_lightning.store.limits import MOST_PIXELS_IN_A_FILE
+from gda_lightning.store.limits import MAX_PIXELS_IN_A_FILE
 
 # An 8-bit image is a PIL image in mode L or RGB. Any other is an array of shape (H, W, 1 or 3).
 Pixels = Image.Image | np.ndarray
@@ -60,8 +60,8 @@ class Header(NamedTuple):
 
 
 def check_size(height: int, width: int) -> None:
-    if height * width > MOST_PIXELS_IN_A_FILE:
-        raise Unreadable(f"it has more than the limit of {MOST_PIXELS_IN_A_FILE:,} pixels")
+    if height * width > MAX_PIXELS_IN_A_FILE:
+        raise Unreadable(f"it has more than the limit of {MAX_PIXELS_IN_A_FILE:,} pixels")
 
 
 def max_value(dtype: np.dtype, bits: int) -> int:

@@ -15,7 +15,7 @@ import charset_normalizer
 from gda_lightning.data.sources.formats import has_image_suffix, suffix_of
 from gda_lightning.data.sources.words import plain_split
 from gda_lightning.errors import InputError
-from gda_lightning.store.limits import LARGEST_MANIFEST
+from gda_lightning.store.limits import MAX_MANIFEST_BYTES
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".parquet")
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
@@ -55,8 +55,8 @@ def as_text(value: Any) -> str:
 
 def _text(file: Path, name: str) -> str:
     try:
-        if file.stat().st_size > LARGEST_MANIFEST:
-            raise InputError(f"{name} is larger than the limit of {LARGEST_MANIFEST >> 20} MB.")
+        if file.stat().st_size > MAX_MANIFEST_BYTES:
+            raise InputError(f"{name} is larger than the limit of {MAX_MANIFEST_BYTES >> 20} MB.")
         content = file.read_bytes()
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from error
