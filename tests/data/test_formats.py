@@ -81,12 +81,12 @@ def test_ordinary_tiffs_give_what_pillow_gives(mode, compression):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_tiff_is_turned_upright(orientation):
-    values = noise(3, np.uint8)
-    tifffile.imwrite("a.tif", values, extratags=[(274, "H", 1, orientation)])
-    image = Image.fromarray(values)
+@pytest.mark.parametrize("mode", ["RGB", "P"])
+def test_tiff_is_turned_upright(orientation, mode):
+    image = Image.fromarray(noise(3, np.uint8)).convert(mode)
     image.getexif()[274] = orientation
-    known = np.asarray(ImageOps.exif_transpose(image))
+    image.save("a.tif", tiffinfo={274: orientation})
+    known = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
     assert np.array_equal(pixels("a.tif"), known)
     assert read_header("a.tif")[:2] == known.shape[:2]
 

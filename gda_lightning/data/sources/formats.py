@@ -131,7 +131,8 @@ def _open_tiff(file: str) -> Any:
 def _open_with_pillow(file: str) -> Iterator[Any]:
     if suffix_of(file) in HEIF_SUFFIXES:
         import_extra("pillow_heif", "Reading HEIC files", "heic")
-    with Image.open(file, formats=_pillow_formats()) as image:
+    # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it lies sideways.
+    with open(file, "rb") as opened, Image.open(opened, formats=_pillow_formats()) as image:
         check_size(image.height, image.width)
         yield image
 
@@ -183,6 +184,14 @@ def _decode_deep_png(file: str, image: Image.Image, bands: int) -> Raster:
     return Raster(values[..., :bands], alpha, bits=16)
 
 
+def _lies_sideways(image: Image.Image) -> bool:
+    if image.format == "TIFF":
+        return False  # Pillow gives a TIFF's size as it will be once upright.
+    if image.format == "PNG" and "exif" not in image.info:
+        return False  # Asking a PNG for a tag that it lacks would decode the whole file.
+    return image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS
+
+
 def _pillow_header(file: str, image: Any) -> Header:
     deep_png_bands = _deep_png_bands(file, image)
     if deep_png_bands or image.mode.startswith("I;16"):
@@ -190,9 +199,7 @@ def _pillow_header(file: str, image: Any) -> Header:
     else:
         depth = {"I": "32-bit", "F": "float"}.get(image.mode, "8-bit")
     bands = deep_png_bands or (1 if image.mode in GREY_MODES or depth != "8-bit" else 3)
-    # Asking a PNG for a tag that it lacks would decode the whole file.
-    has_exif = image.format != "PNG" or "exif" in image.info
-    sideways = has_exif and image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS_ORIENTATIONS
+    sideways = _lies_sideways(image)
     return Header(
         height=image.width if sideways else image.height,
         width=image.height if sideways else image.width,
@@ -230,7 +237,8 @@ def _decode(file: str, resolution: int | None) -> Raster | Image.Image:
             if not tiff.needs_pillow:
                 return tiff.raster()
     with _open_with_pillow(file) as image:
-        if bands := _deep_png_bands(file, image):
+        bands = _deep_png_bands(file, image)
+        if bands:
             return _decode_deep_png(file, image, bands)
         if resolution and image.format in ("JPEG", "MPO"):
             draft_resolution = max(MIN_DRAFT_RESOLUTION, round(DRAFT_MARGIN * resolution))
