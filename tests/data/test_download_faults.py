@@ -114,7 +114,7 @@ def test_a_damaged_part_is_fetched_again(host):
 
 
 def test_a_silent_server_is_given_up(host, monkeypatch):
-    monkeypatch.setattr(downloads, "SECONDS_OF_SILENCE", 0.1)
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.1)
     host.limits = [0]
     host.may_hang_up.clear()
     with pytest.raises(RunError, match="timed out"):
@@ -157,3 +157,23 @@ def test_the_released_pool_continues_too(host, monkeypatch):
             downloads.download_released_pool("cifar10", Path("cache")).read_bytes() == host.content
         )
     assert host.sent == len(host.content) + 2
+
+
+def test_an_error_page_is_not_kept_as_the_pool(host, monkeypatch):
+    host.content = b"<html>Try again later</html>"
+    monkeypatch.setattr(hub, "HUGGINGFACE_CO_URL_TEMPLATE", host.url + "/{filename}")
+    monkeypatch.setattr(hub, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(hub, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    with pytest.raises(RunError, match="not an npz file"):
+        downloads.download_released_pool("cifar10", Path("cache"))
+    assert not [file for file in Path("cache").rglob("*") if file.is_file() and file.stat().st_size]
+
+
+@pytest.mark.parametrize("folder", ["", f"datasets--P2333--DM-Improves-AT/snapshots/{'0' * 40}"])
+def test_a_pool_in_the_cache_is_found_in_either_layout(folder):
+    root = Path("cache/downloads/huggingface")
+    pool = root / folder / "cifar10/5m.npz"
+    for file, text in ((pool, ""), (root / "datasets--P2333--DM-Improves-AT/refs/main", "0" * 40)):
+        file.parent.mkdir(parents=True)
+        file.write_text(text)
+    assert downloads.download_released_pool("cifar10", Path("cache")).samefile(pool)
