@@ -1,7 +1,9 @@
-"""Stores small outputs of the release that Python imports: python pin_release.py FOLDER
+"""Stores small outputs of the release that Python imports.
 
-Run it once for each released format, from a checkout of that release. It uses the public API
-alone. Never run it again over an existing folder.
+    PYTHONPATH=RELEASE python tests/stored/pin_release.py FOLDER
+
+Run it once for each release, and never again over an existing folder. It drives the release
+through its command line and public API. The folder's `pins.json` lists what was run.
 """
 
 import contextlib
@@ -12,6 +14,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -24,87 +27,60 @@ import gda_lightning
 from gda_lightning.classifier import Classifier
 from gda_lightning.cli import main
 
-SMALL = "batch_size=16 model.width=1 monitor.evaluations=1 quality.samples=20"
-SMALL += " trainer.accelerator=cpu cache=cache"
-EDM = "generator=edm generator.steps=3 generator.width=4 generator.blocks=1"
-STUDY = "generator=gaussian generator.rank=2 study.seeds=2 study.workers=1 steps=4"
-# Each command, and the training step at which it is stopped. They use their default folders.
+SMALL = "batch_size=8 monitor.evaluations=1 quality.samples=20 quality.features=random_conv"
+SMALL += " trainer.accelerator=cpu trainer.precision=32 cache=cache"
+# The names of default folders and of trials hash the data's absolute path. This one is the same
+# wherever the workspace is unpacked.
+CURRENT_FOLDER = "/proc/self/cwd"
+PHOTOS = f"data.path={CURRENT_FOLDER}/photos generator_size=8 {SMALL}"
+FROZEN = "model=frozen model.name=./backbones/dinov2"
+TIMM = "model=timm model.name=./backbones/resnet10t model.size=32"
+RESNET = "model=resnet18 model.width=1"
+GAUSSIAN = "generator=gaussian generator.rank=2"
+PATIENTS = f"data.path={CURRENT_FOLDER}/patients.csv data.size=16 {RESNET} mG=0 {SMALL}"
+STUDY = f"{RESNET} {GAUSSIAN} mG=10 steps=4 study.workers=1"
+# Each command, and the training step at which it is stopped.
 COMMANDS = {
-    "finished": (f"train data=digits {EDM} mG=10 steps=4 {SMALL}", None),
-    "stopped": (f"train data=digits {EDM} mG=10 steps=6 {SMALL}", 3),
-    "half_study": (f"study data=digits mG=10 {STUDY} {SMALL}", 14),
-    "certificate": (
-        "certify data=digits generator.rank=2 mS=60 mG=10 steps=4 certify.steps=2 certify.draws=5 "
-        f"certify.prior_widths=0.1 {SMALL}",
+    "frozen": (f"train {PHOTOS} {FROZEN} {GAUSSIAN} mG=10", None),
+    "fine_tuned": (f"train {PHOTOS} {TIMM} mG=0 steps=4 out=runs/fine_tuned", None),
+    "stopped_fine_tuned": (f"train {PHOTOS} {TIMM} mG=0 steps=6", 3),
+    "grouped": (f"train {PATIENTS} data.group=patient steps=4", None),
+    "stopped_with_unused_groups": (f"train {PATIENTS} steps=6", 3),
+    "tuned_study": (
+        f"study {PHOTOS} {FROZEN} generator=vary mG=10 study.seeds=1 study.workers=1"
+        " trainer.sampling_batch=32",
         None,
     ),
-    "toy": ("certify route=sensitivity mS=50 cache=cache", None),
-    "sample": (f"sample data=digits {EDM} mG=10 {SMALL}", None),
-    "simulation": ("simulate d=1 mS=4 gamma=[0,1] trials=2", None),
-    "own_generator": (
-        f"train --config-dir conf data=digits generator=mine mG=10 steps=4 {SMALL}",
+    "half_tuned_study": (
+        f"study {PHOTOS} data.size=8 {STUDY} augment=standard optim.lr=0.1 study.seeds=1",
+        22,
+    ),
+    "grid_study": (
+        f"study data=digits {SMALL} {STUDY} study.protocol=grid study.seeds=2 out=runs/grid",
         None,
     ),
-    "photos": (f"train data.path=photos mG=0 steps=4 {SMALL} out=runs/photos", None),
-    "stopped_photos": (f"train data.path=photos mG=0 steps=6 {SMALL} out=runs/stopped", 3),
-    "prediction": ("predict run=runs/photos input=photos out=runs/labels", None),
-}
-OWN_FILES = {
-    "class_means.py": """import torch
-
-from gda_lightning.generators import Generator
-
-
-class ClassMeans(Generator):
-    def __init__(self, task, spread, unit):
-        super().__init__(task)
-        self.spread = spread * unit
-        self.register_buffer("means", torch.zeros(task.classes, *task.shape))
-
-    def fit(self, real, session):
-        for label in set(real.labels):
-            self.means[label] = torch.tensor(real.images[real.labels == label].mean(0) / 127.5 - 1)
-
-    def draw(self, labels, noise, gain):
-        images = self.means[labels] + gain * self.spread * noise.normal(*self.task.shape)
-        return images.movedim(3, 1)
-""",
-    "conf/generator/mine.yaml": "_target_: class_means.ClassMeans\nspread: 0.2\n"
-    "unit: ${by_preset:1,2,3}\nsampling: {gain: 0.5}\n",
-    "conf/generator/brief.yaml": "defaults: [edm, _self_]\nsteps: ${batch_size}\n",
-    "conf/generator/flat.yaml": "name: gaussian\nsource: train\nrank: 1\nnoise: 0.5\n",
-    "conf/model/deep.yaml": "defaults: [resnet18, _self_]\nname: resnet34\n",
-    "conf/model/effnet.yaml": "defaults: [timm, _self_]\nname: efficientnet_b0\n",
-    "conf/data/plain.yaml": "# @package _global_\ndefaults: [fashion_mnist, _self_]\n"
-    "data: {name: digits}\naugment: none\nlogger: wandb\n",
-    "conf/experiment/pair.yaml": "data: digits\ngenerator: edm\nsteps: 5\nstudy: {seeds: 2}\n",
+    "vary_pool": (f"sample {PHOTOS} data.size=8 generator=vary mG=10", None),
+    "certificate": (f"certify route=sensitivity {PHOTOS} {FROZEN}", None),
+    "prediction": ("predict run=runs/fine_tuned input=photos", None),
 }
 # Commands whose resolved settings are kept.
 SETTINGS = """train data=digits generator=edm mG=1e6
+train data=digits generator=vary augment=strong mixup=0.2
 train data=cifar10
-train data=cifar100 generator=edm generator.source=released_pool epochs=3
-train data=svhn generator=stylegan2_ada model=resnet50 steps=7
-train data=mnist generator=cdcgan generator.preset=tiny augment=none real_fraction=0.5
-train data=fashion_mnist generator=diffusers model=timm model.name=resnet50.a1_in1k
-train data=cifar10 generator=pool generator.source=released model=resnet34
-train data=digits generator=none real_fraction=0.5 finish_on_real=0.2
-train data=digits generator.sampling.churn=5 optim.lr=1 seed=3 wandb.tags=[a,b]
-train data=digits trainer.devices=2 trainer.strategy=ddp trainer.gradient_clip_val=1
-train data=digits trainer.strategy=auto trainer.precision=32 trainer.deterministic=true
-train --config-dir conf data=plain generator=brief model=deep
-train --config-dir conf data=digits generator=flat model=effnet
-train --config-dir conf data=mnist generator=mine generator.spread=0.3
+train data=fashion_mnist generator=diffusers model=frozen
+train data=mnist model=timm mG=0
 sample data=digits generator=stylegan2_ada mG=10k
-study data=digits augment=none steps=300 study.mG=[0,3000]
+study data=digits
+study data=digits study.protocol=grid
 study experiment=table2
-study data=digits generator.steps=5 generator.edm.lr=0.1 study.models=[resnet18,timm] model.size=32
-study --config-dir conf experiment=pair
 certify data=digits
-certify data=cifar10 generator=edm steps=5
-certify route=sensitivity data=digits certify.classes=[3,8]
-simulate
-simulate d=[1,2] gamma=1e6 loss=zero_one""".splitlines()
+certify route=stability data=digits model=frozen""".splitlines()
 PUBLIC = ("", ".datamodules", ".callbacks", ".classifier", ".generators", ".theory")
+# Every stored classifier's probabilities on these images are kept.
+PROBE_IMAGES = ["photos/blue/2.png", "photos/green/1.jpg", "photos/red/0.png", "photos/red/3.jpg"]
+# This word stands for the workspace's absolute path in stored text.
+PLACEHOLDER = "HERE"
+TEXT_SUFFIXES = (".csv", ".html", ".json", ".txt", ".yaml")
 
 
 def parameters(function):
@@ -131,22 +107,6 @@ def signatures():
     return found
 
 
-def run(line, stop_at):
-    step, calls = Classifier.training_step, []
-
-    def counted(self, batch, batch_idx):
-        calls.append(batch_idx)
-        if len(calls) == stop_at:
-            signal.raise_signal(signal.SIGINT)
-        return step(self, batch, batch_idx)
-
-    before = set(Path().glob("runs/*"))
-    with mock.patch.object(Classifier, "training_step", counted):
-        assert main(line.split()) == (130 if stop_at else 0)
-    (folder,) = set(Path().glob("runs/*")) - before
-    return {"command": line, "folder": folder.as_posix()}
-
-
 def resolved(line):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         assert main([*line.split(), "--cfg", "job"]) == 0
@@ -154,42 +114,126 @@ def resolved(line):
 
 
 def write_inputs():
-    for name, text in OWN_FILES.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(text)
+    """Write 48 unrelated photographs, a table that groups them, and two tiny backbones."""
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from tiny_models import save_tiny
+
     rng = np.random.default_rng(0)
-    for number in range(24):  # Elongated, of several sizes, and some of 16 bits.
-        (folder := Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
-        kind = np.uint8 if number % 3 else np.uint16
-        pixels = rng.integers(np.iinfo(kind).max // 2, size=(9, 14 + number % 4), dtype=kind)
-        Image.fromarray(pixels).save(folder / f"{number}.png")
+    rows = ["path,label,patient"]
+    for number in range(48):
+        channel = number % 3
+        label = ("red", "green", "blue")[channel]
+        pixels = rng.integers(200, size=(6, 6, 3), dtype=np.uint8)
+        pixels[..., channel] += 25
+        file = Path("photos", label, f"{number}.{'jpg' if number % 2 else 'png'}")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).resize((24 + number % 4, 18)).save(file)
+        rows.append(f"{file.as_posix()},{label},P{number // 3}")
+    Path("patients.csv").write_text("\n".join(rows) + "\n")
+    for kind in ("dinov2", "resnet10t"):
+        save_tiny(kind, Path("backbones", kind))
 
 
-def tidy():
-    """Drop what no release reads back, and this machine's paths."""
-    for pattern in ("*.lock", "gap.png", "figure.png"):
-        for file in Path().rglob(pattern):
-            file.unlink()
+def run(command, stop_at=None):
+    """Run a command, and return the lines that it printed and the training steps that it took."""
+    training_step = Classifier.training_step
+    steps = []
+
+    def counted(self, batch, batch_idx):
+        steps.append(batch_idx)
+        if len(steps) == stop_at:
+            signal.raise_signal(signal.SIGINT)
+        return training_step(self, batch, batch_idx)
+
+    with (
+        mock.patch.object(Classifier, "training_step", counted),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        assert main(command.split()) == (130 if stop_at else 0), command
+    return {"printed": printed.getvalue().splitlines(), "steps": len(steps)}
+
+
+def probabilities(folder):
+    """Return a folder's probabilities on the probe images, or None if it holds no classifier."""
+    if not Path(folder, "results.json").exists() or not any(Path(folder).rglob("model.*")):
+        return None
+    return gda_lightning.load_classifier(folder).probabilities(PROBE_IMAGES).tolist()
+
+
+def pin(command, stop_at):
+    """Run a command, and describe the one folder that it made."""
+    before = set(Path().glob("runs/*"))
+    outcome = run(command, stop_at)
+    (folder,) = set(Path().glob("runs/*")) - before
+    return {
+        "command": command,
+        "folder": folder.as_posix(),
+        "finished": stop_at is None,
+        **outcome,
+        "probabilities": probabilities(folder),
+    }
+
+
+def replace_in_text_files(folder, old, new):
+    for file in Path(folder).rglob("*"):
+        if file.suffix in TEXT_SUFFIXES:
+            file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+
+
+def pack():
+    """Drop this machine's paths, and shrink what no release reads back."""
+    for file in Path().rglob("*.lock"):
+        file.unlink()
     for file in Path("runs").rglob("*.png"):
         Image.new("L", (1, 1)).save(file)
-    for pattern in ("*.yaml", "*.json", "predictions.csv"):
-        for file in Path("runs").rglob(pattern):
-            file.write_text(file.read_text().replace(str(Path.cwd()), "HERE"))
+    for file in Path("runs").rglob("report.html"):
+        file.write_text("<p>The stored report.</p>\n")
+    replace_in_text_files("runs", str(Path.cwd()), PLACEHOLDER)
     shutil.rmtree("cache/decoded")
-    shutil.rmtree("__pycache__", ignore_errors=True)
     Path("runs").rename("stored_runs")  # Git ignores runs/.
+    for file in Path().rglob("*"):
+        assert file.is_dir() or str(Path.cwd()).encode() not in file.read_bytes(), file
 
 
-if __name__ == "__main__":
-    Path(sys.argv[1]).mkdir(parents=True)
-    os.chdir(sys.argv[1])
+def unpack(workspace):
+    """Copy a stored workspace into the current folder, as if its commands had been run there."""
+    shutil.copytree(workspace, Path.cwd(), dirs_exist_ok=True)
+    Path("stored_runs").rename("runs")
+    replace_in_text_files("runs", PLACEHOLDER, str(Path.cwd()))
+
+
+def repeat(workspace, pinned):
+    """Record what the release does when it is given the same command again, in a copy."""
+    with tempfile.TemporaryDirectory() as copy, contextlib.chdir(copy):
+        unpack(workspace)
+        before = set(Path().glob("runs/*"))
+        outcome = run(pinned["command"])
+        assert set(Path().glob("runs/*")) == before, pinned["command"]
+        outcome["printed"] = [line.replace(copy, PLACEHOLDER) for line in outcome["printed"]]
+        return {**outcome, "probabilities": probabilities(pinned["folder"])}
+
+
+def store_release(workspace):
+    print(f"Pinning {Path(gda_lightning.__file__).parent}")
+    workspace.mkdir(parents=True)
+    os.chdir(workspace)
     write_inputs()
+    commands = {name: pin(*command) for name, command in COMMANDS.items()}
+    pack()
+    for pinned in commands.values():
+        # A prediction is recognised by its input files' times, which a copy does not keep.
+        if not pinned["command"].startswith("predict"):
+            pinned["again"] = repeat(workspace, pinned)
     pins = {
-        "commands": {name: run(*command) for name, command in COMMANDS.items()},
+        "version": gda_lightning.__version__,
+        "probe_images": PROBE_IMAGES,
+        "commands": commands,
         "settings": {line: resolved(line) for line in SETTINGS},
         "signatures": signatures(),
     }
-    classifier = gda_lightning.load_classifier("runs/photos")
-    np.save("probabilities.npy", classifier.probabilities(sorted(Path("photos").glob("*/*"))))
-    Path("pins.json").write_text(json.dumps(pins, indent=1).replace(str(Path.cwd()), "HERE") + "\n")
-    tidy()
+    text = json.dumps(pins, indent=1).replace(str(workspace), PLACEHOLDER)
+    Path("pins.json").write_text(text + "\n")
+
+
+if __name__ == "__main__":
+    store_release(Path(sys.argv[1]).resolve())
