@@ -11,7 +11,6 @@ import tifffile
 from PIL import Image, ImageOps
 
 from gda_lightning.data.sources.formats import (
-    BandsNotChosen,
     Header,
     Unreadable,
     is_image,
@@ -94,7 +93,7 @@ def test_tiff_is_turned_upright(orientation, mode):
 def write_bands(values, layout):
     first = values.transpose(2, 0, 1)
     if layout == "defaults":
-        tifffile.imwrite("a.tif", values)
+        tifffile.imwrite("a.tif", values, photometric="rgb" if len(first) == 4 else None)
     elif layout in ("imagej", "ome"):
         tifffile.imwrite("a.tif", first, metadata={"axes": "CYX"}, **{layout: True})
     else:
@@ -110,7 +109,7 @@ def test_bands_are_counted_and_have_to_be_chosen(layout, count, dtype):
     write_bands(values, layout)
     header = read_header("a.tif")
     assert (header[:2], header.bands, header.several_frames) == ((20, 24), count, False)
-    with pytest.raises(BandsNotChosen, match=rf"{count} bands.*data\.bands"):
+    with pytest.raises(Unreadable, match=rf"{count} bands.*data\.bands"):
         read_pixels("a.tif")
     last = count - 1
     assert np.array_equal(pixels("a.tif", (last, 0, 1)), values[..., [last, 0, 1]])
@@ -124,6 +123,16 @@ def test_a_fourth_band_is_no_transparency_where_most_of_a_scene_has_no_data():
     values = noise(4, np.uint8)
     values[:16] = 0
     tifffile.imwrite("a.tif", values)
+    assert read_header("a.tif").bands == 4
+
+
+def test_an_unspecified_fourth_sample_is_dropped_only_if_it_is_padding():
+    values = noise(4, np.uint8)
+    values[..., 3] = 255
+    tifffile.imwrite("a.tif", values, extrasamples=["unspecified"])
+    assert np.array_equal(pixels("a.tif"), values[..., :3])
+    values[0, :, 3] = 0
+    tifffile.imwrite("a.tif", values, extrasamples=["unspecified"])
     assert read_header("a.tif").bands == 4
 
 

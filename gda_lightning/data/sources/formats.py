@@ -20,7 +20,6 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from gda_lightning.data.sources.raster import (
     GREY_MODES,
     SIDEWAYS_ORIENTATIONS,
-    BandsNotChosen,
     Header,
     Pixels,
     Raster,
@@ -31,26 +30,10 @@ from gda_lightning.data.sources.raster import (
 )
 from gda_lightning.errors import InputError, import_extra
 
-__all__ = [
-    "BandsNotChosen",
-    "Header",
-    "Pixels",
-    "Unreadable",
-    "has_image_suffix",
-    "has_transparent_pixels",
-    "is_image",
-    "plain",
-    "read_header",
-    "read_pixels",
-    "stem_of",
-    "suffix_of",
-]
-
 # Pillow recognises these formats, but either cannot decode them or runs another program to do so.
 EXCLUDED_FORMATS = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
 # These formats have signatures that are safe to go by when a file has no image suffix.
 COMMON_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "GIF")
-FIRST_RELEASE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"}
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 DICOM_SUFFIXES = {".dcm", ".dicom", ".ima"}
 NON_IMAGE_SUFFIXES = {".txt", ".xml", ".json", ".csv", ".md", ".npy"}
@@ -59,7 +42,7 @@ COMPANION_SUFFIXES = {".dng", ".nef", ".cr2", ".arw", ".ovr", ".msk"}
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PNG_BIT_DEPTH_OFFSET = 24
 PNG_COLOUR_TYPE_OFFSET = 25
-PNG_HAS_COLOUR = 2  # A flag in the colour type.
+PNG_HAS_COLOUR = 2  # This bit of the colour type is set for RGB.
 
 # A JPEG is decoded at no less than this many pixels, and this multiple of the resolution wanted.
 MIN_DRAFT_RESOLUTION = 128
@@ -250,12 +233,7 @@ def _as_raster(decoded: Raster | Image.Image) -> Raster:
     return decoded if isinstance(decoded, Raster) else Raster.from_pillow(decoded)
 
 
-def read_pixels(
-    file: str,
-    side: int | None = None,
-    bands: tuple[int, ...] | None = None,
-    deep_colour: bool = True,
-) -> Pixels:
+def read_pixels(file: str, side: int | None = None, bands: tuple[int, ...] | None = None) -> Pixels:
     """Read a file's first frame, upright, as a grey or RGB image.
 
     Args:
@@ -267,13 +245,10 @@ def read_pixels(
             last band. Without a choice, transparency is laid over white.
 
     Raises:
-        BandsNotChosen: The file has two bands or more than three, and `bands` is None.
-        Unreadable: The file is damaged, too large or not an image.
+        Unreadable: The file is damaged, too large or not an image. Or it has two bands or more
+            than three, and `bands` is None.
     """
     with _errors_as_unreadable():
-        if not deep_colour:
-            with _open_with_pillow(file) as image:
-                return plain(image)
         decoded = _decode(file, side)
         if isinstance(decoded, Image.Image) and not bands:
             return flattened(decoded)

@@ -21,14 +21,6 @@ class Unreadable(Exception):
     """An image file cannot be read. The message says why, and leaves out the file's name."""
 
 
-class BandsNotChosen(Unreadable):
-    """A valid file is neither grey nor RGB, so the caller has to choose among its bands."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__(f"it has {count} bands; choose up to three with data.bands")
-        self.count = count
-
-
 class Header(NamedTuple):
     """What an image file says about itself. Every field is a plain JSON value.
 
@@ -78,7 +70,7 @@ def is_transparency(band: np.ndarray, bits: int) -> bool:
     infrared, few pixels have the largest possible value.
     """
     opaque = np.count_nonzero(band == max_value(band.dtype, bits))
-    return 2 * opaque > np.count_nonzero(band)
+    return bool(2 * opaque > np.count_nonzero(band))
 
 
 def inverted(values: np.ndarray, bits: int) -> np.ndarray:
@@ -163,8 +155,9 @@ class Raster:
         """Return the chosen bands or, without a choice, the grey or RGB image over white."""
         if bands:
             return _as_pixels(self._chosen(bands))
-        if self.values.shape[2] not in (1, 3):
-            raise BandsNotChosen(self.values.shape[2])
+        count = self.values.shape[2]
+        if count not in (1, 3):
+            raise Unreadable(f"it has {count} bands; choose up to three with data.bands")
         if self.alpha is None or not self.is_transparent:
             return _as_pixels(self.values)
         if self.values.dtype == np.uint8:

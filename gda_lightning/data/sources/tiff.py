@@ -18,6 +18,7 @@ from gda_lightning.data.sources.raster import (
     check_size,
     inverted,
     is_transparency,
+    max_value,
     to_8_bits,
     upright,
 )
@@ -81,18 +82,28 @@ class TiffImage:
         )
 
     @property
-    def _declared_alpha(self) -> EXTRASAMPLE | None:
-        """The kind of alpha that the file declares after a grey or RGB image, if it does."""
-        extras = self.page.extrasamples
-        is_alpha = len(extras) == 1 and extras[0] != EXTRASAMPLE.UNSPECIFIED
-        return extras[0] if is_alpha and self.shape[2] in (2, 4) else None
+    def _extra_sample(self) -> EXTRASAMPLE | None:
+        """The kind of the one sample that follows a grey or RGB image, if it could be alpha."""
+        declared = self.page.extrasamples
+        if self.page.photometric == PHOTOMETRIC.RGB and self.shape[2] == 4:
+            return declared[0] if declared else EXTRASAMPLE.UNASSALPHA  # OpenCV omits the tag.
+        return declared[0] if self.shape[2] == 2 and any(declared) else None
+
+    def _ends_with_alpha(self, values: np.ndarray, bits: int) -> bool:
+        kind = self._extra_sample
+        if kind is None:
+            return False
+        if kind == EXTRASAMPLE.UNSPECIFIED:
+            # RGBX files pad each pixel with the largest value, which is the same as opaque.
+            return bool(np.all(values[..., -1] == max_value(values.dtype, bits)))
+        return kind == EXTRASAMPLE.ASSOCALPHA or is_transparency(values[..., -1], bits)
 
     def header(self) -> Header:
         height, width, samples = self.shape
         if self.orientation in SIDEWAYS_ORIENTATIONS:
             height, width = width, height
         # Only its values tell alpha from a band that was mislabelled as alpha.
-        has_alpha = self._declared_alpha is not None and self.raster().alpha is not None
+        has_alpha = self._extra_sample is not None and self.raster().alpha is not None
         bands = samples - has_alpha
         if self.is_8_bit:
             depth, bits = "8-bit", 8
@@ -142,14 +153,13 @@ class TiffImage:
             values, bits = to_8_bits(values, bits), 8
 
         alpha = None
-        premultiplied = self._declared_alpha == EXTRASAMPLE.ASSOCALPHA
-        if premultiplied or (self._declared_alpha and is_transparency(values[..., -1], bits)):
+        if self._ends_with_alpha(values, bits):
             values, alpha = values[..., :-1], values[..., -1:]
         # tifffile also reports MinIsWhite if the tag is missing, which only suits fax images.
         has_tag = "PhotometricInterpretation" in self.page.tags
         if self.page.photometric == PHOTOMETRIC.MINISWHITE and (has_tag or self.bits == 1):
             values = inverted(values, bits)
-        return Raster(values, alpha, premultiplied, bits)
+        return Raster(values, alpha, self._extra_sample == EXTRASAMPLE.ASSOCALPHA, bits)
 
 
 def _has_bands_last(first: int, second: int, last: int) -> bool:
