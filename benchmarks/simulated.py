@@ -9,12 +9,12 @@ from scipy.special import ndtri
 
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.design import USUAL_FOLDS
-from gda_lightning.commands.study.intervals import HeldOut
 from gda_lightning.commands.study.plan import MOST_REPEATS
 from gda_lightning.commands.study.scoreboard import Scoreboard
 from gda_lightning.commands.study.search import Family, Rules, Search
 from gda_lightning.data.folds import fold_numbers
 from gda_lightning.datamodules import ImageSet
+from gda_lightning.metrics.intervals import HeldOut
 from gda_lightning.metrics.scores import image_scores
 
 REAL_ONLY = Arm("none", 0, "model", "standard")

@@ -1,4 +1,4 @@
-"""0-1 errors at fixed weights, with each image counted once over all ranks."""
+"""Measures a module's error rate at fixed weights, counting each image once over all ranks."""
 
 import math
 from collections.abc import Iterator
@@ -13,15 +13,32 @@ from pytorch_lightning import LightningModule, Trainer
 from gda_lightning.data.images import ImageSet
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.errors import InputError
+from gda_lightning.metrics.intervals import error_rate_se
 
 
 @dataclass(frozen=True)
 class ErrorRate:
-    """`errors` among `n` images, drawn from `population`: infinite for a distribution."""
+    """The number of `errors` among `n` images.
+
+    Attributes:
+        population: The size of the set that the images were drawn from. It is infinite for
+            held-out images, which stand for a distribution.
+        grouped_se: The standard error, if the images come in groups.
+    """
 
     errors: int
     n: int
     population: float = math.inf
+    grouped_se: float | None = None
+
+    @classmethod
+    def of(
+        cls, wrong: np.ndarray, groups: np.ndarray | None, population: float = math.inf
+    ) -> "ErrorRate":
+        """Count (N,) booleans. A subsample of a finite set is drawn image by image, ungrouped."""
+        is_grouped = groups is not None and math.isinf(population)
+        se = error_rate_se(wrong, groups) if is_grouped else None
+        return cls(int(wrong.sum()), len(wrong), population, se)
 
     @property
     def rate(self) -> float:
@@ -29,10 +46,14 @@ class ErrorRate:
 
     @property
     def se(self) -> float:
+        """The standard error of `rate`."""
+        if self.grouped_se is not None:
+            return self.grouped_se
         return math.sqrt(self.rate * (1 - self.rate) / self.n * (1 - self.n / self.population))
 
 
 def mixed_data(trainer: Trainer, given: GDADataModule | None) -> GDADataModule:
+    """Return the data module that a callback was given, or else the Trainer's."""
     data = given or getattr(trainer, "datamodule", None)
     if not isinstance(data, GDADataModule):
         raise InputError("pass a GDADataModule to trainer.fit, or to the callback as `data`.")
@@ -41,17 +62,17 @@ def mixed_data(trainer: Trainer, given: GDADataModule | None) -> GDADataModule:
 
 @contextmanager
 def evaluating(trainer: Trainer, module: LightningModule, as_stored: bool) -> Iterator[None]:
-    """Eval mode with rank 0's batch statistics, which DDP would broadcast next in any case.
+    """Switch to eval mode, with rank 0's BatchNorm statistics, which DDP would broadcast anyway.
 
-    `as_stored` turns a CPU's mixed precision off, so that the answers are those of `predict`.
+    `as_stored` turns a CPU's mixed precision off, so that the predictions are those of `predict`.
     """
-    unmixed = torch.autocast("cpu", enabled=False) if as_stored else nullcontext()
+    precision = torch.autocast("cpu", enabled=False) if as_stored else nullcontext()
     modes = [(part, part.training) for part in module.modules()]
     if trainer.world_size > 1:
         for buffer in module.buffers():
             dist.broadcast(buffer, 0)
     try:
-        with torch.no_grad(), trainer.precision_plugin.forward_context(), unmixed:
+        with torch.no_grad(), trainer.precision_plugin.forward_context(), precision:
             module.eval()
             yield
     finally:
@@ -62,7 +83,7 @@ def evaluating(trainer: Trainer, module: LightningModule, as_stored: bool) -> It
 def mistakes(
     trainer: Trainer, module: LightningModule, data: GDADataModule, images: ImageSet
 ) -> np.ndarray:
-    """(N,) bool, the same on every rank."""
+    """Return which images the module misclassifies, as (N,) bool, the same on every rank."""
     wrong = torch.zeros(len(images), dtype=torch.int64, device=module.device)
     batches = data.evaluation_batches(images)
     for (batch, labels), rows in zip(batches, batches.rows(), strict=True):

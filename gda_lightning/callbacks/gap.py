@@ -198,7 +198,7 @@ class GapMonitor(Callback):
                 if len(part):
                     population = len(images) if name.startswith("train") else math.inf
                     wrong = mistakes(trainer, module, data, part)
-                    found[name] = ErrorRate(int(wrong.sum()), len(part), population)
+                    found[name] = ErrorRate.of(wrong, part.groups, population)
                     measured[name] = wrong, part
         rates: dict[str, Any] = {name: found[name].rate if name in found else None for name in sets}
         share = data.m_G / (data.m_S + data.m_G)

@@ -99,9 +99,9 @@ def test_the_warning_is_for_classifiers_that_a_constant_would_match():
     def warning(predicted, metric):
         return no_skill_warning(score(np.eye(2)[predicted], labels), ["bad", "ok"], metric)
 
-    assert "answers 'ok' for all 100" in warning(np.ones(100, int), "auroc")
+    assert "predicts 'ok' for all 100" in warning(np.ones(100, int), "auroc")
     cautious = np.repeat([0, 1], [30, 70])
-    assert "80.0%, and always answering 'ok' gives 90.0%" in warning(cautious, "accuracy")
+    assert "80.0%, and always predicting 'ok' gives 90.0%" in warning(cautious, "accuracy")
     assert warning(cautious, "balanced_accuracy") is None
     assert "50.0%" in warning(np.arange(100) % 2, "balanced_accuracy")
     assert not any(warning(labels, metric) for metric in metrics.METRICS)

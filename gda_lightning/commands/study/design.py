@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.intervals import HeldOut
 from gda_lightning.commands.study.materials import Materials, has_own_data
 from gda_lightning.commands.study.outcomes import halves
 from gda_lightning.data.folds import fold_numbers, group_numbers
@@ -15,6 +14,7 @@ from gda_lightning.data.resizing import resampling
 from gda_lightning.data.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
+from gda_lightning.metrics.intervals import HeldOut
 
 USUAL_FOLDS = 3
 MOST_IMAGES_TO_FOLD = 5000  # Beyond that, one split is large enough and a third of the cost.

@@ -8,7 +8,7 @@ import numpy as np
 
 from gda_lightning.commands.study.config import Study
 from gda_lightning.commands.study.design import Design
-from gda_lightning.commands.study.intervals import HeldOut, Interval, PairedGain
+from gda_lightning.commands.study.intervals import Interval, PairedGain
 from gda_lightning.commands.study.outcomes import Outcome, by_arm
 from gda_lightning.commands.study.plan import Arm, Cell, Plan
 from gda_lightning.commands.study.results import (
@@ -25,6 +25,7 @@ from gda_lightning.commands.study.results import (
 from gda_lightning.commands.study.verdict import Verdict, best_first, differences, judge, mean_score
 from gda_lightning.config.keys import flatten
 from gda_lightning.data.folds import group_numbers
+from gda_lightning.metrics.intervals import HeldOut
 from gda_lightning.store.results import as_json
 
 ONLY_WATCHING = ("monitor.", "wandb.", "quality.samples")

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
+
+from gda_lightning.metrics.intervals import HeldOut
 
 SMALLEST_GAIN_WORTH_SETTLING = 0.005
 POWER = 0.8
@@ -30,47 +31,6 @@ class ToSettle:
     validation_images: int
     seeds: int
     power: float = POWER
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """Each image's group, numbered from 0, and its weight in the metric, in a sum of 1."""
-
-    groups: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def of(cls, labels: np.ndarray, groups: np.ndarray | None, metric: str) -> "HeldOut":
-        weights = np.ones(len(labels)) if metric == "accuracy" else 1 / np.bincount(labels)[labels]
-        named = np.arange(len(labels)) if groups is None else groups
-        return cls(np.unique(named, return_inverse=True)[1], weights / weights.sum())
-
-    @cached_property
-    def shares(self) -> np.ndarray:
-        return np.bincount(self.groups, self.weights)
-
-    @cached_property
-    def effective(self) -> float:
-        """As many groups of equal weight would tell as much (Kish 1965)."""
-        return 1 / float(self.shares @ self.shares)
-
-    def deviations(self, scores: np.ndarray) -> np.ndarray:
-        """One for each group. Their squares sum to the variance of the scores' mean."""
-        totals = np.bincount(self.groups, scores - scores.mean()) / len(scores)
-        return totals / np.sqrt(1 - self.shares)
-
-
-def score_limits(scores: np.ndarray, held_out: HeldOut, tail: float) -> tuple[float, float]:
-    """Wilson's interval for one classifier, as if from the independent images that it equals."""
-    if len(held_out.shares) < 2:
-        return 0.0, 1.0
-    share, variance = float(scores.mean()), float(np.square(held_out.deviations(scores)).sum())
-    most = 1 / float(held_out.weights @ held_out.weights)
-    count = min(most, share * (1 - share) / variance) if variance > 1e-20 else held_out.effective
-    pull = stdtrit(max(1.0, held_out.effective - 1), tail) ** 2 / count
-    half = math.sqrt(max(0.0, pull * share * (1 - share)) + pull**2 / 4)
-    low, high = ((share + pull / 2 + sign * half) / (1 + pull) for sign in (-1, 1))
-    return max(0.0, low), min(1.0, high)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.intervals import HeldOut, PairedGain
+from gda_lightning.commands.study.intervals import PairedGain
+from gda_lightning.metrics.intervals import HeldOut
 
 ALIKE = 0.08  # Arms further apart than this may differ in their noise, as diverging ones do.
 

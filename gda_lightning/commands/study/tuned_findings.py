@@ -20,7 +20,7 @@ from gda_lightning.commands.study.findings import (
     recommendation,
     repeating_command,
 )
-from gda_lightning.commands.study.intervals import Interval, score_limits
+from gda_lightning.commands.study.intervals import Interval
 from gda_lightning.commands.study.outcomes import Outcome, probabilities_of, read_outcomes
 from gda_lightning.commands.study.results import (
     ArmName,
@@ -41,6 +41,7 @@ from gda_lightning.commands.study.scoreboard import FairVerdict
 from gda_lightning.commands.study.search import NO_TIME, Search
 from gda_lightning.commands.study.tuned import Course
 from gda_lightning.commands.train.run import versions
+from gda_lightning.metrics.intervals import score_limits
 from gda_lightning.metrics.scores import score
 from gda_lightning.store.results import as_json
 from gda_lightning.theory import efficient_size

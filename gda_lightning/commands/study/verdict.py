@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gda_lightning.commands.study.intervals import HeldOut, PairedGain
+from gda_lightning.commands.study.intervals import PairedGain
 from gda_lightning.commands.study.plan import Arm
+from gda_lightning.metrics.intervals import HeldOut
 
 ImageScores = Mapping[Arm, Mapping[int, np.ndarray]]  # by arm and seed
 

@@ -7,9 +7,10 @@ import pytest
 from scipy import stats
 
 from gda_lightning.commands.study.findings import cell_warnings
-from gda_lightning.commands.study.intervals import HeldOut, PairedGain, score_limits
+from gda_lightning.commands.study.intervals import PairedGain
 from gda_lightning.commands.study.plan import Arm
 from gda_lightning.commands.study.verdict import judge
+from gda_lightning.metrics.intervals import HeldOut, score_limits
 from gda_lightning.metrics.scores import image_scores
 
 REAL_ONLY = Arm("none", 0, "resnet18", "standard")
