@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gda_lightning.data.reading import read_images
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.public_sets import read_public_set
-from gda_lightning.data.sources.user_files import read_images
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.engine.seeding import lasting_permutation
 

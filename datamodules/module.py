@@ -14,12 +14,17 @@ from pytorch_lightning import LightningDataModule
 from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.data.notes import tell
 from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.reading import (
+    GivenImages,
+    existing_path,
+    read_given,
+    read_given_real,
+    read_images,
+)
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.user_files import read_images, read_like
 from gda_lightning.data.splits import split
 from gda_lightning.datamodules.augment import Augment, Normalisation
 from gda_lightning.datamodules.blending import Blend
-from gda_lightning.datamodules.given import Images, existing_path, read_other, read_real
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
 from gda_lightning.datamodules.mixing import MixPlan
 from gda_lightning.datamodules.strong import StrongAugment
@@ -45,7 +50,7 @@ class GDADataModule(LightningDataModule):
             By default all rows train.
         heldout_synthetic: Samples of the same generator that are only measured on.
         batch_size: Global, over all processes.
-        real_fraction: A fixed real share of each batch. An epoch keeps its length.
+        real_fraction: A fixed fraction of real images in each batch. An epoch keeps its length.
         real_only_from: The step from which batches hold real images alone.
         augment: `CropFlip`, `StrongAugment`, or a torchvision transform or function of one
             image. If it holds a `Normalize`, all batches get that in place of -1..1.
@@ -61,13 +66,13 @@ class GDADataModule(LightningDataModule):
 
     def __init__(
         self,
-        real: Images,
-        synthetic: Images | None = None,
+        real: GivenImages,
+        synthetic: GivenImages | None = None,
         *,
         m_G: int | None = None,
-        validation: Images | None = None,
-        test: Images | None = None,
-        heldout_synthetic: Images | None = None,
+        validation: GivenImages | None = None,
+        test: GivenImages | None = None,
+        heldout_synthetic: GivenImages | None = None,
         batch_size: int = 64,
         real_fraction: float | None = None,
         real_only_from: int | None = None,
@@ -81,7 +86,7 @@ class GDADataModule(LightningDataModule):
         augment_synthetic: bool = True,
     ) -> None:
         super().__init__()
-        parts = read_real(real, None if classes is None else [str(name) for name in classes])
+        parts = read_given_real(real, None if classes is None else [str(name) for name in classes])
         self.real, self._names = parts.train, parts.classes or None
         self.preparation = parts.preparation or Preparation(self.real.shape)
         self._check_labels(self.real, "real")
@@ -111,7 +116,7 @@ class GDADataModule(LightningDataModule):
     def from_path(
         cls,
         path: str | os.PathLike[str],
-        synthetic: Images | None = None,
+        synthetic: GivenImages | None = None,
         *,
         size: int | tuple[int, int] | None = None,
         m_S: int | None = None,
@@ -122,25 +127,21 @@ class GDADataModule(LightningDataModule):
         """Read a folder, table or npz file, and split it as `gda train` does.
 
         Args:
-            size: The side, or the height and width, to decode the images at.
+            size: The resolution, or the height and width, to decode the images at.
             m_S: Train on this many of the training images, and by default on all.
             options: The `data.*` keys that say how to read, such as `label`, `group` and `fit`;
                 and those of the constructor, except `validation`, `test` and `classes`.
         """
-        sides = (size, size) if isinstance(size, int) else size
-        if sides is not None and (len(sides) != 2 or min(sides) < 1):
+        shape = (size, size) if isinstance(size, int) else size
+        if shape is not None and (len(shape) != 2 or min(shape) < 1):
             raise InputError(f"size must be a side or (height, width), of 1 or more; got {size}.")
         if taken := sorted({"validation", "test", "classes"} & set(options)):
             raise InputError(f"from_path takes {taken[0]} from {path}. Use GDADataModule(...).")
-        folder = default_cache() if cache is None else Path(cache)
+        cache = default_cache() if cache is None else Path(cache)
         keys = {x.name: options.pop(x.name) for x in fields(ReadOptions) if x.name in options}
-        path, reading = existing_path(path), ReadOptions(**keys)
-        if sides:
-            like = Preparation((*sides, 3), reading.fit, reading.range)
-        parts = (
-            read_like(path, folder, reading, like) if sides else read_images(path, folder, reading)
-        )
-        tell((data := split("files", parts, m_S, None, seed)).notes())
+        parts = read_images(existing_path(path), cache, ReadOptions(**keys), size=shape)
+        data = split("files", parts, m_S, None, seed)
+        tell(data.notes())
         splits: dict[str, Any] = {"validation": data.validation, "test": data.test}
         return cls(data.train, synthetic, classes=data.classes, seed=seed, **splits, **options)
 
@@ -169,10 +170,10 @@ class GDADataModule(LightningDataModule):
                 f"but the {len(self._names)} classes have labels 0..{len(self._names) - 1}."
             )
 
-    def _like_real(self, images: Images | None, name: str, split_name: str) -> ImageSet:
+    def _like_real(self, images: GivenImages | None, name: str, split_name: str) -> ImageSet:
         if images is None:
             return self.real.subset(slice(0))
-        found = read_other(images, split_name, self.preparation, self._names)
+        found = read_given(images, split_name, self.preparation, self._names)
         self._check_labels(found, name)
         if found.shape != self.real.shape:
             raise InputError(
@@ -227,7 +228,7 @@ class GDADataModule(LightningDataModule):
         self._resume_at = state_dict
 
     def evaluation_batches(self, images: ImageSet) -> EvaluationBatches:
-        """This process's share of `images`, in order and without augmentation."""
+        """Load this process's part of `images`, in order and without augmentation."""
         placement = self._placement()
         size = evaluation_batch_size(images.shape, placement.device.type)
         return EvaluationBatches(images, size, placement)

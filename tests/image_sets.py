@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from gda_lightning.data.reading import read_images
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.user_files import read_images
 
 CACHE = Path("cache")
 CLASSES = ["ant", "bee", "cow"]

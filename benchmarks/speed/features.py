@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 from gda_lightning.commands.train.precision import for_a_new_run
+from gda_lightning.data.reading import read_images
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.user_files import read_images
 from speed import baseline
 from speed.arithmetic import operations, shares, written_share
 from speed.bench import Bench, in_turns, rate_of, written

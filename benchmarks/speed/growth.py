@@ -7,8 +7,8 @@ from pathlib import Path
 from common import print_table
 from PIL import Image
 
+from gda_lightning.data.reading import read_images
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.user_files import read_images
 from gda_lightning.data.splits import split
 from speed.bench import Bench, in_turns, noise_images, rate_of, written
 from speed.sampling import pool_rate, untrained

@@ -9,15 +9,18 @@ import torch
 from torch import nn
 
 from gda_lightning.data.images import Shape, to_float
-from gda_lightning.data.preparation import AnyImage, Preparation, as_batch, prepare
+from gda_lightning.data.preparation import AnyImage, Preparation, UnitsCheck, as_batch, prepare
+from gda_lightning.data.sources.options import Range
 from gda_lightning.engine.hardware import evaluation_batch_size
 
 
 @dataclass(frozen=True)
 class TrainedClassifier:
-    """`network` maps (N, C, H, W) floats in -1..1, for images of `shape` (H, W, C), to logits.
+    """A trained network, with its class names and the way its images are prepared.
 
-    `temperature` divides them, and is None if the run had no validation images to calibrate on.
+    Attributes:
+        network: It maps (N, C, H, W) floats in -1..1, for images of `shape` (H, W, C), to logits.
+        temperature: It divides the logits. It is None if the run had no validation images.
     """
 
     network: nn.Module
@@ -42,16 +45,29 @@ class TrainedClassifier:
         logits = self.network(to_float(torch.from_numpy(pixels).to(self.device)))
         return (logits / (self.temperature or 1)).softmax(1).cpu().numpy()
 
-    def probabilities(self, images: AnyImage | Iterable[AnyImage]) -> np.ndarray:
-        """(N, classes), for one or many paths, PIL images or arrays of any size, grey or colour."""
-        prepared = (prepare(image, self.preparation) for image in as_batch(images, self.shape))
-        found = [np.empty((0, len(self.classes)), np.float32)]
-        while batch := list(islice(prepared, self.batch_size)):
-            found.append(self.probabilities_of_prepared(np.stack(batch)))
-        return np.concatenate(found)
+    def probabilities(
+        self, images: AnyImage | Iterable[AnyImage], range: Range | None = None
+    ) -> np.ndarray:
+        """Return the probabilities, (N, classes), of one or many images.
 
-    def predict(self, images: AnyImage | Iterable[AnyImage]) -> list[tuple[str, float]]:
-        """Each image's most likely class, and its probability."""
-        return [
-            (self.classes[row.argmax()], float(row.max())) for row in self.probabilities(images)
-        ]
+        Args:
+            images: Paths, PIL images or arrays of any size, grey or colour.
+            range: Their black and white, if those are not the training images'.
+        """
+        units = UnitsCheck(self.preparation)
+        prepared = (
+            units.add(prepare(image, self.preparation, range))
+            for image in as_batch(images, self.shape, self.preparation.bands)
+        )
+        batches = [np.empty((0, len(self.classes)), np.float32)]
+        while batch := list(islice(prepared, self.batch_size)):
+            batches.append(self.probabilities_of_prepared(np.stack(batch)))
+        units.finish()
+        return np.concatenate(batches)
+
+    def predict(
+        self, images: AnyImage | Iterable[AnyImage], range: Range | None = None
+    ) -> list[tuple[str, float]]:
+        """Return each image's most likely class, and its probability."""
+        rows = self.probabilities(images, range)
+        return [(self.classes[row.argmax()], float(row.max())) for row in rows]

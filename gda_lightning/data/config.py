@@ -89,8 +89,9 @@ def _as_typed(doc: str) -> str | None:
 
 
 class InputKeys(Settings):
-    """Which files are images, and where their labels are."""
+    """The keys that say which files are images, where their labels are, and how to decode them."""
 
+    key_of_path: ClassVar[str] = "data.path"
     image: str | None = _as_typed("The column or array of the images or their paths.")
     label: str | None = _as_typed(
         "A column or array; one-hot columns as a,b,c; folder, subfolder or filename; or a pattern."
@@ -98,11 +99,20 @@ class InputKeys(Settings):
     ignore: str | None = _as_typed("A pattern. Files whose path it matches are left out.")
     keep_masks: bool = key(False, switch, "Take files that look like masks as images.")
     skip_unreadable: bool = key(False, switch, "Leave out image files that cannot be read.")
+    range: tuple[float, ...] | None = key(
+        None,
+        optional(list_of(number(-float("inf")))),
+        "[black,white] in deep and float images. null takes them from the training images.",
+    )
+    bands: tuple[int, ...] | None = key(
+        None, optional(list_of(count())), "Up to three bands of multi-band images, counted from 0."
+    )
 
     @property
     def options(self) -> ReadOptions:
         names = (field.name for field in fields(ReadOptions))
-        return ReadOptions(**{name: getattr(self, name) for name in names if hasattr(self, name)})
+        values = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        return ReadOptions(**values, path_key=self.key_of_path)
 
 
 class Files(InputKeys, DataSettings):
@@ -113,7 +123,9 @@ class Files(InputKeys, DataSettings):
     hub: str | None = _as_typed(
         "A Hugging Face data set, as owner/name or owner/name:configuration."
     )
-    split: str | None = _as_typed("A column or array, a pattern, or none to split afresh.")
+    split: str | None = _as_typed(
+        "A column or array; a pattern; folder, to heed only names; or none, to split afresh."
+    )
     group: str | None = _as_typed(
         "What no two splits may share: a column or array, subfolder, filename, or a pattern."
     )
@@ -123,11 +135,6 @@ class Files(InputKeys, DataSettings):
     fit: str = key(
         "stretch", one_of(*FITS), "How other proportions become square: stretch, pad or crop."
     )
-    range: tuple[float, ...] | None = key(
-        None,
-        optional(list_of(number(-float("inf")))),
-        "[black,white] in deep and float images. null takes them from the training images.",
-    )
 
     def resolved(self) -> Self:
         if self.path is None and self.hub is None:
@@ -135,7 +142,7 @@ class Files(InputKeys, DataSettings):
                 "data=files needs data.path, which is a folder, a table, an archive or an npz "
                 "file; or data.hub."
             )
-        _ = self.options  # It checks itself.
+        _ = self.options  # Making the options checks them.
         return super().resolved()
 
     @property
@@ -146,7 +153,7 @@ class Files(InputKeys, DataSettings):
         return self.read_at(cache, None)
 
     def read_at(self, cache: Path, side: int | None) -> "Parts":
-        from gda_lightning.data.sources.user_files import read_images
+        from gda_lightning.data.reading import read_images
 
         return read_images(self.path, cache, self.options, side)
 

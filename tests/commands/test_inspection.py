@@ -60,7 +60,7 @@ import sys
 from pathlib import Path
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.splits import split
-from gda_lightning.data.sources.user_files import read_images
+from gda_lightning.data.reading import read_images
 from gda_lightning.commands.inspect.report import inspection_lines
 from gda_lightning.commands.inspect.inspection import class_picture, inspect_dataset
 data = split("files", read_images(Path("set"), Path("cache"), ReadOptions()), None, None, 0)

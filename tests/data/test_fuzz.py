@@ -11,9 +11,9 @@ import pytest
 
 from gda_lightning.config.overrides import parse
 from gda_lightning.config.rules import count
-from gda_lightning.data.sources.listing import list_images
+from gda_lightning.data.reading import read_images
+from gda_lightning.data.sources.listing import read_table
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.user_files import read_images
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
 from tests.generators.test_nvidia import write_stylegan
@@ -77,7 +77,7 @@ def test_the_pickle_reader():
 
 
 def read_manifest(path):
-    return list_images(path, Path("cache"), ReadOptions()).entries
+    return read_table(path, Path("cache"), ReadOptions()).labels.tolist()
 
 
 def test_json_tables():

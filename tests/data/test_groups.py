@@ -9,7 +9,7 @@ from PIL import Image
 from gda_lightning.data.splits import Dataset, Parts, split
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.errors import InputError
-from tests.image_sets import BY_PIXELS, ROWS, read, said, write_images, write_table
+from tests.image_sets import BY_PIXELS, ROWS, read, write_images, write_table
 
 
 def cut(parts, m_S=None, held_out=None):
@@ -60,7 +60,6 @@ def test_groups_from_paths_and_names_through_every_cut(images, key):
 def test_a_users_split_that_shares_a_group_is_refused_or_made_afresh():
     write_images("{split}/{label}/{n}.png")
     write_table("meta.csv", "file,patient_id", "{n}.png,{label}{part}")
-    assert "data.group=patient_id" in said(read())
     with pytest.raises(InputError, match=r"6 group.*'ant1'.*data\.split=none"):
         cut(read(group="patient_id"))
     data = cut(read(group="patient_id", split="none"))
@@ -75,9 +74,7 @@ def test_groups_in_an_npz_and_in_file_names():
     assert_apart(data)
     assert data.test.names[0] == f"set.npz[{BY_PIXELS[data.test.images[0].tobytes()].n}]"
     np.savez("set.npz", x=pixels, y=labels, patient_id=np.arange(18) % 9)
-    assert "'patient_id' looks like a group" in said(read("set.npz"))
-    write_images("{label}/Patient_{part}_{n}.png")
-    assert r"data.group='Patient_\d+'" in said(read())
+    assert list(read("set.npz").train.columns["patient_id"]) == [str(n % 9) for n in range(18)]
 
 
 @pytest.mark.parametrize(("key", "told"), [("subfolder", "several groups"), (r"(z\d)", "nothing")])

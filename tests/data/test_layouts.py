@@ -200,6 +200,8 @@ def test_masks_are_left_out_and_counted(image, mask):
     parts = read()
     assert found(parts) == expected("train")
     assert ["mask" in reason for reason in reasons(parts)] == [True] * len(ROWS)
+    pairs = {(Path(x), Path(y)) for x, y in zip(parts.train.files, parts.train.masks, strict=True)}
+    assert pairs == {(Path("set", x.fill(image)), Path("set", x.fill(mask))) for x in ROWS}
 
 
 def test_namesakes_that_are_no_masks_stay_and_masks_can_be_kept():

@@ -1,5 +1,6 @@
 """Sets that are easy to misread: each is read rightly, or the doubt is named."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -151,16 +152,22 @@ def test_a_yes_or_no_label_is_not_one_of_several_one_hot_columns():
     assert read("set/t.csv").classes == ["0", "1"]
 
 
-def test_a_flag_that_is_read_as_the_split_is_named():
-    write_images("{n}.png")
-    Path("set/t.csv").write_text("path,label,valid\n0.png,a,0\n1.png,b,0\n2.png,a,1\n")
-    assert "'valid' is read as the split" in said(read("set/t.csv"))
+@pytest.mark.parametrize("images", ["{n}.png", "{label}/{n}.png"])
+@pytest.mark.parametrize(("heading", "marked"), [("valid", "test"), ("is_valid", "train")])
+def test_a_flag_that_may_be_about_quality_is_the_split_only_on_request(heading, marked, images):
+    write_images(images)
+    lines = [f"{x.fill(images)},{x.label},{int(x.split == marked)}" for x in ROWS]
+    Path("set/t.csv").write_text("\n".join([f"path,label,{heading}", *lines]))
+    with pytest.raises(InputError, match=rf"data\.split={heading}.*data\.split=folder"):
+        read()
+    assert found(read(split="folder")) == found(read(split="none")) == WHOLE
+    assert len(read(split=heading).validation) == sum(x.split == marked for x in ROWS)
 
 
-def test_training_on_a_test_folder_is_named():
+def test_a_tables_name_does_not_move_test_images_into_training():
     write_images("{split}/{n}.png")
     write_table("training_data.csv", "file,label", "{split}/{n}.png,{label}")
-    assert "6 image(s) in a held-out folder are trained on" in said(read())
+    assert found(read()) == expected()
 
 
 @pytest.mark.parametrize(("train", "test"), [("00{part}", "{part}.0"), ("P{part}", "p{part}")])
@@ -184,10 +191,10 @@ def test_classes_that_are_only_held_out_can_be_split_afresh(train, test, capsys)
     assert len(read(split="none").train) == len(ROWS)
 
 
-def test_subfolders_that_may_be_the_classes_earn_a_warning():
+def test_subfolders_that_may_be_the_classes_are_pointed_out():
     for row in ROWS:
         save(f"set/{'insect' if row.number < 2 else 'beast'}/{row.label}/{row.n}.png", row.pixels)
-    assert [note.warning for note in read().survey.notes if "subfolders" in note.text] == [True]
+    assert [note.kind for note in read().survey.notes] == ["subfolders"]
     assert "subfolders" not in said(read(group="subfolder"))
 
 
@@ -196,3 +203,104 @@ def test_white_on_transparency_is_named_as_blank():
         white = np.full_like(row.pixels, 255)
         save(row.fill("set/{label}/{n}.png"), np.dstack([white, row.pixels]))
     assert "are blank" in said(read())
+
+
+def write_rows(header, line):
+    write_images("{n}.png")
+    Path("set/t.csv").write_text("\n".join([header, *(f"{x.n}.png,{line(x)}" for x in ROWS)]))
+
+
+@pytest.mark.parametrize("path", ["set", "set/t.csv"])
+@pytest.mark.parametrize("quotes", [{4: '"blurred'}, {4: '"blurred', 9: 'size 5"'}])
+def test_a_stray_quote_is_refused_with_its_line(quotes, path):
+    write_rows("path,label,note", lambda x: f"{x.label},{quotes.get(x.n, 'fine')}")
+    with pytest.raises(InputError, match="line 6 opens a quote"):
+        read(path)
+
+
+@pytest.mark.parametrize("note", ['"two\nlines, with a comma"', '5" wide', '"so" it seems', "#1"])
+def test_quotes_that_lose_no_row_are_read(note):
+    write_rows("path,label,note", lambda x: f"{x.label},{note}")
+    assert found(read()) == WHOLE
+
+
+@pytest.mark.parametrize("as_folders", [False, True])
+@pytest.mark.parametrize(
+    ("classes", "mark"),
+    [(["-1", "0", "1"], "-1"), (["EU", "NA", "SA"], "NA"), (["nan", "rice", "roti"], "nan")],
+)
+def test_a_label_that_may_mean_none_is_asked_about(classes, mark, as_folders):
+    if as_folders:
+        for row in ROWS:
+            save(f"set/{classes[row.number]}/{row.n}.png", row.pixels)
+    else:
+        write_rows("path,label", lambda x: classes[x.number])
+    with pytest.raises(InputError, match=rf"data\.unlabelled=\[\].*data\.unlabelled=\[{mark}\]"):
+        read()
+    assert read(unlabelled=()).classes == classes
+    assert read(unlabelled=(mark,)).classes == [name for name in classes if name != mark]
+
+
+def test_a_class_named_like_a_split_is_asked_about():
+    for row in ROWS:
+        save(f"set/{['blank', 'forged', 'valid'][row.number]}/{row.n}.png", row.pixels)
+    with pytest.raises(InputError, match=r"'valid' could be a class.*data\.label=folder"):
+        read()
+    assert read(label="folder").classes == ["blank", "forged", "valid"]
+
+
+def test_a_class_of_flat_images_that_is_named_like_masks_stays():
+    for row in ROWS:
+        name = ["blank", "label", "text"][row.number]
+        save(f"set/{name}/{row.n // 3}.png", row.pixels if name == "text" else MASK)
+    assert read().classes == ["blank", "label", "text"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "labels"),
+    [
+        ("labels", ["clear primary", "primary clear", "haze primary"]),
+        ("tags", ["clear primary", "clear water", "haze primary"]),
+    ],
+)
+def test_tags_in_one_cell_are_several_labels(heading, labels):
+    write_rows(f"path,{heading}", lambda x: labels[x.number])
+    with pytest.raises(InputError, match="several labels"):
+        read()
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("path,blurred,flash", lambda x: ["1,0", "0,1", "0,0"][x.number]),
+        ("path,animal,indoor,outdoor", lambda x: f"{x.label},{x.n % 2},{1 - x.n % 2}"),
+    ],
+)
+def test_unrelated_flags_are_not_taken_for_classes(header, line):
+    write_rows(header, line)
+    with pytest.raises(InputError, match=r"may not be the classes.*data\.label"):
+        read()
+
+
+def test_flags_beside_class_folders_leave_the_folders_and_the_split_column_in_force():
+    write_images("{label}/{n}.png")
+    write_table("t.csv", "path,split,sharp,flash", "{label}/{n}.png,{split},1,{marks:.1}")
+    assert found(parts := read()) == expected()
+    assert set(parts.train.columns) == {"sharp", "flash"}
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("path,label" + "," * 16382, lambda x: x.label + "," * 16382),
+        ("path,label," + ",".join(f"Column{n}" for n in range(16382)), lambda x: x.label),
+        ("path,label,runs", lambda x: f"{x.label},{'0 ' * 500_000 * (x.n == 3)}"),
+        ("path,kind,runs", lambda x: f"{x.label},{'0' * 1_000_000 * (x.n == 0)}"),
+    ],
+    ids=["empty columns", "numbered columns", "long cell", "long number"],
+)
+def test_wide_tables_and_long_cells_are_read_quickly(header, line):
+    write_rows(header, line)
+    start = time.process_time()
+    assert found(read("set/t.csv", label="kind" if "kind" in header else None)) == WHOLE
+    assert time.process_time() - start < 3

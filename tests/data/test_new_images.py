@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gda_lightning.commands.predict.images import open_new_images
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.sources.new_images import open_new_images
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.errors import InputError
 from tests.image_sets import BY_PIXELS, CACHE, CLASSES, ROWS, save, write_images, write_table
@@ -16,9 +16,10 @@ PIXELS = np.stack([row.pixels for row in ROWS])
 LABELLED, UNLABELLED = [(x.n, x.label) for x in ROWS], [(x.n, None) for x in ROWS]
 
 
-def opened(path, span=None, **options):
-    preparation = Preparation((8, 8, 1), range=span)
-    return open_new_images(Path(path), preparation, CLASSES, CACHE, ReadOptions(**options))
+def opened(path, span=None, classes=CLASSES, **options):
+    """`span` is the range that a run measured on its deep training images."""
+    preparation = Preparation((8, 8, 1), range=span, range_is_measured=True, deep_only=True)
+    return open_new_images(Path(path), preparation, classes, CACHE, ReadOptions(**options))
 
 
 def seen(images):
@@ -80,13 +81,76 @@ def test_npz_files(arrays, right):
     assert len(set(images.names)) == len(ROWS)
 
 
-def test_the_runs_range_is_used_and_a_mismatch_is_said():
+def test_the_runs_range_is_used_and_other_units_are_refused():
     for row in ROWS:
         save(f"set/{row.n}.png", row.pixels + np.uint16(2000))
-    assert seen(opened("set", (2000, 2255))) == seen(opened("set")) == UNLABELLED
+    assert seen(opened("set", (2000, 2255))) == UNLABELLED
     assert seen(opened("set/3.png", (2000, 2255))) == [(3, None)]
     assert opened("set", (2000, 2255)).notes() == []
-    assert [note.warning for note in opened("set", (0, 1)).notes()] == [True]
+    for span in (None, (0, 1), (0, 65535)):
+        with pytest.raises(InputError, match=r"data\.range"):
+            list(opened("set", span).batches(99))
+        assert seen(opened("set", span, range=(2000, 2255))) == UNLABELLED
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16, np.int64, np.float32])
+def test_the_same_values_in_any_type_give_the_same_pixels(kind):
+    values = PIXELS // 15
+    np.savez("new.npz", image=values.astype(kind))
+    save("one.tif", values[0].astype(np.int32 if kind is np.int64 else kind))
+    for path, count in (("new.npz", len(ROWS)), ("one.tif", 1)):
+        (batch,) = opened(path, (0, 17)).batches(99)
+        assert np.array_equal(batch.pixels[..., 0], 15 * values[:count])
+
+
+def test_8_bit_pictures_keep_their_values_unless_they_could_be_in_the_runs_units():
+    write_images("{n}.png")
+    for span in ((0, 1), (-2.5, 2.5), (0, 65535)):
+        assert seen(opened("set", span)) == UNLABELLED
+    with pytest.raises(InputError, match=r"data\.range=\[0,255\]"):
+        seen(opened("set", (0, 4095)))
+    assert seen(opened("set", (0, 4095), range=(0, 255))) == UNLABELLED
+
+
+def test_other_files_never_change_an_images_pixels():
+    save("set/a.tif", np.float32(PIXELS[0] / 255))
+    assert seen(opened("set")) == [(0, None)]
+    save("set/b.tif", np.float32(PIXELS[1]))
+    with pytest.raises(InputError, match="not all in one usual range"):
+        seen(opened("set"))
+
+
+def test_a_file_named_like_a_mask_gets_a_row_but_no_true_label():
+    write_images("{label}/{n}.png")
+    save("set/ant/0_mask.png", ROWS[1].pixels)
+    images = opened("set")
+    assert dict(zip(images.names, images.labels, strict=True))["set/ant/0_mask.png"] is None
+    assert (len(images.names), images.notes()) == (19, [])
+
+
+@pytest.mark.parametrize(
+    ("template", "path", "is_labelled"),
+    [
+        ("{number}/{n}.png", "set", True),
+        ("test/{number}/{n}.png", "set", True),
+        ("2024/{part}/{n}.png", "set", False),
+        ("2024/{part}/{n}.png", "set/2024", False),
+        ("2024-05/{part}/{n}.png", "set", False),
+        ("0{part}/{n}.png", "set", False),
+        ("may/{n}/1.png", "set", False),
+    ],
+)
+def test_dates_are_not_taken_for_numbered_classes(template, path, is_labelled):
+    write_images(template)
+    right = [(x.n, str(x.number)) for x in ROWS] if is_labelled else UNLABELLED
+    assert seen(opened(path, classes=["0", "1", "2"])) == right
+
+
+def test_a_column_of_numbers_is_no_true_label_unless_it_is_named_as_one():
+    write_images("{n}.png")
+    write_table("t.csv", "path,month", "{n}.png,{number}")
+    assert seen(opened("set/t.csv")) == UNLABELLED
+    assert seen(opened("set/t.csv", label="month")) == LABELLED
 
 
 def test_unreadable_files_and_the_stamp():

@@ -9,17 +9,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gda_lightning.data import decoding
+from gda_lightning.data import decoding, preparation
 from gda_lightning.data.decoding import prepare_set
-from gda_lightning.data.preparation import Preparation, as_batch, prepare
+from gda_lightning.data.preparation import Preparation, as_batch
 from gda_lightning.data.splits import split
 from gda_lightning.errors import InputError
-from tests.helpers import ROOT, random_images
+from tests.helpers import random_images
 from tests.image_sets import CACHE, ROWS, expected, found, read, reasons, said, save, write_images
 
-WORKSPACE = ROOT / "tests" / "stored" / "format_1" / "workspace"
 PIXELS = np.stack([row.pixels for row in ROWS])
 LABELS = np.array([row.number for row in ROWS])
+
+
+def prepare(image, like):
+    return preparation.prepare(image, like).pixels
 
 
 def path_of(row, suffix):
@@ -161,7 +164,7 @@ def test_dicom_in_the_scanners_units(suffix, kind):
     assert (found(parts), parts.preparation.range) == (expected(), (-1000, 1040))
 
 
-@pytest.mark.parametrize(("fit", "kept"), [(None, True), ("pad", True), ("crop", False)])
+@pytest.mark.parametrize(("fit", "kept"), [("stretch", True), ("pad", True), ("crop", False)])
 def test_a_mark_at_the_end_of_a_long_image(fit, kept):
     strip = np.zeros((40, 200), np.uint8)
     strip[:, :20] = 255
@@ -170,7 +173,7 @@ def test_a_mark_at_the_end_of_a_long_image(fit, kept):
     parts = read(fit=fit, size=20)
     image = parts.train.images[0, ..., 0]
     assert (image.max() == 255) == kept
-    assert (image[:, 0] > 0).sum() == {None: 20, "pad": 4, "crop": 0}[fit]
+    assert (image[:, 0] > 0).sum() == {"stretch": 20, "pad": 4, "crop": 0}[fit]
     assert np.array_equal(prepare(strip, parts.preparation)[..., 0], image)
 
 
@@ -201,7 +204,7 @@ def test_a_large_jpeg_is_decoded_coarsely_to_nearly_the_same_pixels():
 def test_large_arrays_are_mapped_from_the_cache(monkeypatch):
     np.savez("set.npz", x=PIXELS / 255, y=LABELS)
     small = read("set.npz", size=12).train
-    monkeypatch.setattr(decoding, "IN_MEMORY_BELOW", 0)
+    monkeypatch.setattr(decoding, "MAX_BYTES_IN_MEMORY", 0)
     for mapped in (
         read("set.npz", size=12).train,
         prepare_set(read("set.npz").train, Preparation((12, 12, 1)), CACHE),
@@ -257,3 +260,65 @@ def test_one_image_is_told_from_a_batch(given, shape, count):
         assert [prepare(x, Preparation(shape)).shape for x in as_batch(images, shape)] == [
             shape
         ] * count
+
+
+def write_x_ray(path, values, bits):
+    pydicom = pytest.importorskip("pydicom")
+    image = pydicom.Dataset()
+    image.SOPClassUID = pydicom.uid.DigitalXRayImageStorageForPresentation
+    image.set_pixel_data(values, "MONOCHROME2", bits)
+    image.PatientID = f"P{int(path.stem) // 2}"
+    image.save_as(path, enforce_file_format=True)
+
+
+@pytest.mark.parametrize("suffix", [".dcm", ".png"])
+def test_12_bit_images_beside_16_bit_ones_keep_their_brightness(suffix):
+    for row in ROWS:
+        bits = 12 if row.n % 2 else 16
+        values = np.uint16(np.round(row.pixels / 255 * (2**bits - 1)))
+        if suffix == ".dcm":
+            write_x_ray(path_of(row, suffix), values, bits)
+        else:
+            save(path_of(row, suffix), values)
+    parts = read()
+    assert found(parts) == expected()
+    stored = Preparation.from_json(parts.preparation.to_json())
+    for row in ROWS[14:16]:
+        assert np.array_equal(prepare(path_of(row, suffix), stored)[..., 0], row.pixels)
+
+
+def test_images_of_two_declared_depths_in_the_same_units_share_a_range():
+    for row in ROWS:
+        write_x_ray(path_of(row, ".dcm"), row.pixels * np.uint16(16), 12 if row.n % 2 else 16)
+    assert found(read()) == expected()
+
+
+def test_a_dicom_tag_is_a_column_and_can_be_the_group():
+    for row in ROWS:
+        write_x_ray(path_of(row, ".dcm"), row.pixels * np.uint16(16), 12)
+    train = read(group="PatientID").train
+    patients = [f"P{int(Path(name).stem) // 2}" for name in train.names]
+    assert list(train.columns["PatientID"]) == patients
+    assert list(train.groups) == [name.lower() for name in patients]
+
+
+@pytest.mark.parametrize("path", ["set", "set.npz"])
+def test_bands_are_asked_for_once_and_then_chosen(path):
+    import tifffile
+
+    stacks = np.stack([PIXELS // 2, PIXELS // 3, PIXELS // 4, PIXELS // 5, PIXELS], -1)
+    np.savez("set.npz", x=stacks, y=[row.label for row in ROWS], split=[x.split for x in ROWS])
+    for row, stack in zip(ROWS, stacks, strict=True):
+        tifffile.imwrite(
+            path_of(row, ".tif"), stack, photometric="minisblack", planarconfig="contig"
+        )
+    with pytest.raises(InputError, match=r"5 bands\. Choose up to three.*data\.bands"):
+        read(path, skip_unreadable=True)
+    with pytest.raises(InputError, match="5 bands"):
+        read(path, bands=(5,))
+    assert found(read(path, bands=(4,))) == expected()
+    parts = read(path, bands=(4, 0, 2))
+    assert np.array_equal(parts.test.images[0], stacks[12][..., [4, 0, 2]])
+    stored = Preparation.from_json(parts.preparation.to_json())
+    for image in (path_of(ROWS[12], ".tif"), stacks[12], stacks[12].transpose(2, 0, 1)):
+        assert np.array_equal(prepare(image, stored), parts.test.images[0])

@@ -13,8 +13,8 @@ from PIL import Image
 from gda_lightning.cli import main
 from gda_lightning.data import decoding
 from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.reading import read_images, read_like
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.sources.user_files import read_images, read_user_pool
 from gda_lightning.errors import InputError
 from gda_lightning.store import limits
 from tests.helpers import QUICK, as_arguments, load_dataset, random_images, settings_for, tiny
@@ -210,10 +210,10 @@ def test_a_folder_is_a_pool_matched_by_class_name_and_resized():
     for name, shade in (("dog", 200), ("ant", 50)):
         save(f"made/{name}/1.png", Image.new("RGB", (40, 30), (shade,) * 3))
     like = Preparation((8, 8, 3))
-    pool = read_user_pool(Path("made"), like, ["dog", "cat", "ant"], CACHE, False, False).samples
+    pool = read_like(Path("made"), CACHE, ReadOptions(), like, ["dog", "cat", "ant"])[0]
     assert (pool.labels.tolist(), pool.images[:, 0, 0, 2].tolist()) == ([2, 0], [50, 200])
     with pytest.raises(InputError, match=r"'ant', which the data lacks. Did you mean 'ants'"):
-        read_user_pool(Path("made"), like, ["dog", "ants"], CACHE, False, False)
+        read_like(Path("made"), CACHE, ReadOptions(), like, ["dog", "ants"])
 
 
 def test_awkward_paths_work_as_typed_and_shared_images_are_warned_of(capsys):

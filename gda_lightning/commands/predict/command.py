@@ -9,8 +9,8 @@ import numpy as np
 from gda_lightning.classifier.stored import load_classifier, weights_file
 from gda_lightning.classifier.trained import TrainedClassifier
 from gda_lightning.commands.predict.config import PredictSettings
+from gda_lightning.commands.predict.images import NewImages, open_new_images
 from gda_lightning.data.notes import tell
-from gda_lightning.data.sources.new_images import NewImages, open_new_images
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.engine.hardware import cuda_device_count
 from gda_lightning.errors import InputError
@@ -23,7 +23,7 @@ from gda_lightning.store.run_folder import unless_finished
 
 @dataclass(frozen=True)
 class PredictResults:
-    """`scores` are of the images that came with a label, if any did."""
+    """What `gda predict` stores. `scores` are of the images that came with a label, if any did."""
 
     images: int
     labels: dict[str, int]
@@ -35,13 +35,13 @@ class PredictResults:
 
 
 @dataclass(frozen=True)
-class _Answers:
+class _Predictions:
     names: list[str]
     true_labels: list[str | None]
     probabilities: np.ndarray
 
 
-def _answer(classifier: TrainedClassifier, images: NewImages) -> _Answers:
+def _predict_all(classifier: TrainedClassifier, images: NewImages) -> _Predictions:
     names, labels, found = [], [], []
     with progress_bar("Labelling", len(images.names), "images") as bar:
         for batch in images.batches(classifier.batch_size):
@@ -51,27 +51,27 @@ def _answer(classifier: TrainedClassifier, images: NewImages) -> _Answers:
             bar.update(len(batch.names))
     if not found:
         raise InputError("none of the input's images can be read.")
-    return _Answers(names, labels, np.concatenate(found))
+    return _Predictions(names, labels, np.concatenate(found))
 
 
 def _write(
-    answers: _Answers, classifier: TrainedClassifier, warnings: list[str], out: Path
+    predictions: _Predictions, classifier: TrainedClassifier, warnings: list[str], out: Path
 ) -> PredictResults:
-    classes, known = classifier.classes, [x is not None for x in answers.true_labels]
+    classes, known = classifier.classes, [x is not None for x in predictions.true_labels]
     rows = [
         {"path": name, "label": classes[row.argmax()], "confidence": round(float(row.max()), 6)}
         | ({"true_label": truth} if any(known) else {})
         | {f"probability_{x}": round(y, 6) for x, y in zip(classes, row.tolist(), strict=True)}
         for name, truth, row in zip(
-            answers.names, answers.true_labels, answers.probabilities, strict=True
+            predictions.names, predictions.true_labels, predictions.probabilities, strict=True
         )
     ]
     write_csv(out / "predictions.csv", rows)
-    counts = dict(Counter(classes[x] for x in answers.probabilities.argmax(1)).most_common())
+    counts = dict(Counter(classes[x] for x in predictions.probabilities.argmax(1)).most_common())
     metric = scores = None
     if any(known):
-        truth = np.array([classes.index(x) for x in answers.true_labels if x is not None])
-        scores = score(answers.probabilities[known], truth)
+        truth = np.array([classes.index(x) for x in predictions.true_labels if x is not None])
+        scores = score(predictions.probabilities[known], truth)
         metric = usual_metric(np.bincount(truth))
         draw_confusion(scores, classes, out / "confusion.png", "labelled")
     calibrated = classifier.temperature is not None
@@ -79,7 +79,7 @@ def _write(
 
 
 def _file_stamps(path: Path, images: NewImages) -> str:
-    """As format 1 stored it, so that its finished folders are still recognised."""
+    """Digest the input's files. Finished folders store this, so its form must not change."""
     files = map(Path, images.names) if path.is_dir() else [path]
     return digest([file_stamp(file) for file in files if file.exists()])
 
@@ -92,14 +92,14 @@ def predict(settings: PredictSettings) -> Finished:
     )
     inputs = {"classifier": content_digest(weights), "input": _file_stamps(path, images)}
     inputs["images or labels"] = images.stamp
-    # The default folder is named by the content of the two, which the settings do not show.
+    # The default folder is named by the content of the classifier and of the input.
     out = settings.out or Path("runs", f"predict-{digest(inputs)[:6]}").absolute()
-    # Before the folder is claimed, so that an unreadable file leaves it free.
-    answers = None if (out / RESULTS).exists() else _answer(classifier, images)
+    # Predicting comes before the folder is claimed, so that an unreadable file leaves it free.
+    predictions = None if (out / RESULTS).exists() else _predict_all(classifier, images)
     tell(images.notes())
 
     def write() -> PredictResults:
         warnings = [note.text for note in images.notes() if note.warning]
-        return _write(answers or _answer(classifier, images), classifier, warnings, out)
+        return _write(predictions or _predict_all(classifier, images), classifier, warnings, out)
 
     return unless_finished(settings, out, inputs, write)

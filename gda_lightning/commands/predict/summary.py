@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.errors import counted
 from gda_lightning.report.score_text import detail_lines, headline
 
 
@@ -13,4 +14,4 @@ def summary(results: dict[str, Any], place: Path) -> list[str]:
         lines += detail_lines("Labelled", scores, results["classes"])
     if not results.get("calibrated"):
         lines.append("The probabilities are not calibrated, as the run stored no temperature.")
-    return [*lines, f"Labelled {results['images']:,} image(s): {place / 'predictions.csv'}"]
+    return [*lines, f"Labelled {counted(results['images'], 'image')}: {place / 'predictions.csv'}"]

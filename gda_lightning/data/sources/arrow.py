@@ -1,81 +1,84 @@
-"""Parquet files and Hugging Face data sets. Images inside them are unpacked into the cache."""
+"""Reads Parquet files and Hugging Face data sets. Images inside them are unpacked to the cache."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from gda_lightning.data.notes import quoted
 from gda_lightning.data.sources.archives import written_once
+from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.tables import Table, as_text
 from gda_lightning.data.sources.walking import identity
 from gda_lightning.errors import InputError, import_extra
 from gda_lightning.store import limits
 from gda_lightning.store.files import digest
 
-ROWS_AT_ONCE = 64
-STORED_PATH = "(path of the image)"  # the column for the name that an image had when it was packed
+BATCH_SIZE = 64
+STORED_PATH = (
+    "(path of the image)"  # This column has the name that an image had when it was packed.
+)
 
 
-def _image_column(schema: Any, name: str, chosen: str | None) -> str | None:
-    found = [
+def _image_column(schema: Any, name: str, options: ReadOptions) -> str | None:
+    """Find the column that holds the images' bytes, if there is one."""
+    candidates = [
         field.name
         for field in schema
         if str(field.type).endswith("binary") or "bytes: " in str(field.type).partition("list")[0]
     ]
-    if chosen in schema.names:
-        return chosen if chosen in found else None
-    if len(found) > 1 and "image" not in found:
-        raise InputError(f"{name}: {quoted(found)} all hold images. Choose one with data.image.")
-    return "image" if "image" in found else next(iter(found), None)
+    if options.image in schema.names:
+        return options.image if options.image in candidates else None
+    if len(candidates) > 1 and "image" not in candidates:
+        raise InputError(
+            f"{name}: {quoted(candidates)} all hold images. Choose one with {options.key('image')}."
+        )
+    return "image" if "image" in candidates else next(iter(candidates), None)
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    """Hugging Face stores a class as its number, and the names beside the table."""
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features") or {}
+    """Hugging Face stores a class as its number, and the names in the table's metadata."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features") or {}
     return {key: x["names"] for key, x in features.items() if isinstance(x, dict) and "names" in x}
 
 
-def _unpack(schema: Any, batches: Iterable[Any], column: str | None, folder: Path) -> Any:
-    names, files = _class_names(schema), list[str]()
+def _unpack(schema: Any, batches: Iterable[Any], image_column: str | None, folder: Path) -> Any:
+    """Write the images into `folder`. Return the other columns as text, and the images' files."""
+    class_names, files = _class_names(schema), list[str]()
     columns: dict[str, list[str]] = defaultdict(list)
-    plain = [x.name for x in schema if x.name != column and "binary" not in str(x.type)]
+    others = [x.name for x in schema if x.name != image_column and "binary" not in str(x.type)]
     for batch in batches:
         limits.check_free_space(folder, batch.nbytes, "the next images", "Free some space")
-        for key in plain:
-            values = batch[key].to_pylist()
-            if key in names:
-                values = [None if x is None or x < 0 else names[key][x] for x in values]
-            columns[key] += map(as_text, values)
-        for cell in batch[column].to_pylist() if column else ():
+        for column in others:
+            values = batch[column].to_pylist()
+            if column in class_names:
+                values = [None if x is None or x < 0 else class_names[column][x] for x in values]
+            columns[column] += map(as_text, values)
+        for cell in batch[image_column].to_pylist() if image_column else ():
             image = cell if isinstance(cell, dict) else {"bytes": cell}
             columns[STORED_PATH].append(image.get("path") or "")
             if image["bytes"] is None and image.get("path"):
                 files.append(image["path"])
             else:
-                (file := folder / str(len(files))).write_bytes(image["bytes"] or b"")
+                file = folder / str(len(files))
+                file.write_bytes(image["bytes"] or b"")
                 files.append(str(file.absolute()))
-    return columns, files if column else None
+    return columns, files if image_column else None
 
 
-def _table(
-    name: str,
-    stamp: object,
-    schema: Any,
-    batches: Callable[[], Iterable[Any]],
-    cache: Path,
-    image: str | None,
+def _cached_table(
+    name: str, stamp: object, schema: Any, batches: Iterator[Any], cache: Path, options: ReadOptions
 ) -> Table:
-    column = _image_column(schema, name, image)
-    folder = cache / "unpacked" / digest(stamp, column, str(cache.absolute()))
-    columns, files = written_once(folder, lambda x: _unpack(schema, batches(), column, x))
+    image_column = _image_column(schema, name, options)
+    folder = cache / "unpacked" / digest(stamp, image_column, str(cache.absolute()))
+    columns, files = written_once(folder, partial(_unpack, schema, batches, image_column))
     return Table(name, columns, files=files)
 
 
-def read_parquet(file: Path, name: str, cache: Path, image: str | None) -> Table:
+def read_parquet(file: Path, name: str, cache: Path, options: ReadOptions) -> Table:
     import pyarrow
     from pyarrow import parquet
 
@@ -83,29 +86,31 @@ def read_parquet(file: Path, name: str, cache: Path, image: str | None) -> Table
         opened = parquet.ParquetFile(file, buffer_size=2**20)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{name} cannot be read as Parquet: {error}") from error
+
+    def batches() -> Iterator[Any]:
+        try:
+            yield from opened.iter_batches(BATCH_SIZE)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise InputError(f"{name} cannot be read as Parquet: {error}") from error
+
     with opened:
-        groups = map(opened.metadata.row_group, range(opened.num_row_groups))
-        if sum(x.total_byte_size for x in groups) > limits.max_unpacked_bytes(file.stat().st_size):
+        row_groups = map(opened.metadata.row_group, range(opened.num_row_groups))
+        unpacked_bytes = sum(group.total_byte_size for group in row_groups)
+        if unpacked_bytes > limits.max_unpacked_bytes(file.stat().st_size):
             raise InputError(
                 f"{name} expands more than the limit of {limits.MAX_COMPRESSION_RATIO} times."
             )
-
-        def batches() -> Iterable[Any]:
-            try:
-                yield from opened.iter_batches(ROWS_AT_ONCE)
-            except (pyarrow.ArrowException, OSError) as error:
-                raise InputError(f"{name} cannot be read as Parquet: {error}") from error
-
+        schema = opened.schema_arrow
         try:
-            table = _table(name, identity(file), opened.schema_arrow, batches, cache, image)
+            table = _cached_table(name, identity(file), schema, batches(), cache, options)
         except (LookupError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{name} does not hold what its header says: {error!r}.") from error
-    table.files = table.files and [str(file.parent / x) for x in table.files]
+    table.files = table.files and [str(file.parent / path) for path in table.files]
     return table
 
 
 @lru_cache(1)  # A command reads its data several times, and each load asks the Hub.
-def _load(name: str, cache: Path) -> Any:
+def _load_from_hub(name: str, cache: Path) -> Any:
     datasets = import_extra("datasets", "data.hub")
     repository, _, configuration = name.partition(":")
     try:
@@ -117,14 +122,13 @@ def _load(name: str, cache: Path) -> Any:
         ) from error
 
 
-def read_hub(name: str, cache: Path, image: str | None) -> dict[str, Table]:
-    """By the data set's own names for its splits."""
+def read_hub(name: str, cache: Path, options: ReadOptions) -> dict[str, Table]:
+    """Return a table for each split, under the data set's own name for it."""
     tables = {}
-    for split, rows in _load(name, (cache / "hub").absolute()).items():
+    for split, rows in _load_from_hub(name, (cache / "hub").absolute()).items():
         stamp = [identity(file["filename"]) for file in rows.cache_files]
-        batches = rows.with_format("arrow").iter(ROWS_AT_ONCE)
-        schema = rows.features.arrow_schema
-        tables[str(split)] = _table(
-            f"{name}/{split}", stamp, schema, batches.__iter__, cache, image
+        batches, schema = rows.with_format("arrow").iter(BATCH_SIZE), rows.features.arrow_schema
+        tables[str(split)] = _cached_table(
+            f"{name}/{split}", stamp, schema, batches, cache, options
         )
     return tables

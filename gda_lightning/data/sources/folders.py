@@ -1,11 +1,14 @@
-"""What the folders say of the images in them: their split, and their class."""
+"""Works out each folder's split and class from the names and the nesting of the folders."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from gda_lightning.data.notes import Note, quoted, some
+from gda_lightning.data.notes import Note, quoted, remark, some
+from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.sources.words import (
+    EVERYDAY_SPLIT_WORDS,
+    NO_SPLIT,
     SPLITS,
     UNLABELLED,
     class_key,
@@ -16,16 +19,18 @@ from gda_lightning.data.sources.words import (
     without_split,
 )
 
-Folder = tuple[str, ...]
-OUTSIDE = "outside"  # stands for the split of a folder that lies beside the split folders
+Folder = tuple[str, ...]  # The names along a path.
+Subfolders = dict[str, bool]  # A folder's subfolders, and whether each has subfolders in turn.
+HELD_OUT = ("validation", "test")
 
 
 @dataclass
 class FolderLayout:
-    """For the folders that hold images.
+    """The split and the class of the folders that hold images.
 
     Attributes:
-        doubt: Why the classes cannot be trusted, and how to settle it. A table may do so too.
+        splits: It is empty if there are no split folders.
+        doubt: Why the classes cannot be trusted, and how to settle that. A table may settle it too.
     """
 
     splits: dict[Folder, str] = field(default_factory=dict)
@@ -33,212 +38,236 @@ class FolderLayout:
     doubt: str | None = None
     notes: list[Note] = field(default_factory=list)
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether the folders alone would do for training."""
+        in_training = (x for x in self.labels if self.splits.get(x, "train") == "train")
+        return len({self.labels[folder] for folder in in_training}) > 1 and not self.doubt
 
-def folder_of(place: str) -> Folder:
-    return tuple(place.split("/")[:-1])
+
+def folder_of(path: str) -> Folder:
+    return tuple(path.split("/")[:-1])
 
 
-def _children(folders: Collection[Folder]) -> dict[Folder, dict[str, bool]]:
-    """Each folder's subfolders, and whether those have subfolders in turn."""
-    children: dict[Folder, dict[str, bool]] = defaultdict(dict)
+def _subfolders(folders: Collection[Folder]) -> dict[Folder, Subfolders]:
+    tree: dict[Folder, Subfolders] = defaultdict(dict)
     for folder in folders:
         for depth, name in enumerate(folder):
-            found = children[folder[:depth]]
-            found[name] = found.get(name, False) or len(folder) > depth + 1
-    return children
+            siblings = tree[folder[:depth]]
+            siblings[name] = siblings.get(name, False) or len(folder) > depth + 1
+    return tree
 
 
-def _are_splits(children: dict[str, bool]) -> bool:
-    """A `train` beside `car` and `bus` is a class, and so is `test_tube`."""
-    named = {name: split for name in children if (split := split_in(name)[0])}
-    trains = [name for name, split in named.items() if split == "train"]
-    if len(trains) == len(named):
-        return any(
-            (children[name] and plain_split(name)) or (len(children) == 1 and children[name])
-            for name in trains
-        )
-    return bool(trains) and (
-        any(children[name] for name in trains)
-        or 2 * len(named) > len(children)
-        or all(map(plain_split, named))
+def _are_splits(siblings: Subfolders) -> bool:
+    """Tell split folders from classes such as `train` beside `bus`, or `test_tube`."""
+    split_names = [name for name in siblings if split_in(name)[0]]
+    train_names = [name for name in split_names if split_in(name)[0] == "train"]
+    if len(train_names) == len(split_names):
+        return any(siblings[x] and (plain_split(x) or len(siblings) == 1) for x in train_names)
+    return bool(train_names) and (
+        any(siblings[name] for name in train_names)
+        or 2 * len(split_names) > len(siblings)
+        or all(map(plain_split, split_names))
     )
 
 
-def _split_levels(children: dict[Folder, dict[str, bool]]) -> list[Folder]:
-    """The outermost folders that hold split folders: one, or as in `cat/train` one per class."""
-    levels = [parent for parent, below in children.items() if _are_splits(below)]
-    depth = min(map(len, levels), default=0)
-    levels = [level for level in levels if len(level) == depth]
-    if len(levels) > 1:  # A rare class may lack a split.
-        return [x for x in children if len(x) == depth and any(map(plain_split, children[x]))]
-    return levels
+def _parents_of_splits(tree: dict[Folder, Subfolders]) -> list[Folder]:
+    """Return the outermost folders that hold split folders: one, or one for each class."""
+    parents = [folder for folder, siblings in tree.items() if _are_splits(siblings)]
+    depth = min(map(len, parents), default=0)
+    parents = [folder for folder in parents if len(folder) == depth]
+    if len(parents) > 1:  # A rare class may lack a split.
+        return [x for x in tree if len(x) == depth and any(map(plain_split, tree[x]))]
+    return parents
 
 
 def _doubt_about_splits(
-    layout: FolderLayout,
-    children: dict[Folder, dict[str, bool]],
-    levels: list[Folder],
-    rests: dict[Folder, Folder],
+    splits: dict[Folder, str],
+    tree: dict[Folder, Subfolders],
+    parents: list[Folder],
+    class_paths: Collection[Folder],
+    options: ReadOptions,
 ) -> str | None:
-    depth = len(levels[0])
-    if len(levels) > 1 and len({x[depth] for x in rests.values() if x[depth:]} - {"images"}) > 1:
+    depth, label_key = len(parents[0]), options.key("label")
+    inner_names = {path[depth] for path in class_paths if path[depth:]} - {"images"}
+    if len(parents) > 1 and len(inner_names) > 1 and options.label != "folder":
         return (
-            f"{quoted(sorted('/'.join(x) for x in levels))} each hold split folders with "
-            "subfolders. Give one of them as data.path, or say which folders are the classes: "
-            "data.label=folder for these, data.label=subfolder for the innermost"
+            f"{quoted(sorted(map('/'.join, parents)))} each hold split folders with subfolders. "
+            f"Give one of them as {options.path_key}, or say which folders are the classes: "
+            f"{label_key}=folder for these, {label_key}=subfolder for the innermost"
         )
-    outside = sorted(
-        {x[: depth + 1] for x, split in layout.splits.items() if x and split == OUTSIDE}
-    )
-    if set(layout.splits.values()) == {"train", OUTSIDE} and (
-        len(outside) > 1 or any(folder in children for folder in outside)
-    ):
+    outside = sorted({x[: depth + 1] for x, split in splits.items() if x and split == NO_SPLIT})
+    may_be_a_split = len(outside) > 1 or any(folder in tree for folder in outside)
+    if set(splits.values()) == {"train", NO_SPLIT} and may_be_a_split:
         return (
             f"one folder is named as the training split, but {quoted(map('/'.join, outside))} "
-            "as none. Rename it to val or test, leave it out with data.ignore, or make all of "
-            "them classes with data.split=none data.label='^([^/]+)/'"
+            f"as none. Rename it to val or test, leave it out with {options.key('ignore')}, or "
+            f"make all of them classes with {options.key('split')}=none {label_key}='^([^/]+)/'"
         )
     return None
 
 
-def _cut_splits(folders: Collection[Folder], layout: FolderLayout) -> dict[Folder, Folder]:
-    """Fill in the splits. Returns what remains of each folder's path to name its class."""
-    children = _children(folders)
-    if not (levels := _split_levels(children)):
-        return {folder: folder for folder in folders}
-    depth, parents = len(levels[0]), set(levels)
-    trains = {name for x in levels for name in children[x] if split_in(name)[0] == "train"}
-    divided = {
-        (*x, name) for x in levels for name in trains if _are_splits(children.get((*x, name), {}))
+def _find_splits(
+    folders: Collection[Folder], options: ReadOptions
+) -> tuple[FolderLayout, dict[Folder, Folder]]:
+    """Find the split folders. Also return the part of each path that is left to name a class."""
+    tree, layout = _subfolders(folders), FolderLayout()
+    parents = _parents_of_splits(tree)
+    if not parents:
+        return layout, {folder: folder for folder in folders}
+    depth, parent_set = len(parents[0]), set(parents)
+    train_names = {name for x in parents for name in tree[x] if split_in(name)[0] == "train"}
+    # A training folder may be split again, as in training/train and training/val.
+    split_again = {
+        (*parent, name)
+        for parent in parents
+        for name in train_names
+        if _are_splits(tree.get((*parent, name), {}))
     }
-    rests, labelled = {}, defaultdict(set)
+    class_paths, names_of_split = {}, defaultdict(set)
     for folder in folders:
-        at = depth + (folder[: depth + 1] in divided)  # as in training/train and training/val
-        inside = folder[:depth] in parents and len(folder) > at
-        split, said = split_in(folder[at]) if inside else (None, "")
-        layout.splits[folder] = split or OUTSIDE
+        level = depth + 1 if folder[: depth + 1] in split_again else depth
+        is_inside = folder[:depth] in parent_set and len(folder) > level
+        split, other_words = split_in(folder[level]) if is_inside else (None, "")
+        layout.splits[folder] = split or NO_SPLIT
         if split and split != UNLABELLED:
-            if rest := folder[at + 1 :]:
-                labelled[split].add(folder[at])
-            elif said and len(trains) > 1:
-                rest = (without_split(folder[at]),)  # cats_train beside dogs_train
-            rests[folder] = folder[:depth] + rest if len(levels) > 1 else rest
-    layout.doubt = _doubt_about_splits(layout, children, levels, rests)
-    for split, names in labelled.items():
+            below = folder[level + 1 :]
+            if below:
+                names_of_split[split].add(folder[level])
+            elif other_words and len(train_names) > 1:  # As in cats_train beside dogs_train.
+                below = (without_split(folder[level]),)
+            class_paths[folder] = folder[:depth] + below if len(parents) > 1 else below
+    layout.doubt = _doubt_about_splits(layout.splits, tree, parents, class_paths.values(), options)
+    for split, names in names_of_split.items():
         if len(names) > 1:
             layout.doubt = (
                 f"{quoted(sorted(names))} each name the {split} split. Rename one, or leave it "
-                f"out with data.ignore={max(names)}/"
+                f"out with {options.key('ignore')}={max(names)}/"
             )
-    return rests
+    return layout, class_paths
 
 
-def _class_depth(rests: Counter[Folder], known: Collection[str]) -> int:
-    """How many wrapping folders lie above the classes, as in `seg_train/seg_train/forest`."""
+def _wrapper_depth(image_counts: Counter[Folder], known_classes: Collection[str]) -> int:
+    """Count the folders that only wrap the classes, as in `seg_train/seg_train/forest`."""
     depth = 0
-    while len(names := {rest[depth] for rest in rests if rest[depth:]}) == 1:
-        deeper = sum(n if rest[depth + 1 :] else -n for rest, n in rests.items() if rest[depth:])
-        if deeper <= 0 or class_key(names.pop()) in known:
-            break
+    while True:
+        names = {path[depth] for path in image_counts if path[depth:]}
+        deeper = sum(count for path, count in image_counts.items() if len(path) > depth + 1)
+        directly_inside = sum(n for path, n in image_counts.items() if len(path) == depth + 1)
+        if len(names) != 1 or deeper <= directly_inside or class_key(names.pop()) in known_classes:
+            return depth
         depth += 1
-    return depth
 
 
-def _check_classes(rests: Collection[Folder], layout: FolderLayout) -> None:
-    """`rests` are the training folders, from the supposed class down."""
-    classes = sorted({rest[0] for rest in rests})
-    inner = Counter(name for _, name in {x[:2] for x in rests if x[1:] and not is_container(x[1])})
-    nested = {x[0] for x in rests if x[1:]} - {x[0] for x in rests if not x[1:]}
-    choice = "data.label=folder takes the outer ones as classes, data.label=subfolder the innermost"
-    if held_out := [x[0] for x in rests if x[1:] and plain_split(x[0]) in ("validation", "test")]:
-        layout.doubt = (
-            f"'{held_out[0]}' is a split folder, but there is no 'train' with class folders. "
-            "Give the training images' folder as data.path, or use data.label=subfolder"
+def _inner_folders(class_paths: Collection[Folder]) -> Counter[str]:
+    """Count the classes in which each subfolder's name occurs."""
+    pairs = {path[:2] for path in class_paths if path[1:] and not is_container(path[1])}
+    return Counter(name for _, name in pairs)
+
+
+def _doubt_about_classes(class_paths: Collection[Folder], options: ReadOptions) -> str | None:
+    """Check the training folders. Each of `class_paths` starts at the supposed class."""
+    label_key, ignore_key = options.key("label"), options.key("ignore")
+    classes, inner = sorted({path[0] for path in class_paths}), _inner_folders(class_paths)
+    with_subfolders = {path[0] for path in class_paths if path[1:]}
+    with_images = {path[0] for path in class_paths if not path[1:]}
+    choice = (
+        f"{label_key}=folder takes the outer ones as classes, {label_key}=subfolder the innermost"
+    )
+    for name in classes:
+        if name in with_subfolders and plain_split(name) in HELD_OUT:
+            return (
+                f"'{name}' is a split folder, but there is no 'train' with class folders. Give the "
+                f"training images' folder as {options.path_key}, or use {label_key}=subfolder"
+            )
+        if name.lower() in EVERYDAY_SPLIT_WORDS:
+            return (
+                f"'{name}' could be a class, or a split without labels. Keep it as a class with "
+                f"{label_key}=folder, or leave it out with {ignore_key}='(^|/){name}/'"
+            )
+    if unlikely := [name for name in classes if is_container(name) or is_group_name(name)]:
+        return (
+            f"{quoted(unlikely)} would be a class, but is not named like one. Give a table of "
+            f"labels ({label_key} names its column), or leave it out with {ignore_key}; {choice}"
         )
-    elif odd := [name for name in classes if is_container(name) or is_group_name(name)]:
-        layout.doubt = (
-            f"{quoted(odd)} would be a class, but is not named like one. Give a table of labels "
-            f"(data.label names its column), or leave it out with data.ignore; {choice}"
-        )
-    elif (
-        len(inner) > 1
-        and all(rest[1:] for rest in rests)
-        and 2 * sum(count > 1 for count in inner.values()) > len(inner)
-        and not all(map(is_group_name, inner))
-    ):
-        layout.doubt = (
+    if len(inner) <= 1:
+        return None
+    mostly_shared = 2 * sum(count > 1 for count in inner.values()) > len(inner)
+    if mostly_shared and not with_images and not all(map(is_group_name, inner)):
+        return (
             f"{quoted(classes)} hold the same subfolders, {quoted(sorted(inner))}, so either "
             f"could be the classes. Name splits train, val and test. Otherwise {choice}"
         )
-    elif len(inner) > 1 and len(nested) == 1 and (len(classes) == 2 or inner.keys() & classes):
-        layout.doubt = (
+    nested = with_subfolders - with_images
+    if len(nested) == 1 and (len(classes) == 2 or inner.keys() & classes):
+        return (
             f"only {quoted(nested)} among {quoted(classes)} holds subfolders "
-            f"({some(sorted(inner))}), which may be the classes. Give it as data.path, or leave "
-            f"it out with data.ignore. Otherwise {choice}"
+            f"({some(sorted(inner))}), which may be the classes. Give it as {options.path_key}, "
+            f"or leave it out with {ignore_key}. Otherwise {choice}"
         )
-    elif len(inner) > 1:
-        layout.notes.append(
-            Note(
-                f"The class folders' subfolders ({some(sorted(inner))}) are read as one. If each "
-                "is a patient, part or scene, use data.group=subfolder; if each is a class, "
-                "data.label=subfolder.",
-                warning=True,
-            )
-        )
+    return None
 
 
 def _without_unlabelled(
-    rests: dict[Folder, Folder], known: Collection[str]
+    class_paths: dict[Folder, Folder], known_classes: Collection[str]
 ) -> dict[Folder, Folder]:
-    """Such as `to_predict`, `val/images`, or a loose `test` beside the class folders."""
-    names = {rest[0] for rest in rests.values()}
-    dropped = {
-        name
-        for name in names
-        if class_key(name) not in known
-        and (
-            split_in(name)[0] == UNLABELLED
-            or plain_split(name) in ("validation", "test")
-            or (len(names) == 1 and (is_container(name) or plain_split(name)))
-        )
+    """Drop folders such as `to_predict`, `val/images`, or a loose `test` beside the classes."""
+    names = {path[0] for path in class_paths.values()}
+
+    def is_unlabelled(name: str) -> bool:
+        if class_key(name) in known_classes:
+            return False
+        if len(names) == 1 and (is_container(name) or plain_split(name)):
+            return True
+        return split_in(name)[0] == UNLABELLED or plain_split(name) in HELD_OUT
+
+    return {folder: path for folder, path in class_paths.items() if not is_unlabelled(path[0])}
+
+
+def _without_wrappers(
+    class_paths: dict[Folder, Folder], image_counts: Counter[Folder], known_classes: Collection[str]
+) -> dict[Folder, Folder]:
+    labelled = {
+        folder: path
+        for folder, path in class_paths.items()
+        if path and split_in(path[0])[0] != UNLABELLED
     }
-    return {folder: rest for folder, rest in rests.items() if rest[0] not in dropped}
+    counts = Counter({path: image_counts[x] for x, path in (labelled or class_paths).items()})
+    depth = _wrapper_depth(counts, known_classes)
+    kept = labelled if depth and labelled else class_paths
+    return {folder: path[depth:] for folder, path in kept.items() if path[depth:]}
 
 
-def read_folders(
-    counts: Counter[Folder], at_face_value: bool, keep_unlabelled: bool = False
-) -> FolderLayout:
-    """`counts` are the images in each folder. `at_face_value` doubts no class's name."""
-    layout = FolderLayout()
-    rests = _cut_splits(counts, layout)
-    if at_face_value and layout.doubt and "data.label=folder" in layout.doubt:
-        layout.doubt = None
-    known: set[str] = set()
+def read_folders(image_counts: Counter[Folder], options: ReadOptions) -> FolderLayout:
+    """Work out the layout from the number of images in each folder.
+
+    With `label=folder`, every folder at the level of the classes is one, whatever its name.
+    """
+    layout, all_class_paths = _find_splits(image_counts, options)
+    known_classes: set[str] = set()
     for split in SPLITS:
-        mine = {x: rest for x, rest in rests.items() if layout.splits.get(x, "train") == split}
-        labelled = {
-            x: rest for x, rest in mine.items() if rest and split_in(rest[0])[0] != UNLABELLED
+        class_paths = {
+            folder: path
+            for folder, path in all_class_paths.items()
+            if layout.splits.get(folder, "train") == split
         }
-        depth = _class_depth(
-            Counter({rest: counts[x] for x, rest in (labelled or mine).items()}), known
-        )
-        mine = {
-            x: rest[depth:]
-            for x, rest in (labelled if depth and labelled else mine).items()
-            if rest[depth:]
-        }
-        if not at_face_value:
-            if (
-                split == "train"
-                and len({rest[0] for rest in mine.values()}) > 1
-                and not layout.doubt
-            ):
-                _check_classes(mine.values(), layout)
-            if not (keep_unlabelled and split == "train"):
-                mine = _without_unlabelled(mine, known)
-        names = {rest[0] for rest in mine.values()}
+        class_paths = _without_wrappers(class_paths, image_counts, known_classes)
+        if options.label != "folder":
+            if split == "train" and len({path[0] for path in class_paths.values()}) > 1:
+                layout.doubt = layout.doubt or _doubt_about_classes(class_paths.values(), options)
+                inner = sorted(_inner_folders(class_paths.values()))
+                if len(inner) > 1:
+                    sentence = "If the subfolders {names} are the classes, use {key}=subfolder."
+                    key = options.key("label")
+                    layout.notes.append(remark("subfolders", sentence, names=inner, key=key))
+            if split != "train" or options.unlabelled != ():
+                class_paths = _without_unlabelled(class_paths, known_classes)
+        labels = {folder: path[0] for folder, path in class_paths.items()}
+        names = set(labels.values())
         if layout.splits and len(names) > 1 and all(split_in(x)[0] == split for x in names):
-            mine = {x: (without_split(rest[0]),) for x, rest in mine.items()}  # train/cat_train
-        layout.labels |= {folder: rest[0] for folder, rest in mine.items()}
-        known = known or {class_key(rest[0]) for rest in mine.values()}
+            labels = {
+                x: without_split(name) for x, name in labels.items()
+            }  # As in train/cat_train.
+        layout.labels |= labels
+        known_classes = known_classes or set(map(class_key, labels.values()))
     return layout

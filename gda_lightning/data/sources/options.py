@@ -8,28 +8,17 @@ from gda_lightning.errors import InputError, unknown_choice
 from gda_lightning.store.limits import MAX_RESOLUTION
 
 FITS = ("stretch", "pad", "crop")
-Range = tuple[float, float]  # the values that become black and white
+Range = tuple[float, float]  # The values that become black and white.
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each field is the key `data.<field>`. None leaves the choice to the reader.
+    """The keys `data.*` that the readers use. None leaves a choice to the reader.
+
+    `docs/keys.md` describes each of them. The same keys exist as `generator.*` for a pool.
 
     Attributes:
-        hub: A Hugging Face data set, as `owner/name` or `owner/name:configuration`.
-        image: The column or array that holds the images or their paths.
-        label: A column or array, one-hot columns as `a,b,c`, `folder`, `subfolder`,
-            `filename`, or a regular expression on the path.
-        split: A column or array, a regular expression on the path, or `none` to split afresh.
-        group: What must not lie in two splits: a column or array, `subfolder`, `filename`, or
-            a regular expression on the path.
-        ignore: A regular expression. Files whose path it matches are left out.
-        unlabelled: The labels that mean "no label".
-        keep_masks: Take files that look like segmentation masks as images.
-        size: The side that images are brought to.
-        fit: How images of other proportions get that size.
-        range: The values of black and white in deep and float images.
-        skip_unreadable: Leave out files that cannot be read, rather than stop.
+        path_key: The key that gave the images' path, so that advice names keys that reach them.
     """
 
     hub: str | None = None
@@ -43,7 +32,9 @@ class ReadOptions:
     size: int | None = None
     fit: str = "stretch"
     range: Range | None = None
+    bands: tuple[int, ...] | None = None
     skip_unreadable: bool = False
+    path_key: str = "data.path"
 
     def __post_init__(self) -> None:
         if self.fit not in FITS:
@@ -54,15 +45,28 @@ class ReadOptions:
             len(self.range) == 2 and -math.inf < self.range[0] < self.range[1] < math.inf
         ):
             raise InputError(
-                f"data.range needs black and then a larger white, such as [0,4095]; "
+                f"{self.key('range')} needs black and then a larger white, such as [0,4095]; "
                 f"got {list(self.range)}."
             )
+        if self.bands is not None and not (1 <= len(self.bands) <= 3 and min(self.bands) >= 0):
+            raise InputError(
+                f"{self.key('bands')} needs one to three bands, counted from 0, such as [3,0,1]; "
+                f"got {list(self.bands)}."
+            )
         if self.ignore is not None:
-            compile_pattern("ignore", self.ignore)
+            compile_pattern(self.key("ignore"), self.ignore)
+
+    @property
+    def section(self) -> str:
+        return "generator" if self.path_key == "generator.source" else "data"
+
+    def key(self, field: str) -> str:
+        """Return the key that sets a field, such as `data.label` or `generator.label`."""
+        return f"{self.section}.{field}"
 
 
 def compile_pattern(key: str, pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
     except re.error as error:
-        raise InputError(f"data.{key}={pattern} is not a regular expression: {error}.") from error
+        raise InputError(f"{key}={pattern} is not a regular expression: {error}.") from error

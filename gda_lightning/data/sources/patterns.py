@@ -1,102 +1,136 @@
-"""Labels, splits and groups that are written in an image's path."""
+"""Applies the keys `label`, `split` and `group` where they name a DICOM tag or part of a path."""
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 
-from gda_lightning.data.notes import Note, quoted
+import numpy as np
+
+from gda_lightning.data.notes import quoted
 from gda_lightning.data.sources.columns import column_named
-from gda_lightning.data.sources.entries import Listing
-from gda_lightning.data.sources.formats import stem_of
+from gda_lightning.data.sources.formats import Unreadable, read_header, stem_of
+from gda_lightning.data.sources.image_table import (
+    ImageArrays,
+    ImageTable,
+    text_column,
+    text_columns,
+)
 from gda_lightning.data.sources.options import ReadOptions, compile_pattern
 from gda_lightning.data.sources.words import group_key, split_in
 from gda_lightning.errors import InputError, nearest
 
-_GROUP_IN_PATH = re.compile(
-    r"(?i)(?<![a-z])(patient|subject|person|case|slide|scene|video)[_-]?\d+"
-)
+
+def name_without_number(path: str) -> str:
+    """Return `cat` for any of `cat.12.jpg`, `cat (12).jpg` and `12_cat.jpg`."""
+    stem = stem_of(path)
+    shortened = re.sub(r"[\W_]*\d+\)?$", "", stem)
+    return shortened if shortened != stem else re.sub(r"^\d+[\W_]*", "", stem)
 
 
-def name_without_number(place: str) -> str:
-    """`cat.12.jpg`, `cat (12).jpg` and `12_cat.jpg` all give cat."""
-    stem = stem_of(place)
-    shorter = re.sub(r"[\W_]*\d+\)?$", "", stem)
-    return shorter if shorter != stem else re.sub(r"^\d+[\W_]*", "", stem)
+def _innermost_folder(path: str) -> str:
+    return posixpath.basename(posixpath.dirname(path))
 
 
-def _innermost_folder(place: str) -> str:
-    return posixpath.basename(posixpath.dirname(place))
+PARTS_OF_A_PATH: dict[str, Callable[[str], str]] = {
+    "folder": _innermost_folder,
+    "subfolder": _innermost_folder,
+    "filename": name_without_number,
+}
 
 
-def _matched(pattern: re.Pattern[str], place: str) -> str:
-    """The file's name is tried first, so that `^(.+?)_` does not take in the folders."""
-    match = "/" not in pattern.pattern and pattern.search(place.rpartition("/")[2])
-    if not (match := match or pattern.search(place)):
+def _captured(pattern: re.Pattern[str], path: str) -> str:
+    """Search the file's name first, so that `^(.+?)_` does not take in the folders."""
+    match = None if "/" in pattern.pattern else pattern.search(posixpath.basename(path))
+    match = match or pattern.search(path)
+    if not match:
         return ""
     return "/".join(filter(None, match.groups())) if pattern.groups else match[0]
 
 
-def _rule(key: str, given: str, listing: Listing) -> Callable[[str], str]:
-    if given in ("folder", "subfolder"):
-        return _innermost_folder
-    if given == "filename":
-        return name_without_number
-    if re.fullmatch(r"[\w ,-]+", given):
-        found = "No table was read."
-        if listing.columns:
-            headings = dict.fromkeys(listing.columns)
-            found = f"Did you mean '{nearest(given, headings)}'? There are {quoted(headings, 12)}."
-        raise InputError(
-            f"data.{key}={given} names no column. {found} For a part of the path, use subfolder, "
-            r"filename, or a regular expression such as '(patient\d+)'."
-        )
-    return partial(_matched, compile_pattern(key, given))
+def _dicom_tags(file: str) -> dict[str, str]:
+    with suppress(Unreadable):  # Decoding will report the file.
+        return read_header(file).tags
+    return {}
 
 
-def _from_paths(key: str, given: str | None, listing: Listing) -> list[str] | None:
-    """None if the key is unset, or names columns."""
-    if not given or all(column_named(listing.columns, x.strip()) for x in given.split(",")):
-        return None
-    rule = _rule(key, given, listing)
-    found = [rule(entry.place) for entry in listing.entries]
-    lacking = [
-        entry.place or entry.name
-        for entry, text in zip(listing.entries, found, strict=True)
-        if not text and (key == "label" or entry.label)
-    ]
-    if lacking and (key != "label" or not any(found)):
-        raise InputError(f"data.{key}={given} finds nothing in {quoted(lacking)}.")
-    return found
-
-
-def _group_hint(listing: Listing) -> list[Note]:
-    matches = [_GROUP_IN_PATH.search(entry.place) for entry in listing.entries]
-    found = [match for match in matches if match]
-    if 2 * len(found) < len(matches) or not 1 < len({x[0] for x in found}) < len(found):
-        return []
-    pattern = re.sub(r"\d+$", "", found[0][0]) + r"\d+"
-    text = (
-        f"Paths hold what looks like a group ('{found[0][0]}'), and it is not used. If its images "
-        f"must not lie in two splits, use data.group='{pattern}'."
+def _no_such_column(key: str, given: str, names: Collection[str]) -> InputError:
+    hint = "No table was read."
+    if names:
+        hint = f"Did you mean '{nearest(given, names)}'? There are {quoted(names, 12)}."
+    return InputError(
+        f"{key}={given} names no column. {hint} For a part of the path, use subfolder, filename, "
+        r"or a regular expression such as '(patient\d+)'."
     )
-    return [Note(text, warning=True)]
 
 
-def apply_patterns(listing: Listing, options: ReadOptions, labelled: bool) -> None:
-    """`labelled` says that data.label has been dealt with."""
-    entries = listing.entries
-    if not labelled and (labels := _from_paths("label", options.label, listing)):
-        listing.layout += f", labelled by data.label={options.label}"
-        for entry, label in zip(entries, labels, strict=True):
-            entry.label = label or None
-    if options.split != "none" and (splits := _from_paths("split", options.split, listing)):
-        for entry, text in zip(entries, splits, strict=True):
-            entry.split = split_in(text)[0]
-            if entry.label and not entry.split:
-                raise InputError(f"data.split: '{text}' in {entry.name} is not train, val or test.")
-    if groups := _from_paths("group", options.group, listing):
-        for entry, group in zip(entries, groups, strict=True):
-            entry.group = group_key(group)
-    elif not options.group:
-        listing.notes += _group_hint(listing)
+def _values_named_by(table: ImageTable, key: str, given: str) -> np.ndarray:
+    """Return each row's value of a column, a DICOM tag, a part of the path or a pattern."""
+    if column := column_named(table.columns, given):
+        return table.columns[column]
+    if isinstance(table.images, ImageArrays):
+        raise InputError(
+            f"{key}={given}: {table.images.file} has only the arrays {table.headings}."
+        )
+    if given in PARTS_OF_A_PATH:
+        return text_column(map(PARTS_OF_A_PATH[given], table.images.paths))
+    if not re.fullmatch(r"[\w ,-]+", given):
+        return text_column(map(partial(_captured, compile_pattern(key, given)), table.images.paths))
+    tags = text_columns(list(map(_dicom_tags, table.images.files)))
+    if tag := column_named(tags, given):
+        return tags[tag]
+    raise _no_such_column(key, given, dict.fromkeys([*table.headings, *tags]))
+
+
+def _values_for(table: ImageTable, key: str, given: str) -> np.ndarray:
+    values = _values_named_by(table, key, given)
+    if not any(values):
+        raise InputError(f"{key}={given} finds nothing in {quoted(table.images.names)}.")
+    return values
+
+
+def _names_headings(table: ImageTable, given: str) -> bool:
+    """Tell whether a key names columns or arrays, which their own reader has then dealt with."""
+    names = [given] if column_named(table.headings, given) else given.split(",")
+    is_npz = isinstance(table.images, ImageArrays)
+    return is_npz or all(column_named(table.headings, name.strip()) for name in names)
+
+
+def _groups(table: ImageTable, values: np.ndarray) -> np.ndarray:
+    """Name each row's group. An image without a value is a group of its own."""
+    if not isinstance(table.images, ImageArrays):
+        values = text_column(map(group_key, values))
+    missing = np.flatnonzero(values == "")
+    groups = values.copy()
+    groups[missing] = [f"(none, {name})" for name in table.images.subset(missing).names]
+    return groups
+
+
+def apply_keys(table: ImageTable, options: ReadOptions, has_folder_labels: bool) -> None:
+    """Fill in the labels, splits and groups that the keys ask for.
+
+    Args:
+        has_folder_labels: Whether the class folders were read, which is what `label=folder` means.
+    """
+    label, split, group = options.label, options.split, options.group
+    if (
+        label
+        and not _names_headings(table, label)
+        and not (label == "folder" and has_folder_labels)
+    ):
+        table.labels = _values_for(table, options.key("label"), label)
+        table.layout += f", labelled by {options.key('label')}={label}"
+    if split and split not in ("none", "folder") and not _names_headings(table, split):
+        values = _values_for(table, options.key("split"), split)
+        table.splits = text_column(split_in(value)[0] for value in values)
+        is_unknown = (table.splits == "") & (table.labels != "")
+        if is_unknown.any():
+            row = is_unknown.argmax()
+            raise InputError(
+                f"{options.key('split')}: '{values[row]}' in {table.images.names[row]} is not "
+                "train, val or test."
+            )
+    # A CSV file of groups is applied later, together with the groups that are found.
+    if group and group != "none" and not group.lower().endswith(".csv"):
+        table.groups = _groups(table, _values_for(table, options.key("group"), group))

@@ -1,16 +1,15 @@
-"""CSV, TSV, JSON and JSONL files, as people and programs save them, into columns of text."""
+"""Reads CSV, TSV, JSON and JSONL files, as people and programs save them, into columns of text."""
 
 import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress, count
 from pathlib import Path
-from typing import Any
-
-import charset_normalizer
+from typing import Any, NamedTuple
 
 from gda_lightning.data.sources.formats import has_image_suffix, suffix_of
 from gda_lightning.data.sources.words import plain_split
@@ -18,23 +17,32 @@ from gda_lightning.errors import InputError
 from gda_lightning.store.limits import MAX_MANIFEST_BYTES
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".parquet")
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
+)
 SEPARATORS = ",;\t|"
-HEADER_WITHIN = 20  # rows
-Rows = list[tuple[int, list[str]]]  # each with its line number
+MAX_ROWS_ABOVE_DATA = 20
+# A spreadsheet may save 16,384 columns. Past this many, the empty ones are dropped.
+MAX_EMPTY_COLUMNS = 64
 Record = dict[str, Any]
+CellTest = Callable[[str], bool]
 
 
 class NotAboutImages(InputError):
-    """Among a folder's files, such a one is passed over."""
+    """A file lists no images. Among a folder's files, it is passed over."""
+
+
+class BrokenTable(InputError):
+    """A table lists the images, but would lose rows or splits. It is never passed over."""
 
 
 @dataclass
 class Table:
-    """Without a header, the columns are called 1, 2 and so on.
+    """Columns of text by their headings. Without a header, those are 1, 2 and so on.
 
     Attributes:
-        lines: Each row's line in the file, where it has lines.
+        lines: The line on which each row starts, if the file has lines.
         files: Where each row's image was unpacked to, if the table itself holds the images.
     """
 
@@ -43,8 +51,17 @@ class Table:
     lines: Sequence[int] | None = None
     files: list[str] | None = None
 
+    @property
+    def has_header(self) -> bool:
+        return not all(map(str.isdecimal, self.columns))
+
     def where(self, row: int) -> str:
         return self.name + (f", line {self.lines[row]}" if self.lines else f", row {row}")
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 def as_text(value: Any) -> str:
@@ -53,160 +70,203 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def _text(file: Path, name: str) -> str:
+def _read_text(file: Path, name: str) -> str:
+    import chardet
+
     try:
         if file.stat().st_size > MAX_MANIFEST_BYTES:
             raise InputError(f"{name} is larger than the limit of {MAX_MANIFEST_BYTES >> 20} MB.")
         content = file.read_bytes()
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error.strerror}.") from error
-    matches = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=10)
-    # The library ranks by likeness to prose, which a short table is not.
-    ranked = sorted(matches, key=lambda x: (x.encoding != "utf_8", x.encoding != "cp1252"))
-    if (text := next((x for x in map(str, ranked) if "\0" not in x), None)) is None:
-        raise InputError(f"{name} is not text in a known encoding. Save it as CSV in UTF-8.")
-    return text.rstrip("\x1a")
+    detected = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=ENCODINGS)
+    try:
+        return content.decode(detected["encoding"] or "").rstrip("\x1a")
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"{name} is not text in a known encoding. Save it as UTF-8.") from error
 
 
-def _separated(text: str, separator: str) -> Rows:
+def _separated_rows(text: str, separator: str) -> list[_Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_MANIFEST_BYTES))
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    stripped = ((reader.line_num, [cell.strip().strip("\ufeff") for cell in row]) for row in reader)
-    return [(line, row) for line, row in stripped if any(row)]
-
-
-def _spaced(text: str) -> Rows:
-    """Lines such as `my cat.jpg 3`, where the path's suffix tells where it ends."""
-    rows = []
-    for number, line in enumerate(text.splitlines(), 1):
-        cells = line.split()
-        end = next((index + 1 for index, cell in enumerate(cells) if has_image_suffix(cell)), 0)
-        if 0 < end < len(cells):
-            rest = cells[end:]
-            worded = not any(cell.isdecimal() or plain_split(cell) for cell in rest)
-            cells = [" ".join(cells[:end]), *([" ".join(rest)] if worded else rest)]
-        if cells:
-            rows.append((number, cells))
+    rows, line = [], 1
+    for cells in reader:
+        if len(cells) > MAX_EMPTY_COLUMNS:
+            del cells[max(MAX_EMPTY_COLUMNS, *compress(count(1), cells), 0) :]
+        cells = [cell.strip().strip("\ufeff") for cell in cells]
+        if any(cells):
+            rows.append(_Row(line, cells))
+        line = reader.line_num + 1
     return rows
 
 
-def _readings(text: str) -> Iterator[Rows]:
+def _spaced_rows(text: str) -> list[_Row]:
+    """Read lines such as `my cat.jpg 3`, where the path's suffix tells where it ends."""
+    rows = []
+    for line, content in enumerate(text.splitlines(), 1):
+        cells = content.split()
+        end = next((index + 1 for index, cell in enumerate(cells) if has_image_suffix(cell)), 0)
+        if 0 < end < len(cells):
+            rest = cells[end:]
+            if not any(cell.isdecimal() or plain_split(cell) for cell in rest):
+                rest = [" ".join(rest)]  # These are the words of one label.
+            cells = [" ".join(cells[:end]), *rest]
+        if cells:
+            rows.append(_Row(line, cells))
+    return rows
+
+
+def _ways_to_read(text: str) -> Iterator[list[_Row]]:
     for separator in SEPARATORS:
-        with suppress(csv.Error):
-            if separator in text:
-                yield _separated(text, separator)
-    yield _spaced(text)
+        if separator in text:
+            yield _separated_rows(text, separator)
+    yield _spaced_rows(text)
 
 
-def _from_rows(name: str, header: list[str] | None, rows: Rows) -> Table:
-    width = len(header) if header else max(i + 1 for i, cell in enumerate(rows[0][1]) if cell)
-    rows = [(line, row) for line, row in rows if row != header and not _is_comment(row)]
-    for line, row in rows:
-        if any(row[width:]):
+def _check_quotes(name: str, rows: list[_Row], is_image: CellTest) -> None:
+    """Refuse a cell of several lines that names images: a stray quote has swallowed their rows."""
+    for row in rows:
+        for cell in row.cells:
+            if "\n" in cell or "\r" in cell:
+                later_lines = cell.splitlines()[1:]
+                pieces = (re.split(f"[{SEPARATORS}]", line) for line in later_lines)
+                if any(is_image(piece.strip(' "')) for line in pieces for piece in line):
+                    raise BrokenTable(
+                        f"{name}, line {row.line} opens a quote that it does not close, so the "
+                        "next rows would be read as part of one cell. Close the quote or remove it."
+                    )
+
+
+def _is_comment(cells: list[str], is_image: CellTest) -> bool:
+    return cells[0].startswith("#") and not any(map(is_image, cells))
+
+
+def _table_of(name: str, header: _Row | None, rows: list[_Row], is_image: CellTest) -> Table:
+    _check_quotes(name, [header, *rows] if header else rows, is_image)
+    if header:
+        headings = header.cells
+        rows = [row for row in rows if row.cells != headings]  # Joined files repeat their header.
+    else:
+        headings = [str(number) for number in range(1, 1 + max(compress(count(1), rows[0].cells)))]
+    rows = [row for row in rows if not _is_comment(row.cells, is_image)]
+    filled: set[int] = set()
+    for row in rows:
+        if any(row.cells[len(headings) :]):
             raise InputError(
-                f"{name}, line {line} has more cells than there are columns. Quote its text. "
+                f"{name}, line {row.line} has more cells than there are columns. Quote its text. "
                 "If they are several labels, keep one for each image."
             )
-    columns: dict[str, list[str]] = {}
-    for place in range(width):
-        heading = header[place] if header else str(place + 1)
-        while heading in columns:
-            heading += " "
-        columns[heading] = [row[place] if place < len(row) else "" for _, row in rows]
-    return Table(name, columns, [line for line, _ in rows])
+        filled.update(compress(count(), row.cells))
+    columns, repeats = {}, Counter[str]()
+    for index, heading in enumerate(headings):
+        if index in filled or index < MAX_EMPTY_COLUMNS:
+            column = [cells[index] if index < len(cells) else "" for _, cells in rows]
+            columns[heading + " " * repeats[heading]] = column
+            repeats[heading] += 1
+    return Table(name, columns, [row.line for row in rows])
 
 
-def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("#") and not any(map(has_image_suffix, row))
-
-
-def _header_above(rows: Rows, first: int) -> int | None:
-    """Of the rows that are shaped like the first one with an image, the topmost."""
-    header, width = None, len(rows[first][1])
-    for index in reversed(range(first)):
-        row = rows[index][1]
-        if len(row) != width or sum(map(bool, row)) < min(2, width) or _is_comment(row):
+def _header_above(rows: list[_Row], first_with_image: int) -> int | None:
+    """Return the topmost of the rows above the data that are shaped like it."""
+    header, width = None, min(len(rows[first_with_image].cells), MAX_EMPTY_COLUMNS)
+    for index in reversed(range(first_with_image)):
+        cells = rows[index].cells[:MAX_EMPTY_COLUMNS]
+        is_title = len(cells) != width or sum(map(bool, cells)) < min(2, width)
+        if is_title or _is_comment(cells, has_image_suffix):
             break
         header = index
     return header
 
 
-def _delimited(
-    name: str, text: str, is_header: Callable[[list[str]], bool], exists: Callable[[str], bool]
+def _read_delimited(
+    name: str, text: str, is_header: Callable[[list[str]], bool], exists: CellTest
 ) -> Table:
-    readings = []
-    for rows in _readings(text):
-        readings.append(rows)
-        for index, (_, row) in enumerate(rows[:HEADER_WITHIN]):
-            if is_header(row):
-                return _from_rows(name, row, rows[index + 1 :])
-    lines = [(n, [x.strip(' \t"')]) for n, x in enumerate(text.splitlines(), 1) if x.strip()]
-    for is_image in (exists, has_image_suffix):
-        for rows in (*readings, lines):
-            for index, (_, row) in enumerate(rows[:HEADER_WITHIN]):
-                if (len(row) > 1 or rows is lines) and any(map(is_image, filter(None, row))):
-                    if (header := _header_above(rows, index)) is None:
-                        return _from_rows(name, None, rows[index:])
-                    return _from_rows(name, rows[header][1], rows[header + 1 :])
+    """Take the first separator that shows a known header or, failing that, names an image."""
+
+    def is_image(cell: str) -> bool:
+        return has_image_suffix(cell) or exists(cell)
+
+    ways = []
+    for rows in _ways_to_read(text):
+        ways.append(rows)
+        for index, row in enumerate(rows[:MAX_ROWS_ABOVE_DATA]):
+            if is_header(row.cells):
+                return _table_of(name, row, rows[index + 1 :], is_image)
+    lines = enumerate(text.splitlines(), 1)
+    one_column = [_Row(line, [content.strip(' \t"')]) for line, content in lines if content.strip()]
+    for names_an_image in (exists, has_image_suffix):
+        for rows in (*ways, one_column):
+            for index, (_, cells) in enumerate(rows[:MAX_ROWS_ABOVE_DATA]):
+                if (len(cells) > 1 or rows is one_column) and any(map(names_an_image, cells)):
+                    header = _header_above(rows, index)
+                    if header is None:
+                        return _table_of(name, None, rows[index:], is_image)
+                    return _table_of(name, rows[header], rows[header + 1 :], is_image)
     raise NotAboutImages(
-        f"{name} needs a header with the columns 'path' and 'label', or data.image and "
-        "data.label to name its own. No cell in its first rows names an image that is there."
+        f"{name} needs a header with the columns 'path' and 'label'. No cell in its first rows "
+        "names an image that is there."
     )
 
 
-def _coco(content: Record) -> list[Record]:
-    names = {x["id"]: x["name"] for x in content.get("categories", ())}
-    labels: dict[Any, dict[Any, None]] = {x["id"]: {} for x in content["images"]}
+def _coco_records(content: Record) -> list[Record]:
+    names = {category["id"]: category["name"] for category in content.get("categories", ())}
+    labels: dict[Any, dict[Any, None]] = {image["id"]: {} for image in content["images"]}
     for annotation in content["annotations"]:
         category = annotation["category_id"]
         labels[annotation["image_id"]][names.get(category, category)] = None
     return [
-        {key: x for key, x in image.items() if key != "id"} | {"label": list(labels[image["id"]])}
+        {key: value for key, value in image.items() if key != "id"}
+        | {"label": list(labels[image["id"]])}
         for image in content["images"]
     ]
 
 
-def _records(content: Any, is_image: Callable[[str], bool]) -> list[Record]:
-    """One flat record for each image, from the shapes in which JSON commonly holds labels."""
+def _record_of(item: Any) -> Record:
+    if isinstance(item, dict):
+        return item
+    return dict(zip(("path", "label"), item if isinstance(item, list) else [item], strict=False))
+
+
+def _records(content: Any, is_image: CellTest) -> list[Record]:
+    """Make one flat record for each image, from the shapes in which JSON commonly holds labels."""
     if isinstance(content, list):
-        return [
-            x
-            if isinstance(x, dict)
-            else dict(zip(("path", "label"), x if isinstance(x, list) else [x], strict=False))
-            for x in content
-        ]
+        return list(map(_record_of, content))
     if {"images", "annotations"} <= content.keys():
-        return _coco(content)
-    if any(map(is_image, list(content)[:HEADER_WITHIN])) and not any(
+        return _coco_records(content)
+    lists_images = any(
         isinstance(x, list) and x and is_image(as_text(x[0])) for x in content.values()
-    ):
+    )
+    if not lists_images and any(map(is_image, list(content)[:MAX_ROWS_ABOVE_DATA])):
         return [
-            {**(x if isinstance(x, dict) else {"label": x}), "path": path}
-            for path, x in content.items()
+            {**(value if isinstance(value, dict) else {"label": value}), "path": path}
+            for path, value in content.items()
         ]
     nested = {key: x for key, x in content.items() if isinstance(x, list | dict) and x}
     if splits := [key for key in nested if plain_split(key)]:
         return [{**x, "split": key} for key in splits for x in _records(nested[key], is_image)]
-    if {"columns", "data"} <= nested.keys():
+    if {"columns", "data"} <= nested.keys():  # This is the "split" orientation of pandas.
         return [dict(zip(nested["columns"], row, strict=True)) for row in nested["data"]]
     lists = {key: list(x.values()) if isinstance(x, dict) else x for key, x in nested.items()}
-    of_paths = [key for key, x in lists.items() if isinstance(x[0], str) and is_image(x[0])]
-    if len(of_paths) == len(lists) > 1:
+    path_keys = [key for key, x in lists.items() if isinstance(x[0], str) and is_image(x[0])]
+    if len(path_keys) == len(lists) > 1:  # Each class lists its files.
         return [{"path": path, "label": key} for key, paths in lists.items() for path in paths]
-    if of_paths:
-        columns = {key: x for key, x in lists.items() if len(x) == len(lists[of_paths[0]])}
+    if path_keys:  # Each key is a column.
+        columns = {key: x for key, x in lists.items() if len(x) == len(lists[path_keys[0]])}
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return _records(max(nested.values(), key=len), is_image) if nested else []
 
 
-def _json(name: str, text: str, exists: Callable[[str], bool]) -> Table:
+def _read_json(name: str, text: str, exists: CellTest) -> Table:
+    lines = [line.strip() for line in re.split(r"[\r\n]+", text) if line.strip()]
+    first_line = lines[0] if lines else ""
+    has_record_per_line = first_line.startswith("{") and first_line.endswith("}")
     try:
-        if re.match(r"\s*{.*}\s*[\r\n]\s*{", text):  # a record on each line
-            content = [json.loads(line) for line in re.split(r"[\r\n]+", text) if line.strip()]
+        if has_record_per_line and len(lines) > 1 and lines[1].startswith("{"):
+            content = list(map(json.loads, lines))
         else:
             content = json.loads(text)
-            content = (
-                [content] if isinstance(content, dict) and suffix_of(name) != ".json" else content
-            )
+            if isinstance(content, dict) and suffix_of(name) != ".json":
+                content = [content]
         records = _records(content, lambda cell: has_image_suffix(cell) or exists(cell))
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 30) : error.pos + 30]
@@ -220,10 +280,10 @@ def _json(name: str, text: str, exists: Callable[[str], bool]) -> Table:
 
 
 def read_text_table(
-    file: Path, name: str, is_header: Callable[[list[str]], bool], exists: Callable[[str], bool]
+    file: Path, name: str, is_header: Callable[[list[str]], bool], exists: CellTest
 ) -> Table:
-    """`exists` says whether a cell names an image that is there."""
-    text = _text(file, name)
+    """Read a table in any text format. `exists` tells whether a cell names an image on disk."""
+    text = _read_text(file, name)
     if "json" in suffix_of(name):
-        return _json(name, text, exists)
-    return _delimited(name, text, is_header, exists)
+        return _read_json(name, text, exists)
+    return _read_delimited(name, text, is_header, exists)

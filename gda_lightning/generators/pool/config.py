@@ -1,9 +1,11 @@
+"""The keys of `generator=pool`."""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from gda_lightning.config import key, rules
-from gda_lightning.data.config import DataSettings
+from gda_lightning.data.config import DataSettings, InputKeys
 from gda_lightning.errors import InputError
 from gda_lightning.generators.config import GeneratorSettings, checked_source
 
@@ -12,15 +14,23 @@ if TYPE_CHECKING:
     from gda_lightning.generators.sources import Source
 
 
-class PoolSettings(GeneratorSettings):
-    """Existing samples, of which mG are drawn at random."""
+class PoolSettings(InputKeys, GeneratorSettings):
+    """Existing samples, of which mG are drawn at random. They are read as `data=files` is."""
 
     built_in_names = ("pool",)
-    is_brought_by_the_user = keeps_its_own_size = True
+    is_brought_by_the_user = True
+    keeps_its_own_size = True
+    key_of_path = "generator.source"
     source: str | None = key(
         None,
         rules.optional(rules.text),
         "An npz, a CSV or class folders; or released, on cifar10 and cifar100.",
+        verbatim=True,
+    )
+    split: str | None = key(
+        None,
+        rules.optional(rules.text),
+        "Only a pool's training split is used. This names its column, or none takes every image.",
         verbatim=True,
     )
 
@@ -29,6 +39,7 @@ class PoolSettings(GeneratorSettings):
             raise InputError(
                 "generator=pool needs generator.source: an npz, a CSV or class folders."
             )
+        _ = self.options  # Making the options checks them.
         released = {"released": ("cifar10", "cifar100")}
         return replace(self, source=checked_source(self.name, self.source, data, released))
 
@@ -37,12 +48,6 @@ class PoolSettings(GeneratorSettings):
 
         if self.source == "released":
             return released_pool(real, cache)
-        path = Path(self.source_name)
-        return users_pool(
-            path,
-            real,
-            cache,
-            data.size is not None,
-            data.skip_unreadable,
-            data.decodes_at_the_models_side,
-        )
+        skip_unreadable = self.skip_unreadable or data.skip_unreadable
+        options = replace(self.options, skip_unreadable=skip_unreadable)
+        return users_pool(Path(self.source_name), real, cache, options, data)
