@@ -20,7 +20,7 @@ from gda_lightning.classifier.timm.network import TimmNetwork
 from gda_lightning.commands.table import COMMANDS
 from gda_lightning.data.images import to_float
 from gda_lightning.engine.fitting import seeded
-from gda_lightning.generators.diffusers.pixel import converted
+from gda_lightning.generators.diffusers.pixel import resize_to
 from gda_lightning.report.pictures import class_grid
 
 sys.path.append(str(Path(__file__).parent.parent))
@@ -60,7 +60,7 @@ def latent():
     data = settings.load_data()
     known = data.train.subset(np.flatnonzero(data.train.labels < KNOWN_DIGITS))
     prompts = [f"a {digit}" for digit in range(KNOWN_DIGITS)]
-    images, labels = converted(floats(known), (8, 8, 3)), torch.tensor(known.labels)
+    images, labels = resize_to(floats(known), (8, 8, 3)), torch.tensor(known.labels)
     pretrained(images, labels, prompts, 300, 2000, 32, lr=3e-3).save_pretrained(folder / "model")
     svm = SVC().fit(floats(data.test).flatten(1), data.test.labels)
 

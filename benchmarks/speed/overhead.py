@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 import torch
@@ -13,8 +12,7 @@ from common import print_table
 from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.fitting import Session
-from gda_lightning.generators.adam import LeanAdam
-from gda_lightning.generators.edm.generator import denoising_loss
+from gda_lightning.generators.edm.training import denoising_loss
 from speed.bench import Bench, TakeTurns, noise_data, noise_images, rate_of, written
 
 ROUNDS = 15
@@ -58,12 +56,12 @@ class _WatchedSession(Session):
         return super().fit(module, data, name, epochs, [*callbacks, self.turns], for_generator)
 
 
-def _denoiser(bench: Bench, steps: int, adam: Callable) -> dict:
+def _denoiser(bench: Bench, steps: int) -> dict:
     config = bench.config("digits", **{"generator": "edm", "generator.steps": steps * (ROUNDS + 1)})
     generator = config.open_source(data := noise_data(100, 0, DIGITS)).origin
     live, average = (copy.deepcopy(generator.denoiser).to(bench.device) for _ in range(2))
     weights, averaged = list(live.parameters()), list(average.parameters())
-    optimizer = adam(weights, 1e-3)
+    optimizer = torch.optim.Adam(weights, 1e-3, fused=True)
 
     def step(images: torch.Tensor, labels: torch.Tensor) -> None:
         optimizer.zero_grad()
@@ -84,8 +82,7 @@ def measure(bench: Bench) -> dict:
     found = {
         "ResNet18 of width 8 on 8x8": _classifier(bench, "digits", DIGITS, 50),
         "ResNet18 of width 16 on 28x28": _classifier(bench, "fashion_mnist", FASHION, 5),
-        "`edm`, `tiny`": _denoiser(bench, 50, partial(torch.optim.Adam, fused=True)),
-        "The same, with our Adam in the bare loop": _denoiser(bench, 50, LeanAdam),
+        "`edm`, `tiny`": _denoiser(bench, 50),
     }
     for figures in found.values():
         low, median, high = sorted(100 / ratio - 100 for ratio in figures["ratio"].values())

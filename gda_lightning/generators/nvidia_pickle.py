@@ -17,13 +17,14 @@ from torch import Tensor
 
 from gda_lightning.errors import InputError
 
-STORAGE_MAGIC, STORAGE_PROTOCOL = 0x1950A86A20F9469CFC6C, 1001
+STORAGE_MAGIC = 0x1950A86A20F9469CFC6C
+STORAGE_PROTOCOL = 1001
 STORAGE_TYPES = {"torch.FloatStorage": "<f4", "torch.HalfStorage": "<f2"}
 SCALAR_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "b1": "?"}
 
 
 class Record:
-    """A pickled object's class name and attributes, without the class."""
+    """A record holds a pickled object's class name and attributes, without importing the class."""
 
     class_name = ""
     state: Any = None
@@ -33,19 +34,22 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class _Values:
-    """Keeps an array out of the stream's reach, which could otherwise rewrite its state."""
+class _SealedArray:
+    """Wraps an array, because a pickle could otherwise rewrite it through `__setstate__`."""
 
     array: np.ndarray
 
 
-class _Restricted(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
+    """Resolves the names in a pickle to the given stand-ins, and refuses any other name."""
+
     def __init__(self, file: IO[bytes], stand_ins: dict[str, Any]) -> None:
         super().__init__(file)
-        self.file, self.stand_ins = file, stand_ins
+        self.file = file
+        self.stand_ins = stand_ins
 
     def load(self) -> Any:
-        # The unpickler would allocate a table as long as any index that the stream names.
+        # The unpickler would allocate a memo table as long as any index that the file names.
         start = self.file.tell()
         for count, (operation, argument, _) in enumerate(pickletools.genops(self.file)):
             if operation.name.endswith("PUT") and not 0 <= int(argument or 0) <= count:
@@ -59,16 +63,16 @@ class _Restricted(pickle.Unpickler):
         return self.stand_ins[f"{module}.{name}"]
 
 
-class _StorageHeader(_Restricted):
+class _StorageUnpickler(_RestrictedUnpickler):
     def persistent_load(self, identity: Any) -> Any:
         return identity
 
 
-def _storage(content: bytes) -> _Values:
-    """torch's pre-zip format: five pickles, a count, and the raw elements."""
+def _storage(content: bytes) -> _SealedArray:
+    """Parse a storage in torch's legacy format: five pickles, a count and the raw elements."""
     file = io.BytesIO(content)
     magic, protocol, system, identity, keys = (
-        _StorageHeader(file, STORAGE_TYPES).load() for _ in range(5)
+        _StorageUnpickler(file, STORAGE_TYPES).load() for _ in range(5)
     )
     kind, dtype, key, _, count = identity[:5]
     (stored,) = struct.unpack("<q", file.read(8))
@@ -80,10 +84,11 @@ def _storage(content: bytes) -> _Values:
         or len(content) - file.tell() != count * np.dtype(dtype).itemsize
     ):
         raise ValueError("a storage does not match its header")
-    return _Values(np.frombuffer(content, dtype, offset=file.tell()))
+    return _SealedArray(np.frombuffer(content, dtype, offset=file.tell()))
 
 
-def _tensor(storage: _Values, offset: int, size: Any, stride: Any, *_: Any) -> _Values:
+def _tensor(storage: _SealedArray, offset: int, size: Any, stride: Any, *_: Any) -> _SealedArray:
+    """Rebuild a tensor as a view of its storage, after checking that it stays inside it."""
     flat = storage.array
     if not all(type(number) is int and number >= 0 for number in (offset, *size, *stride)):
         raise ValueError("a tensor has a negative or non-integer size, stride or offset")
@@ -91,7 +96,9 @@ def _tensor(storage: _Values, offset: int, size: Any, stride: Any, *_: Any) -> _
     if flat.ndim != 1 or not 0 < math.prod(size) <= len(flat) or last >= len(flat):
         raise ValueError("a tensor reaches outside its storage")
     strides = [step * flat.strides[0] for step in stride]
-    return _Values(np.lib.stride_tricks.as_strided(flat[offset:], size, strides, writeable=False))
+    return _SealedArray(
+        np.lib.stride_tricks.as_strided(flat[offset:], size, strides, writeable=False)
+    )
 
 
 def _persistent_object(description: dict[str, Any]) -> Record:
@@ -114,7 +121,7 @@ def _scalar(dtype: Record, content: bytes) -> float:
 
 
 def _stand_ins() -> dict[str, Any]:
-    """Made anew for each file, because a pickle can set attributes on whatever it names."""
+    """Make new stand-ins for each file, because a pickle can set attributes on what it names."""
     functions: dict[str, Callable[..., Any]] = {
         "torch_utils.persistence._reconstruct_persistent_obj": _persistent_object,
         "torch._utils._rebuild_parameter": lambda values, *_: values,
@@ -125,11 +132,11 @@ def _stand_ins() -> dict[str, Any]:
         "numpy.dtype": _dtype,
     }
 
-    def disposable(function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *arguments: function(*arguments)
 
     return {
-        **{name: disposable(function) for name, function in functions.items()},
+        **{name: wrapped(function) for name, function in functions.items()},
         "torch.nn.modules.container.ModuleDict": type("ModuleDict", (Record,), {}),
         "dnnlib.util.EasyDict": type("EasyDict", (dict,), {}),
         "collections.OrderedDict": OrderedDict,
@@ -138,10 +145,10 @@ def _stand_ins() -> dict[str, Any]:
 
 
 def read_pickle(path: Path) -> dict[str, Any]:
-    """The file's root: a dict with a `Record` for each network."""
+    """Read the file's top-level dict, which has a `Record` for each network."""
     try:
         with path.open("rb") as file:
-            root = _Restricted(file, _stand_ins()).load()
+            root = _RestrictedUnpickler(file, _stand_ins()).load()
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(f"{path} is refused as an NVIDIA network pickle: {error}.") from error
     if not isinstance(root, dict):
@@ -150,7 +157,7 @@ def read_pickle(path: Path) -> dict[str, Any]:
 
 
 def weights_of(module: Record, prefix: str = "") -> dict[str, Tensor]:
-    """The module's state dict, in float32."""
+    """Return the state dict of a pickled module, in float32."""
     weights = {}
     for name, values in {**module.state["_parameters"], **module.state["_buffers"]}.items():
         if values is not None:

@@ -1,4 +1,4 @@
-"""What the neural generators' LightningModules share."""
+"""The LightningModule that the neural generators' training builds on."""
 
 import copy
 from functools import cached_property
@@ -16,70 +16,83 @@ from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.loggers import worth_logging
 from gda_lightning.engine.seeding import derive_seed
 
-LONGEST_HALF_LIFE = 500_000  # images
-HALF_LIFE_SHARE = 0.05  # of the images shown so far
-Pairs = tuple[list[Tensor], list[Tensor]]  # The average's tensors, and the live network's.
+# The EMA's half-life is a fraction of the images seen so far, up to a limit.
+EMA_RAMP_UP_FRACTION = 0.05
+MAX_EMA_HALF_LIFE_IMAGES = 500_000
+INFINITE_GRADIENT_VALUE = 1e5
+
+TensorPairs = tuple[list[Tensor], list[Tensor]]  # The EMA's tensors, and the live network's.
 
 
-def ema_decay(batch_size: int, step: int) -> float:
-    half_life = min(LONGEST_HALF_LIFE, HALF_LIFE_SHARE * step * batch_size)
-    return 0.5 ** (batch_size / max(half_life, 1e-8))
-
-
-def clean_gradients(optimizer: torch.optim.Optimizer) -> None:
+def replace_non_finite_gradients(optimizer: torch.optim.Optimizer) -> None:
     for parameter in optimizer.param_groups[0]["params"]:
         if parameter.grad is not None:
-            parameter.grad.nan_to_num_(0, 1e5, -1e5)
+            parameter.grad.nan_to_num_(0, INFINITE_GRADIENT_VALUE, -INFINITE_GRADIENT_VALUE)
+
+
+def training_batches(
+    real: ImageSet, session: Session, batch_size: int, steps: int
+) -> GDADataModule:
+    """Return the batches of real images that a generator is trained on."""
+    seed = derive_seed(session.seed, "generator batches")
+    return GDADataModule(real, batch_size=batch_size, steps=steps, seed=seed)
 
 
 class GeneratorTraining(Accumulating):
-    """Trains a copy of `average`, and keeps `average` at that copy's moving average."""
+    """Trains `live`, a copy of the given network, and keeps that network at its EMA."""
 
-    def __init__(self, average: nn.Module, steps: int, batch_size: int, lr: float) -> None:
+    def __init__(self, network: nn.Module, steps: int, batch_size: int, lr: float) -> None:
         super().__init__()
-        self.steps, self.batch_size, self.lr = steps, batch_size, lr
-        self.live = copy.deepcopy(average).train().requires_grad_(True)
-        self.average = average.requires_grad_(False)
+        self.steps = steps
+        self.batch_size = batch_size
+        self.lr = lr
+        self.live = copy.deepcopy(network).train().requires_grad_(True)
+        self.average = network.requires_grad_(False)
 
-    def decay(self, step: int) -> float:
-        return ema_decay(self.batch_size, step)
+    def ema_decay(self, step: int) -> float:
+        half_life = min(MAX_EMA_HALF_LIFE_IMAGES, EMA_RAMP_UP_FRACTION * step * self.batch_size)
+        return 0.5 ** (self.batch_size / max(half_life, 1e-8))
 
     @cached_property
-    def _pairs(self) -> tuple[Pairs, Pairs]:
-        """The tensors that are averaged, and those that are copied. Listed once, on the device."""
-        averaged: Pairs = [*self.average.parameters()], [*self.live.parameters()]
-        copied: Pairs = [], []
+    def _ema_tensors(self) -> tuple[TensorPairs, TensorPairs]:
+        """List the tensors to average and those to copy. They must be on their device by now."""
+        averaged: TensorPairs = [*self.average.parameters()], [*self.live.parameters()]
+        copied: TensorPairs = [], []
         for average, live in zip(self.average.modules(), self.live.modules(), strict=True):
-            for kept, now in zip(average.buffers(False), live.buffers(False), strict=True):
-                # Batch statistics belong to the weights, so they are averaged with them.
-                statistic = isinstance(live, nn.BatchNorm2d) and now.is_floating_point()
-                targets, sources = averaged if statistic else copied
-                targets.append(kept)
-                sources.append(now)
+            buffers = average.buffers(recurse=False), live.buffers(recurse=False)
+            for target, source in zip(*buffers, strict=True):
+                # BatchNorm's statistics belong to the weights, so they are averaged with them.
+                is_statistic = isinstance(live, nn.BatchNorm2d) and source.is_floating_point()
+                targets, sources = averaged if is_statistic else copied
+                targets.append(target)
+                sources.append(source)
         return averaged, copied
 
     @torch.no_grad()
     def update_average(self, step: int) -> None:
-        averaged, copied = self._pairs
-        get_ema_multi_avg_fn(self.decay(step))(*averaged, None)
-        for kept, now in zip(*copied, strict=True):
-            kept.copy_(now)
+        averaged, copied = self._ema_tensors
+        get_ema_multi_avg_fn(self.ema_decay(step))(*averaged, None)
+        for target, source in zip(*copied, strict=True):
+            target.copy_(source)
 
-    def descend(self, optimizer: Any, loss_of: Loss, *batch: Tensor) -> Tensor:
-        """One step of manual optimisation. Returns the loss."""
+    def manual_step(self, optimizer: Any, loss_function: Loss, *batch: Tensor) -> Tensor:
+        """Take one optimiser step under manual optimisation, and return the loss."""
         optimizer.zero_grad()
-        self.manual_backward(loss := self.accumulated(loss_of, *batch))
-        clean_gradients(optimizer)
+        loss = self.accumulated(loss_function, *batch)
+        self.manual_backward(loss)
+        replace_non_finite_gradients(optimizer)
         optimizer.step()
         return loss.detach()
 
-    def report(self, step: int, **values: Tensor) -> None:
+    def log_values(self, step: int, **values: Tensor) -> None:
         if worth_logging(self.trainer, step):
             self.log_dict({f"generator/{name}": value for name, value in values.items()})
 
     def fit_on(self, real: ImageSet, session: Session, name: str) -> None:
-        seed = derive_seed(session.seed, "generator batches")
-        data = GDADataModule(real, batch_size=self.batch_size, steps=self.steps, seed=seed)
-        # The module's own hook would run after the checkpoint is saved.
-        averaging = LambdaCallback(on_train_batch_end=lambda *given: self.update_average(given[-1]))
-        session.fit(self, data, f"Fitting {name}", callbacks=[averaging])
+        # The module's own hook would run after the checkpoint is saved, so a callback does this.
+        def update_average(trainer: Any, module: Any, outputs: Any, batch: Any, step: int) -> None:
+            self.update_average(step)
+
+        batches = training_batches(real, session, self.batch_size, self.steps)
+        callback = LambdaCallback(on_train_batch_end=update_average)
+        session.fit(self, batches, f"Fitting {name}", callbacks=[callback])

@@ -1,1 +1,1 @@
-"""How good synthetic images are, measured against real ones."""
+"""Pools of synthetic images: their files, their provenance and their quality."""

@@ -1,4 +1,4 @@
-"""Comparisons of two clouds of (N, features) points. Each is None if there are too few."""
+"""Metrics that compare real and synthetic (N, features). Each is None if N is too small."""
 
 import numpy as np
 import torch
@@ -9,10 +9,11 @@ from torchmetrics.image.kid import poly_mmd
 from gda_lightning.theory import total_variation_from_errors
 from gda_lightning.theory.measured import TwoSample
 
-NEIGHBOURS = 3
+PRECISION_NEIGHBOURS = 3
 COVERAGE_NEIGHBOURS = 5
-KID_SUBSETS, LARGEST_KID_SUBSET = 10, 1000
-FEWEST = 5
+KID_SUBSETS = 10
+MAX_KID_SUBSET_SIZE = 1000
+MIN_POINTS = 5
 
 
 def _distances(first: Tensor, second: Tensor) -> Tensor:
@@ -20,13 +21,14 @@ def _distances(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _radii(points: Tensor, neighbours: int) -> Tensor:
+    """Return each point's distance to its k-th nearest other point."""
     return _distances(points, points).kthvalue(neighbours + 1, dim=1).values
 
 
 def kernel_distance(real: Tensor, synthetic: Tensor) -> float | None:
-    """KID: the unbiased squared MMD with a cubic kernel, averaged over equal subsets."""
-    size = min(len(real), len(synthetic), LARGEST_KID_SUBSET)
-    if size < FEWEST:
+    """Return the KID: the unbiased squared MMD with a cubic kernel, averaged over subsets."""
+    size = min(len(real), len(synthetic), MAX_KID_SUBSET_SIZE)
+    if size < MIN_POINTS:
         return None
     rng = np.random.default_rng(0)
 
@@ -37,19 +39,20 @@ def kernel_distance(real: Tensor, synthetic: Tensor) -> float | None:
 
 
 def precision_recall(real: Tensor, synthetic: Tensor) -> tuple[float | None, float | None]:
-    """The shares of each cloud inside the other's 3-neighbour balls (Kynkäänniemi et al. 2019)."""
-    size = min(len(real), len(synthetic))  # The balls shrink as a cloud grows.
-    if size < FEWEST:
+    """Return precision and recall as in Kynkäänniemi et al. 2019, with k = 3."""
+    # The k-NN balls shrink as a set grows, so both sets are cut to one size.
+    size = min(len(real), len(synthetic))
+    if size < MIN_POINTS:
         return None, None
     real, synthetic = real[:size], synthetic[:size]
     between = _distances(real, synthetic)
-    precise = (between <= _radii(real, NEIGHBOURS)[:, None]).any(0)
-    recalled = (between <= _radii(synthetic, NEIGHBOURS)).any(1)
+    precise = (between <= _radii(real, PRECISION_NEIGHBOURS)[:, None]).any(0)
+    recalled = (between <= _radii(synthetic, PRECISION_NEIGHBOURS)).any(1)
     return precise.double().mean().item(), recalled.double().mean().item()
 
 
 def coverage(real: Tensor, synthetic: Tensor) -> float | None:
-    """The share of real points with a sample in their 5-neighbour ball (Naeem et al. 2020)."""
+    """Return the fraction of real points with a sample in their 5-NN ball (Naeem et al. 2020)."""
     size = min(len(real), len(synthetic))
     if size <= COVERAGE_NEIGHBOURS:
         return None
@@ -58,21 +61,28 @@ def coverage(real: Tensor, synthetic: Tensor) -> float | None:
 
 
 def variety(real: Tensor, synthetic: Tensor) -> float | None:
-    """How far a sample typically is from the nearest other one, relative to real points."""
+    """Return the samples' median nearest-neighbour distance, over that of the real points."""
     size = min(len(real), len(synthetic))
-    if size < FEWEST or not (usual := _radii(real[:size], 1).median().item()):
+    if size < MIN_POINTS:
         return None
-    return _radii(synthetic[:size], 1).median().item() / usual
+    real_spacing = _radii(real[:size], 1).median().item()
+    if not real_spacing:
+        return None
+    return _radii(synthetic[:size], 1).median().item() / real_spacing
 
 
 def two_sample(real: Tensor, synthetic: Tensor, delta: float) -> TwoSample | None:
-    """Fit a real-or-synthetic forest on part of each cloud, and count its errors on the rest."""
-    fitted = min(len(real), len(synthetic)) // 2
-    if fitted < FEWEST:
+    """Run a classifier two-sample test: fit a forest on part of each set, and test on the rest."""
+    train_size = min(len(real), len(synthetic)) // 2
+    if train_size < MIN_POINTS:
         return None
     forest = ExtraTreesClassifier(200, min_samples_leaf=2, random_state=0)
-    forest.fit(torch.cat([real[:fitted], synthetic[:fitted]]).numpy(), np.repeat([0, 1], fitted))
-    on_real, on_synthetic = (forest.predict(cloud[fitted:].numpy()) for cloud in (real, synthetic))
+    forest.fit(
+        torch.cat([real[:train_size], synthetic[:train_size]]).numpy(),
+        np.repeat([0, 1], train_size),
+    )
+    on_real = forest.predict(real[train_size:].numpy())
+    on_synthetic = forest.predict(synthetic[train_size:].numpy())
     return total_variation_from_errors(
         int(on_real.sum()), len(on_real), int((1 - on_synthetic).sum()), len(on_synthetic), delta
     )

@@ -1,4 +1,4 @@
-"""Pools: npz files of synthetic images, with `image` and `label` as the published ones have."""
+"""Reads and writes pools: npz files with the arrays `image` and `label`, as published ones have."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -18,10 +18,17 @@ from gda_lightning.store.files import FORMAT, check_format
 
 @dataclass(frozen=True)
 class Pool:
+    """A pool is a set of finished synthetic images.
+
+    Attributes:
+        classes: The class names that the labels index, if the pool records them.
+        notes: What its reader has to say, such as which files it left out.
+    """
+
     samples: ImageSet
     provenance: Provenance
     classes: list[str] | None = None
-    notes: Sequence[Note] = ()  # on the files that its reader left out
+    notes: Sequence[Note] = ()
 
     def check_fits(self, shape: Shape, classes: Sequence[str], name: str) -> None:
         if self.samples.shape != shape:
@@ -29,7 +36,8 @@ class Pool:
                 f"{name} holds {describe_shape(self.samples.shape)} images, but the data's are "
                 f"{describe_shape(shape)}. Use a pool of that shape, or the data it was made for."
             )
-        if (highest := self.samples.labels.max(initial=0)) >= len(classes):
+        highest = self.samples.labels.max(initial=0)
+        if highest >= len(classes):
             raise InputError(
                 f"{name} has label {highest}, but the data's labels are 0..{len(classes) - 1}."
             )
@@ -56,6 +64,7 @@ def check_same_classes(theirs: Sequence[str] | None, ours: Sequence[str], name: 
 
 
 def open_pool(path: Path, cache: Path) -> Pool:
+    """Memory-map a pool. A compressed one is unpacked into the cache first."""
     names = member_names(path)
     if not {"image", "label"} <= set(names):
         raise InputError(
@@ -113,7 +122,7 @@ def check_pool_size(pool: ImageSet, m_G: int) -> None:
 
 
 def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
-    """m_G random rows, since published pools may be sorted by class, and the spare ones."""
+    """Split the pool into m_G random rows and the rest. Published pools may be sorted by class."""
     check_pool_size(pool, m_G)
     order = lasting_permutation(len(pool), seed, "pool rows")
     return pool.subset(np.sort(order[: int(m_G)])), pool.subset(order[int(m_G) :])

@@ -1,4 +1,4 @@
-"""All the quality figures of one pool."""
+"""Measures the quality of a pool against held-out real images."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -15,13 +15,15 @@ from gda_lightning.pools import distances
 from gda_lightning.pools.copies import find_neighbours
 from gda_lightning.pools.features import Features
 
-COLLAPSED_BELOW = 1 / 3  # in variety
-WARN_ABOVE_COPY_RATE = 0.1
+MIN_VARIETY = 1 / 3  # A class with less variety counts as collapsed.
+MAX_COPY_RATE = 0.1  # A higher rate gets a warning.
+# The forest tries few columns at each split, so the two label features are repeated to be messages.
+LABEL_FEATURE_REPEATS = 16
 
 
 @dataclass(frozen=True)
 class Quality:
-    """Estimates, each None where there are too few images. docs/generators.md defines them."""
+    """A pool's quality metrics, as docs/generators.md defines them. Too few images give None."""
 
     features: str
     samples: int
@@ -42,48 +44,51 @@ class Quality:
         return {**asdict(self), "label": "estimate"}
 
     def warnings(self) -> list[str]:
-        found = []
-        if self.copy_rate > WARN_ABOVE_COPY_RATE:
+        messages = []
+        if self.copy_rate > MAX_COPY_RATE:
             advice = "Fit the generator for fewer steps, or on more images"
             if self.nearest_to_source is not None:
                 advice = "Raise generator.strength"
-            found.append(
+            messages.append(
                 f"{self.copy_rate:.0%} of the samples are copies of training images, which add "
                 f"nothing new. {advice}."
             )
         if self.collapsed:
-            found.append(
+            messages.append(
                 f"these classes have collapsed to near-identical samples: {self.collapsed}."
             )
-        return found
+        return messages
 
 
 def measured_rows(total: int, count: int) -> np.ndarray:
+    """Return the rows that `assess` reads, when it measures `count` of `total` images."""
     return lasting_permutation(total, 0, "quality")[:count]
 
 
 def random_subset(images: ImageSet, count: int) -> ImageSet:
-    """Up to `count` images in a fixed random order, so that any prefix is a fair sample."""
+    """Take up to `count` images in a fixed random order, so that any prefix is a fair sample."""
     return images.subset(measured_rows(len(images), count))
 
 
-def _with_labels(points: Tensor, labels: np.ndarray, centres: Tensor) -> Tensor:
+def _with_label_features(points: Tensor, labels: np.ndarray, centres: Tensor) -> Tensor:
     """Add how well each point fits its label, so that a wrong label is a visible difference."""
-    to_centres, own = torch.cdist(points, centres), F.one_hot(torch.tensor(labels), len(centres))
-    to_own = (to_centres * own).sum(1, keepdim=True)
-    margin = to_own - to_centres.masked_fill(own.bool(), torch.inf).min(1, keepdim=True).values
-    # The forest tries few columns at each split, so these two are repeated to be found.
-    return torch.cat([points, own, torch.cat([to_own, margin], 1).repeat(1, 16)], 1)
+    to_centres = torch.cdist(points, centres)
+    one_hot = F.one_hot(torch.tensor(labels), len(centres))
+    to_own_class = (to_centres * one_hot).sum(1, keepdim=True)
+    to_other_class = to_centres.masked_fill(one_hot.bool(), torch.inf).min(1, keepdim=True).values
+    label_features = torch.cat([to_own_class, to_own_class - to_other_class], 1)
+    return torch.cat([points, one_hot, label_features.repeat(1, LABEL_FEATURE_REPEATS)], 1)
 
 
-def _left_out(synthetic: ImageSet, train: ImageSet, classes: int) -> np.ndarray:
-    """For each class, whether it has no sample, though a pool of this size would have some."""
+def _missing_classes(synthetic: ImageSet, train: ImageSet, classes: int) -> np.ndarray:
+    """Tell which classes have no sample, though a pool of this size should have several."""
     expected = np.bincount(train.labels, minlength=classes) / len(train) * len(synthetic)
-    return (expected >= distances.FEWEST) & (np.bincount(synthetic.labels, minlength=classes) == 0)
+    counts = np.bincount(synthetic.labels, minlength=classes)
+    return (expected >= distances.MIN_POINTS) & (counts == 0)
 
 
 def _one_of_each_source(synthetic: ImageSet) -> np.ndarray:
-    """Variations of one image are alike by design, which is no collapse."""
+    """Select one variation of each real image. The others are alike by design, not by collapse."""
     if synthetic.sources is None:
         return np.ones(len(synthetic), bool)
     return np.isin(np.arange(len(synthetic)), np.unique(synthetic.sources, return_index=True)[1])
@@ -95,29 +100,35 @@ def assess(
     heldout: ImageSet,
     classes: Sequence[str],
     features: Features,
-    most: int = 2000,
+    max_samples: int = 2000,
     delta: float = 0.05,
 ) -> Quality:
-    """Measure up to `most` samples against `heldout` real images, and for copies of `train`.
+    """Compare up to `max_samples` samples with `heldout` images, and find copies of `train`.
 
     A pool that leaves classes out is judged against the classes that it has.
     """
-    missing = _left_out(synthetic, train, len(classes))
+    missing = _missing_classes(synthetic, train, len(classes))
     heldout = heldout.subset(np.flatnonzero(~missing[heldout.labels]))
-    synthetic, heldout, anchor = (random_subset(part, most) for part in (synthetic, heldout, train))
-    anchors = features(anchor)
-    centre = anchors.mean(0)
-    scale = (anchors - centre).square().mean().sqrt().clamp(min=1e-12)
+    synthetic = random_subset(synthetic, max_samples)
+    heldout = random_subset(heldout, max_samples)
+
+    # Features are standardised on the training images, which also give the class centres.
+    reference = random_subset(train, max_samples)
+    reference_features = features(reference)
+    centre = reference_features.mean(0)
+    scale = (reference_features - centre).square().mean().sqrt().clamp(min=1e-12)
     fake, real = (
-        (features(part) - centre) / scale if len(part) else anchors[:0]
+        (features(part) - centre) / scale if len(part) else reference_features[:0]
         for part in (synthetic, heldout)
     )
-    members = F.one_hot(torch.tensor(anchor.labels), len(classes)).float()
-    centres = members.T @ (anchors - centre) / scale / members.sum(0).clamp(min=1)[:, None]
+    one_hot = F.one_hot(torch.tensor(reference.labels), len(classes)).float()
+    centres = (
+        one_hot.T @ (reference_features - centre) / scale / one_hot.sum(0).clamp(min=1)[:, None]
+    )
 
     tv = distances.two_sample(
-        _with_labels(real, heldout.labels, centres),
-        _with_labels(fake, synthetic.labels, centres),
+        _with_label_features(real, heldout.labels, centres),
+        _with_label_features(fake, synthetic.labels, centres),
         delta,
     )
     by_class = {
@@ -141,9 +152,11 @@ def assess(
         tv_estimate=tv.estimate if tv else None,
         tv_lower=tv.lower if tv else None,
         copy_rate=float(neighbours.copied.mean()),
-        coverage={name: distances.coverage(*clouds) for name, clouds in by_class.items()},
+        coverage={name: distances.coverage(*points) for name, points in by_class.items()},
         variety=variety,
-        collapsed=[name for name, x in variety.items() if x is not None and x < COLLAPSED_BELOW],
+        collapsed=[
+            name for name, value in variety.items() if value is not None and value < MIN_VARIETY
+        ],
         missing=[classes[label] for label in np.flatnonzero(missing).tolist()],
         nearest_to_source=None if synthetic.sources is None else float(neighbours.is_source.mean()),
     )

@@ -18,6 +18,7 @@ from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Generator, Task
 from gda_lightning.generators.cdcgan import generator as cdcgan
 from gda_lightning.generators.edm import generator as edm
+from gda_lightning.generators.edm.training import EDMTraining
 from gda_lightning.generators.stylegan2_ada import generator as stylegan2_ada
 from gda_lightning.generators.training import GeneratorTraining
 from tests.helpers import random_images, tiny
@@ -112,7 +113,7 @@ def _full(message, kind=RuntimeError):
 @pytest.mark.parametrize(
     ("place", "fault", "advice"),
     [
-        ((edm.EDMTraining, "_loss"), _full("", torch.OutOfMemoryError), "generator_micro_batch=4"),
+        ((EDMTraining, "_loss"), _full("", torch.OutOfMemoryError), "generator_micro_batch=4"),
         ((Generator, "sample_batch"), _full("MPS backend out of memory"), "sampling_batch=512"),
         ((Classifier, "_loss"), lambda *_: torch.empty(2**60, dtype=torch.uint8), "micro_batch=8"),
     ],

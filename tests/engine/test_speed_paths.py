@@ -3,7 +3,6 @@
 import copy
 import threading
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +20,7 @@ from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
 from gda_lightning.engine import compiling
 from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.ranks import Ranks
-from gda_lightning.generators.adam import LeanAdam
 from gda_lightning.generators.edm.network import UNet
-from gda_lightning.generators.edm.samplers import multistep, noise_levels, without_idle_levels
 from tests.helpers import TINY_GENERATORS, ValueReads, random_images, read_csv, tiny
 
 BFLOAT16 = "trainer.precision=bf16-mixed"
@@ -57,24 +54,6 @@ def test_fused_sgd_is_plain_sgd_also_after_an_overflow_in_the_first_step():
         return list(network.parameters())
 
     torch.testing.assert_close(trained(True), trained(False), rtol=1e-5, atol=1e-6)
-
-
-def test_lean_adam_is_torchs_and_continues_from_its_state():
-    def trained(*kinds):
-        torch.manual_seed(0)
-        network, state = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5)), None
-        for kind in kinds:
-            optimizer = kind(network.parameters(), 0.1)
-            optimizer.load_state_dict(state or optimizer.state_dict())
-            for depth in (1, 2, 1, 2):  # The second layer is sometimes without gradients.
-                optimizer.zero_grad()
-                optimizer.step(network[:depth](torch.randn(3, 5)).square().sum().backward)
-            state = optimizer.state_dict()
-        return list(network.parameters())
-
-    torchs = partial(torch.optim.Adam, fused=True)
-    for kinds in ((LeanAdam, LeanAdam), (torchs, LeanAdam)):
-        torch.testing.assert_close(trained(*kinds), trained(torchs, torchs), rtol=0, atol=0)
 
 
 @pytest.fixture
@@ -143,16 +122,6 @@ def test_the_u_net_samples_in_bfloat16_what_it_does_in_float64(shape):
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
         found = network(images, embedding)
     assert (found - expected).norm() < 0.03 * expected.norm()
-
-
-def test_idle_levels_are_no_loss_on_gaussian_images():
-    """For pixels of spread s, the exact path scales x by sqrt(s² + sigma²)."""
-
-    def error(levels, spread=0.5):
-        found = multistep(lambda x, s: x / (1 + (s / spread) ** 2), torch.ones(1), levels)
-        return abs(found.item() - 80 * spread / np.hypot(80, spread))
-
-    assert error(without_idle_levels(noise_levels(9))) <= error(noise_levels(9))
 
 
 def test_no_value_is_read_back_between_logged_steps(tmp_path):

@@ -1,4 +1,4 @@
-"""The interface that all generators share, and the Gaussian one."""
+"""The interface that all generators share."""
 
 from pathlib import Path
 
@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
-from torch.distributions import MultivariateNormal, kl_divergence
 
-from gda_lightning.data.images import to_float
-from gda_lightning.errors import InputError, RunError
+from gda_lightning.errors import RunError
 from gda_lightning.generators import Noise, Task, load_generator
-from gda_lightning.generators.gaussian.generator import Gaussian
-from gda_lightning.generators.loading import BUILT_IN
+from gda_lightning.generators.loading import built_in_generator
 from gda_lightning.generators.training import GeneratorTraining
 from tests.helpers import TINY_GENERATORS, random_images, tiny
 
@@ -88,13 +85,13 @@ def test_a_neural_generator_learns_which_half_each_class_lights(name, keys, samp
     ],
 )
 def test_networks_adapt_to_any_image_shape(name, settings, shape):
-    generator = BUILT_IN[name](Task(shape, (1, 1)), **settings).eval()
+    generator = built_in_generator(name)(Task(shape, (1, 1)), **settings).eval()
     drawn = generator.draw(torch.tensor([0, 1]), Noise(0, 0, 2, CPU), steps=2)
     assert drawn.shape == (2, shape[2], *shape[:2])
 
 
 def test_the_cdcgan_generator_has_the_papers_layers():
-    network = BUILT_IN["cdcgan"](Task((32, 32, 3), (1,) * 10)).network
+    network = built_in_generator("cdcgan")(Task((32, 32, 3), (1,) * 10)).network
     channels = [tuple(x.shape[:2]) for x in network.parameters() if x.ndim == 4]
     assert channels == [(100, 256), (10, 256), (512, 256), (256, 128), (128, 3)]
 
@@ -106,33 +103,3 @@ def test_noise_is_standard_normal_however_it_is_batched():
     assert torch.equal(part.normal(5), second[700:710])
     assert stats.kstest(first.flatten(), "norm").pvalue > 0.01
     assert abs(np.corrcoef(first.flatten(), second.flatten())[0, 1]) < 0.04
-
-
-def fitted_gaussian(seed):
-    images = random_images(40, (2, 3, 1), classes=2, seed=seed)
-    generator = Gaussian(Task(images.shape, (20, 20)), noise=0.1)
-    generator.fit(images)
-    flat = to_float(torch.from_numpy(images.images)).flatten(1).double()
-    classes = [flat[images.labels == label] for label in (0, 1)]
-    laws = [MultivariateNormal(x.mean(0), x.T.cov() + 0.01 * torch.eye(6)) for x in classes]
-    return generator, laws
-
-
-def test_the_gaussian_has_its_classs_mean_and_covariance():
-    generator, laws = fitted_gaussian(0)
-    drawn = generator.draw(torch.ones(40_000).long(), Noise(0, 0, 40_000, CPU)).flatten(1).double()
-    torch.testing.assert_close(drawn.mean(0), laws[1].mean, atol=0.015, rtol=0)
-    torch.testing.assert_close(drawn.T.cov(), laws[1].covariance_matrix, atol=0.015, rtol=0)
-
-
-def test_the_divergence_between_two_fits_is_torchs():
-    (first, first_laws), (second, second_laws) = fitted_gaussian(0), fitted_gaussian(1)
-    expected = sum(map(kl_divergence, first_laws, second_laws)).item() / 2
-    assert first.divergence_from(second) == pytest.approx(expected, rel=1e-4)
-
-
-def test_a_cut_generator_file_is_refused():
-    fitted_gaussian(0)[0].save("whole.safetensors")
-    Path("cut.safetensors").write_bytes(Path("whole.safetensors").read_bytes()[:-20])
-    with pytest.raises(InputError, match="damaged"):
-        load_generator("cut.safetensors")

@@ -16,8 +16,8 @@ from gda_lightning.data.images import to_float, to_pixels
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Task
-from gda_lightning.generators.diffusers.latent import LatentDiffusers
-from gda_lightning.generators.diffusers.lora import LoraTraining, Recipe
+from gda_lightning.generators.diffusers.latent import LatentDiffusion
+from gda_lightning.generators.diffusers.lora import LoraRecipe, LoraTraining
 from gda_lightning.pools.pool import open_pool
 from tests import tiny_pipelines
 
@@ -165,9 +165,9 @@ def test_a_stopped_lora_fit_resumes_from_a_small_checkpoint(keys, sample, monkey
 
 
 def test_a_pool_is_extended_and_new_prompts_get_a_new_one(keys, sample, monkeypatch):
-    batches, draw = [], LatentDiffusers.sample_batch
+    batches, draw = [], LatentDiffusion.sample_batch
     monkeypatch.setattr(
-        LatentDiffusers, "sample_batch", lambda *given: batches.append(given[1]) or draw(*given)
+        LatentDiffusion, "sample_batch", lambda *given: batches.append(given[1]) or draw(*given)
     )
     Path("prompts.yaml").write_text("sky: a sky")
     quick = keys(sampling__steps=1, prompts="prompts.yaml")
@@ -216,8 +216,8 @@ def test_blanked_images_are_drawn_again(strength, keys, folder):
 def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
     torch.manual_seed(0)
     pipeline, prompts = getattr(tiny_pipelines, family)(), ["a fen", "a sky"]
-    generator = LatentDiffusers(Task((8, 16, 3), (1, 1)), pipeline, [[x] for x in prompts], 12)
-    generator.eval().add_adapter(Recipe(steps=1, rank=2, lr=1, batch_size=2))
+    generator = LatentDiffusion(Task((8, 16, 3), (1, 1)), pipeline, [[x] for x in prompts], 12)
+    generator.eval().add_adapter(LoraRecipe(steps=1, rank=2, lr=1, batch_size=2))
     calls = []
     generator.denoiser.register_forward_hook(
         lambda _, args, named, output: calls.append((args, named, output[0])), with_kwargs=True
@@ -239,7 +239,7 @@ def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
 @pytest.mark.parametrize("family", FAMILIES[1:])
 def test_the_successors_adapt_and_vary_in_bfloat16(family, keys, sample, monkeypatch):
     monkeypatch.setattr(
-        "gda_lightning.generators.diffusers.lora.RECOMPUTES_ABOVE", 0
+        "gda_lightning.generators.diffusers.lora.GRADIENT_CHECKPOINTING_PARAMETERS", 0
     )  # As at full size.
     torch.manual_seed(0)
     getattr(tiny_pipelines, family)().save_pretrained(family)

@@ -15,7 +15,7 @@ from gda_lightning.generators.edm.generator import EDM
 from gda_lightning.generators.edm.samplers import noise_levels
 from gda_lightning.generators.nvidia_pickle import read_pickle, weights_of
 from gda_lightning.generators.stylegan2_ada.generator import StyleGAN2ADA
-from gda_lightning.generators.stylegan2_ada.network import ProjectionDiscriminator, stored_noise
+from gda_lightning.generators.stylegan2_ada.network import ProjectionDiscriminator, constant_noise
 from tests.helpers import ROOT, random_images
 from tests.stand_ins import write_nvidia_pickle
 
@@ -54,7 +54,9 @@ def test_stylegan_matches_its_vectors_before_and_after_conversion(name):
             images = generator.render(given["z"], given["labels"], truncation=psi, noise="const")
             assert_matches(images, given[f"img_{key}"])
     assert_matches(imported.network.styles(given["z"], given["labels"], 0.7), given["w_psi07"])
-    assert_matches(imported.network.synthesise(given["ws_mixed"], stored_noise), given["img_mixed"])
+    assert_matches(
+        imported.network.synthesise(given["ws_mixed"], constant_noise), given["img_mixed"]
+    )
     assert torch.equal(to_pixels(given["img_psi1"]), given["img_psi1_uint8"])
 
 

@@ -13,7 +13,7 @@ from gda_lightning.components import rules
 from gda_lightning.data.images import to_float
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Generator, Noise, Task
-from gda_lightning.generators.diffusers.pixel import Diffusers
+from gda_lightning.generators.diffusers.pixel import PixelDiffusion
 from tests.helpers import ROOT, load_dataset
 
 
@@ -40,7 +40,7 @@ def own_generator(text):
 
 def test_a_conditional_pipeline_takes_the_label(sample):
     save_pipeline(classes=10)
-    generator = Diffusers(Task((8, 8, 1), (1,) * 10), "pipeline")
+    generator = PixelDiffusion(Task((8, 8, 1), (1,) * 10), "pipeline")
     first, again, other = (
         generator.draw(torch.tensor([label]), Noise(0, 0, 1, torch.device("cpu")), steps=2)
         for label in (3, 3, 4)

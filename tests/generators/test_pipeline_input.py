@@ -89,7 +89,7 @@ def test_latents_are_not_taken_for_pixels(opened):
     """An unconditional latent model's U-Net has three channels too."""
     save_pipeline()
     change(Path("pipeline/model_index.json"), vqvae=["diffusers", "VQModel"])
-    with pytest.raises(InputError, match="neither a U-Net on pixels"):
+    with pytest.raises(InputError, match="neither a pixel-space U-Net"):
         opened()
 
 

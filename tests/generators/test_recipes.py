@@ -6,12 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gda_lightning.generators.augmentation import discriminator_augment, labelled_augment
-from gda_lightning.generators.edm.generator import denoising_loss
 from gda_lightning.generators.edm.samplers import Churn, heun, multistep, noise_levels
-from gda_lightning.generators.stylegan2_ada.generator import AdaptiveStrength
+from gda_lightning.generators.edm.training import denoising_loss, labelled_augment
 from gda_lightning.generators.stylegan2_ada.network import ProjectionDiscriminator
-from gda_lightning.generators.warp import rotation, scaling, translation, warp
+from gda_lightning.generators.stylegan2_ada.training import ADAController, discriminator_augment
+from gda_lightning.generators.transforms import rotation, scaling, translation, warp
 
 SPREAD = 0.5
 
@@ -96,12 +95,12 @@ def test_augmentation_labels_are_zero_exactly_for_untouched_images():
 
 
 def test_the_ada_probability_follows_overfitting_within_its_limits():
-    strength = AdaptiveStrength(target=0.6, images=1000, limit=0.85)
+    controller = ADAController(target=0.6, images=1000, limit=0.85)
 
     def after(steps, sign):
         for step in range(steps):
-            strength.observe(torch.tensor(sign), step, batch_size=10)
-        return strength.p.item()
+            controller.observe(torch.tensor(sign), step, batch_size=10)
+        return controller.p.item()
 
     found = [after(20, 0.7), after(8, 0.5), after(200, 1.0), after(200, 0.0)]
     assert found == pytest.approx([0.2, 0.12, 0.85, 0])

@@ -172,8 +172,6 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
     origin.cpu()
-    if origin.provenance.saw_outside_data:  # The pools that release 0.1 cached do not say so.
-        pool = replace(pool, provenance=replace(pool.provenance, saw_outside_data=True))
     if origin.start_images:
         pool = _with_sources(run, pool, origin)
     images = pool.samples.subset(slice(m_G))

@@ -1,4 +1,4 @@
-"""The conditional DCGAN and its trainer."""
+"""The conditional DCGAN as a `Generator`, and the LightningModule that trains it."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from gda_lightning.generators.training import GeneratorTraining
 
 
 class CDCGANTraining(GeneratorTraining):
-    """The cross-entropy GAN game, with the generator's non-saturating loss."""
+    """Trains the GAN with cross-entropy, in its non-saturating form for the generator."""
 
     def __init__(
         self,
@@ -28,7 +28,9 @@ class CDCGANTraining(GeneratorTraining):
     ) -> None:
         super().__init__(generator, steps, batch_size, lr)
         self.automatic_optimization = False
-        self.discriminator, self.latent, self.ema = discriminator, generator.latent, ema
+        self.discriminator = discriminator
+        self.latent = generator.latent
+        self.ema = ema
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return [
@@ -36,41 +38,42 @@ class CDCGANTraining(GeneratorTraining):
             for network in (self.live, self.discriminator)
         ]
 
-    def decay(self, step: int) -> float:
-        return super().decay(step) if self.ema else 0.0
+    def ema_decay(self, step: int) -> float:
+        return super().ema_decay(step) if self.ema else 0.0
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         real, labels = batch
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
+        g_optimizer, d_optimizer = self.optimizers()  # type: ignore[attr-defined]
         latents = torch.randn(len(real), self.latent, device=self.device)
-        # Both steps share one pass of the generator, unless memory is too short to keep it.
-        kept = None if self.micro_batch else self.live(latents, labels)
+        # Both losses share one pass of the generator, unless micro-batches are saving memory.
+        shared_fakes = None if self.micro_batch else self.live(latents, labels)
 
-        def fake(latents: Tensor, labels: Tensor) -> Tensor:
-            return self.live(latents, labels) if kept is None else kept
+        def generate(latents: Tensor, labels: Tensor) -> Tensor:
+            return self.live(latents, labels) if shared_fakes is None else shared_fakes
 
-        def telling_apart(real: Tensor, latents: Tensor, labels: Tensor) -> Tensor:
+        def discriminator_loss(real: Tensor, latents: Tensor, labels: Tensor) -> Tensor:
             on_real = F.softplus(-self.discriminator(real, labels)).mean()
-            made = fake(latents, labels).detach()
-            return on_real + F.softplus(self.discriminator(made, labels)).mean()
+            fakes = generate(latents, labels).detach()
+            return on_real + F.softplus(self.discriminator(fakes, labels)).mean()
 
-        def fooling(latents: Tensor, labels: Tensor) -> Tensor:
-            return F.softplus(-self.discriminator(fake(latents, labels), labels)).mean()
+        def generator_loss(latents: Tensor, labels: Tensor) -> Tensor:
+            return F.softplus(-self.discriminator(generate(latents, labels), labels)).mean()
 
         self.discriminator.requires_grad_(True)
-        discriminator_loss = self.descend(for_discriminator, telling_apart, real, latents, labels)
+        d_loss = self.manual_step(d_optimizer, discriminator_loss, real, latents, labels)
         self.discriminator.requires_grad_(False)
-        generator_loss = self.descend(for_generator, fooling, latents, labels)
+        g_loss = self.manual_step(g_optimizer, generator_loss, latents, labels)
 
-        self.report(batch_idx, loss=generator_loss, discriminator_loss=discriminator_loss)
-        return generator_loss
+        self.log_values(batch_idx, loss=g_loss, discriminator_loss=d_loss)
+        return g_loss
 
 
 class CDCGAN(Generator):
-    """The defaults are the GDA paper's: 200 epochs of CIFAR-10."""
+    """A conditional DCGAN. The defaults are the GDA paper's, for 200 epochs of CIFAR-10."""
 
     kind = "cdcgan"
-    self_contained = tolerates_bfloat16 = True
+    self_contained = True
+    tolerates_bfloat16 = True
 
     def __init__(
         self,
@@ -83,16 +86,18 @@ class CDCGAN(Generator):
         ema: bool = False,
     ) -> None:
         super().__init__(task)
-        self.width, self.recipe = width, (steps, batch_size, lr, ema)
+        self.width = width
+        self.training_arguments = steps, batch_size, lr, ema
         self.network = DCGenerator(task.shape, task.classes, width, latent)
 
     def fit(self, real: ImageSet, session: Session) -> None:
         discriminator = DCDiscriminator(self.task.shape, self.task.classes, self.width)
-        CDCGANTraining(self.network, discriminator, *self.recipe).fit_on(real, session, "cdcgan")
+        training = CDCGANTraining(self.network, discriminator, *self.training_arguments)
+        training.fit_on(real, session, "cdcgan")
 
     @torch.no_grad()
     def render(self, latents: Any, labels: Any) -> Tensor:
-        """(N, C, H, W) floats from (N, latent) unit-variance latents."""
+        """Turn (N, latent) standard normal latents into (N, C, H, W) float images."""
         return self.network.eval()(*self.as_inputs(latents, labels))
 
     def draw(self, labels: Tensor, noise: Noise, **sampling: Any) -> Tensor:

@@ -1,25 +1,29 @@
-"""The conditional DCGAN of the GDA paper at 32x32, with a stage more or fewer at other sizes."""
+"""The GDA paper's 32x32 conditional DCGAN, with more or fewer stages at other resolutions."""
 
+import math
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gda_lightning.generators.canvas import crop_to, pad_to, round_up
+from gda_lightning.generators.transforms import crop_to, pad_to, round_up
 
 # With one stage the discriminator would only add up the image's and the label's scores.
-FEWEST_STAGES = 2
+MIN_STAGES = 2
 
 
 class _Staged(nn.Module):
+    """Both networks have the same stages, each of which halves or doubles the resolution."""
+
     def __init__(self, shape: tuple[int, int, int], classes: int, width: int) -> None:
         super().__init__()
-        self.size, self.classes = shape[:2], classes
-        stages = max(FEWEST_STAGES, (max(self.size) - 1).bit_length() - 2)
-        self.canvas = tuple(round_up(length, 2**stages) for length in self.size)
-        self.base = (self.canvas[0] >> stages, self.canvas[1] >> stages)
-        self.widths = [width << min(stage, 3) for stage in range(stages)]
+        self.size = shape[:2]
+        self.classes = classes
+        stages = max(MIN_STAGES, math.ceil(math.log2(max(self.size))) - 2)
+        self.padded_size = tuple(round_up(length, 2**stages) for length in self.size)
+        self.smallest_size = (self.padded_size[0] // 2**stages, self.padded_size[1] // 2**stages)
+        self.widths = [width * 2 ** min(stage, 3) for stage in range(stages)]
 
     def one_hot(self, labels: Tensor) -> Tensor:
         return F.one_hot(labels, self.classes).float()[:, :, None, None]
@@ -32,8 +36,10 @@ class _Staged(nn.Module):
                     nn.init.zeros_(layer.bias)
 
 
-def _grow(inputs: int, outputs: int, *geometry: int | tuple[int, int]) -> nn.Sequential:
-    conv = nn.ConvTranspose2d(inputs, outputs, *geometry)  # type: ignore[arg-type]
+def _upsampling_block(
+    inputs: int, outputs: int, *kernel_stride_padding: int | tuple[int, int]
+) -> nn.Sequential:
+    conv = nn.ConvTranspose2d(inputs, outputs, *kernel_stride_padding)  # type: ignore[arg-type]
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -43,10 +49,13 @@ class DCGenerator(_Staged):
     ) -> None:
         super().__init__(shape, classes, 2 * (width // 2))
         self.latent = latent
-        self.from_latent = _grow(latent, self.widths[-1] // 2, self.base)
-        self.from_label = _grow(classes, self.widths[-1] // 2, self.base)
+        self.from_latent = _upsampling_block(latent, self.widths[-1] // 2, self.smallest_size)
+        self.from_label = _upsampling_block(classes, self.widths[-1] // 2, self.smallest_size)
         self.body = nn.Sequential(
-            *(_grow(wide, narrow, 4, 2, 1) for wide, narrow in pairwise(self.widths[::-1])),
+            *(
+                _upsampling_block(wide, narrow, 4, 2, 1)
+                for wide, narrow in pairwise(self.widths[::-1])
+            ),
             nn.ConvTranspose2d(self.widths[0], shape[2], 4, 2, 1),
             nn.Tanh(),
         )
@@ -67,12 +76,12 @@ class DCDiscriminator(_Staged):
         for narrow, wide in pairwise(self.widths):
             self.body.append(nn.Conv2d(narrow, wide, 4, 2, 1))
             self.body.append(nn.BatchNorm2d(wide)).append(nn.LeakyReLU(0.2))
-        self.body.append(nn.Conv2d(self.widths[-1], 1, self.base))
+        self.body.append(nn.Conv2d(self.widths[-1], 1, self.smallest_size))
         self.initialise()
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
-        """(N,) logits of being real."""
-        planes = self.one_hot(labels).expand(-1, -1, *self.canvas)
-        parts = self.from_image(pad_to(images, *self.canvas)), self.from_label(planes)
+        """Return the (N,) logits that the images are real."""
+        planes = self.one_hot(labels).expand(-1, -1, *self.padded_size)
+        parts = self.from_image(pad_to(images, *self.padded_size)), self.from_label(planes)
         features = torch.cat(parts, 1).contiguous(memory_format=torch.channels_last)
         return self.body(features).flatten()

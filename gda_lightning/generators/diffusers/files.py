@@ -1,4 +1,4 @@
-"""Finds and loads a latent diffusers pipeline, without running code or opening a pickle."""
+"""Finds and loads a latent diffusers pipeline, without running its code or opening a pickle."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,51 +12,61 @@ from gda_lightning.classifier.backbones.model_files import ModelFiles
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.store.files import content_digest, digest
 
-KEY, INDEX = "generator.source", "model_index.json"
-READ_SUFFIXES = (".safetensors", ".json", ".txt", ".model")
-Parts = dict[str, str]  # Each part's library, by the name of its folder.
+SOURCE_KEY = "generator.source"
+INDEX_FILE = "model_index.json"
+LOADED_SUFFIXES = (".safetensors", ".json", ".txt", ".model")
+# The safety checker is the one component that names a module inside diffusers.
+TRUSTED_LIBRARIES = ("diffusers", "transformers", "stable_diffusion")
+
+Components = dict[str, str]  # It maps each component's folder to the library that loads it.
 
 
-def _index(source: str) -> dict[str, Any]:
+def _read_index(source: str) -> dict[str, Any]:
+    """Read a pipeline's model_index.json. The result is empty for a bare U-Net, which has none."""
     import huggingface_hub as hub
 
     if Path(source).is_file():
         raise InputError(
-            f"{KEY}={source} is one file, and a pipeline's folder is needed. diffusers makes one: "
-            "StableDiffusionPipeline.from_single_file(FILE).save_pretrained(FOLDER)."
+            f"{SOURCE_KEY}={source} is one file, and a pipeline's folder is needed. diffusers "
+            "makes one: StableDiffusionPipeline.from_single_file(FILE).save_pretrained(FOLDER)."
         )
+    location = Path(source) if Path(source).is_dir() else source
     try:
-        return ModelFiles(Path(source) if Path(source).is_dir() else source, KEY).json(INDEX) or {}
-    except RunError:  # Release 0.1 fetched a U-Net without the index, and that still runs offline.
-        configs = (
-            hub.try_to_load_from_cache(source, x) for x in ("config.json", "unet/config.json")
-        )
-        if any(isinstance(x, str) for x in configs):
-            return {}
+        return ModelFiles(location, SOURCE_KEY).json(INDEX_FILE) or {}
+    except RunError:
+        # The hub cannot be reached, but a U-Net that was downloaded before needs no index.
+        for name in ("config.json", "unet/config.json"):
+            if isinstance(hub.try_to_load_from_cache(source, name), str):
+                return {}
         raise
 
 
-def latent_parts(source: str) -> Parts:
-    """Empty for a pipeline on pixels, which is a U-Net and its scheduler alone."""
-    index = _index(source)
-    if isinstance(kind := index.get("_class_name"), list):
-        raise _needs_code(source, f"its class is {kind}")
-    named = {name: x for name, x in index.items() if isinstance(x, list) and len(x) == 2 and x[0]}
-    if named.keys() <= {"unet", "scheduler"}:
+def latent_components(source: str) -> Components:
+    """List a latent pipeline's components. The result is empty for a pixel-space pipeline."""
+    index = _read_index(source)
+    class_name = index.get("_class_name")
+    if isinstance(class_name, list):
+        raise _custom_code_error(source, f"its class is {class_name}")
+    # The index gives a component as [library, class], and an absent one as [null, null].
+    components = {
+        name: entry[0]
+        for name, entry in index.items()
+        if isinstance(entry, list) and len(entry) == 2 and entry[0]
+    }
+    if components.keys() <= {"unet", "scheduler"}:
         return {}
-    if "vae" not in named or not any(name.startswith("text_encoder") for name in named):
+    if "vae" not in components or not any(name.startswith("text_encoder") for name in components):
         raise InputError(
-            f"{source} is a {kind}, which is neither a U-Net on pixels nor a "
-            "text-to-image pipeline with a vae. Sample it yourself, and use generator=pool."
+            f"{source} is a {class_name}, which is neither a pixel-space U-Net nor a "
+            "text-to-image pipeline with a VAE. Sample it yourself, and use generator=pool."
         )
-    for name, (library, _) in named.items():
-        # The safety checker is the one part that names a module within diffusers.
-        if library not in ("diffusers", "transformers", "stable_diffusion"):
-            raise _needs_code(source, f"its {name} is from {library}")
-    return {name: library for name, (library, _) in named.items()}
+    for name, library in components.items():
+        if library not in TRUSTED_LIBRARIES:
+            raise _custom_code_error(source, f"its {name} is from {library}")
+    return components
 
 
-def _needs_code(source: Path | str, evidence: str) -> InputError:
+def _custom_code_error(source: Path | str, evidence: str) -> InputError:
     return InputError(
         f"{source} asks for code or files beyond diffusers and transformers ({evidence}), and "
         "those are never loaded. Sample it yourself, and use generator=pool."
@@ -64,36 +74,41 @@ def _needs_code(source: Path | str, evidence: str) -> InputError:
 
 
 def local_folder(source: str) -> Path:
-    """The folder itself, or the hub's copy. One that is at hand is not checked for updates."""
+    """Return the pipeline's folder, and download it if needed. A cached copy is never updated."""
     import huggingface_hub as hub
     from diffusers import DiffusionPipeline
 
     if Path(source).is_dir():
         return Path(source)
     name, _, revision = source.partition("@")
-    commit = Path(hub.try_to_load_from_cache(name, INDEX, revision=revision or None)).parent.name
-    with blamed_on(f"the safetensors files of {KEY}={source} could not be downloaded"):
+    # The index is in the hub's cache by now, in a folder that is named after its commit.
+    index = hub.try_to_load_from_cache(name, INDEX_FILE, revision=revision or None)
+    commit = Path(index).parent.name
+    with blamed_on(f"the safetensors files of {SOURCE_KEY}={source} could not be downloaded"):
         return Path(DiffusionPipeline.download(name, revision=commit, use_safetensors=True))
 
 
-def files_digest(source: str, folder: Path, parts: Parts) -> str:
+def pipeline_digest(source: str, folder: Path, components: Components) -> str:
+    """Identify the pipeline's files: by their content, or by their commit on the hub."""
     if not Path(source).is_dir():
-        return folder.name  # The hub's commit.
-    files = [folder / INDEX, *sorted(x for name in parts for x in folder.glob(f"{name}/*"))]
-    return digest([content_digest(file) for file in files if file.suffix in READ_SUFFIXES])
+        return folder.name
+    files = sorted(file for name in components for file in folder.glob(f"{name}/*"))
+    loaded = [file for file in (folder / INDEX_FILE, *files) if file.suffix in LOADED_SUFFIXES]
+    return digest([content_digest(file) for file in loaded])
 
 
-def _check_is_data(folder: Path, parts: Parts) -> None:
-    for name, library in parts.items():
-        if (folder / name / f"{library}.py").exists():  # diffusers prefers it to the library.
-            raise _needs_code(folder, f"{name}/{library}.py")
+def _check_runs_no_code(folder: Path, components: Components) -> None:
+    for name, library in components.items():
+        if (folder / name / f"{library}.py").exists():  # diffusers would import this file.
+            raise _custom_code_error(folder, f"{name}/{library}.py")
         for file in folder.glob(f"{name}/*config.json"):
-            for entry, value in (ModelFiles(file.parent, KEY).json(file.name) or {}).items():
+            config = ModelFiles(file.parent, SOURCE_KEY).json(file.name) or {}
+            for entry, value in config.items():
                 harmless = value in (None, True, False, "eager", "sdpa")
                 if not harmless and any(word in entry for word in UNTRUSTED_ENTRIES):
-                    raise _needs_code(folder, f"{entry} in {name}/{file.name}")
-        is_a_network = (folder / name / "config.json").exists()
-        if is_a_network and not any(folder.glob(f"{name}/*.safetensors")):
+                    raise _custom_code_error(folder, f"{entry} in {name}/{file.name}")
+        is_network = (folder / name / "config.json").exists()
+        if is_network and not any(folder.glob(f"{name}/*.safetensors")):
             raise InputError(
                 f"{folder / name} has no safetensors file. Only those are read, because the other "
                 "formats can run code."
@@ -101,34 +116,39 @@ def _check_is_data(folder: Path, parts: Parts) -> None:
 
 
 @contextmanager
-def _without_loading_bars() -> Iterator[None]:
+def _without_progress_bars() -> Iterator[None]:
     import diffusers
     import transformers
 
-    shown = [x.utils.logging for x in (diffusers, transformers)]
-    shown = [x for x in shown if x.is_progress_bar_enabled()]
-    for library in shown:
-        library.disable_progress_bar()
+    switches = diffusers.utils.logging, transformers.utils.logging
+    enabled = [switch for switch in switches if switch.is_progress_bar_enabled()]
+    for switch in enabled:
+        switch.disable_progress_bar()
     try:
         yield
     finally:
-        for library in shown:
-            library.enable_progress_bar()
+        for switch in enabled:
+            switch.enable_progress_bar()
 
 
-def load_pipeline(folder: Path, parts: Parts, dtype: torch.dtype, safety_checker: bool) -> Any:
+def load_pipeline(
+    folder: Path, components: Components, dtype: torch.dtype, safety_checker: bool
+) -> Any:
+    """Load a text-to-image pipeline from safetensors files, after checking that it runs no code."""
     from diffusers import AutoPipelineForText2Image
 
-    _check_is_data(folder, parts)
-    # Such as Stable Diffusion 3's largest text encoder, which many leave out.
-    absent = [name for name, part in _index(str(folder)).items() if part == [None, None]]
-    options: dict[str, Any] = {"dtype": dtype, "use_safetensors": True, **dict.fromkeys(absent)}
-    if "safety_checker" in parts and not safety_checker:
+    _check_runs_no_code(folder, components)
+    options: dict[str, Any] = {"dtype": dtype, "use_safetensors": True}
+    for name, entry in _read_index(str(folder)).items():
+        # Many copies of Stable Diffusion 3, for instance, leave out its largest text encoder.
+        if entry == [None, None]:
+            options[name] = None
+    if "safety_checker" in components and not safety_checker:
         options["safety_checker"] = None
     if all(".fp16" in file.name for file in folder.glob("vae/*.safetensors")):
         options["variant"] = "fp16"
     with (
         blamed_on(f"{folder} cannot be loaded as a text-to-image pipeline"),
-        _without_loading_bars(),
+        _without_progress_bars(),
     ):
         return AutoPipelineForText2Image.from_pretrained(str(folder), **options)

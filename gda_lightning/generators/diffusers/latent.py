@@ -1,4 +1,4 @@
-"""A latent text-to-image pipeline, such as Stable Diffusion, as a generator."""
+"""A latent text-to-image pipeline, such as Stable Diffusion, as a `Generator`."""
 
 import inspect
 import logging
@@ -14,56 +14,64 @@ from torch import Tensor, nn
 from gda_lightning.classifier.backbones.libraries import blamed_on
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators.base import Noise, Task
-from gda_lightning.generators.diffusers.latent_families import FAMILIES, Text
-from gda_lightning.generators.diffusers.lora import Pretrained, Recipe, diffusion_loss
-from gda_lightning.generators.diffusers.pixel import by_steps_left, converted
-from gda_lightning.generators.diffusers.prompts import Prompts, chosen
+from gda_lightning.generators.diffusers.families import FAMILIES, EncodedPrompt
+from gda_lightning.generators.diffusers.lora import LoraRecipe, Pretrained, diffusion_loss
+from gda_lightning.generators.diffusers.pixel import group_by_step_count, resize_to
+from gda_lightning.generators.diffusers.prompts import Prompts, pick_prompts
 
 log = logging.getLogger(__name__)
-ATTEMPTS = 10  # at an image that the safety checker blanks
-PIXELS_PER_BATCH = {"cpu": 2**16, "gpu": 8 * 512**2}
-LARGEST_BATCH = 64
-# These step down by a fixed stride, which misses the next level at most step counts, or starts
-# short of pure noise. PNDM also slips by a level when it starts from an image.
-FIXED_STRIDE = ("DDIMScheduler", "PNDMScheduler")
+
+MAX_ATTEMPTS = 10  # An image that the safety checker blanks is sampled at most this often.
+PIXELS_PER_CPU_BATCH = 2**16
+PIXELS_PER_GPU_BATCH = 8 * 512**2
+MAX_BATCH_SIZE = 64
+# These schedulers have a fixed stride, which misses the next timestep at most step counts, or
+# starts short of pure noise. PNDM is also off by one timestep when it starts from an image.
+FIXED_STRIDE_SCHEDULERS = ("DDIMScheduler", "PNDMScheduler")
 
 
-def _working_size(pipeline: Any, denoiser: Any, task: Task, side: int | None) -> tuple[int, int]:
-    """In the data's proportions, with as many pixels as a square of `side`, or the model's own."""
+def _sampling_size(
+    pipeline: Any, denoiser: Any, task: Task, resolution: int | None
+) -> tuple[int, int]:
+    """Choose a height and width with the data's aspect ratio and about resolution^2 pixels."""
     scale = pipeline.vae_scale_factor
-    if side is None:
-        with blamed_on("the pipeline does not tell its size, so give generator.resolution"):
-            cells = getattr(pipeline, "default_sample_size", 0) or denoiser.config.sample_size
-            side = scale * int(cells)
-    multiple, stretch = max(8, 2 * scale), math.sqrt(task.shape[0] / task.shape[1])
-    height, width = (max(1, round(side * x / multiple)) for x in (stretch, 1 / stretch))
+    if resolution is None:
+        with blamed_on("the pipeline has no default size, so give generator.resolution"):
+            latent_size = getattr(pipeline, "default_sample_size", 0) or denoiser.config.sample_size
+            resolution = scale * int(latent_size)
+    multiple = max(8, 2 * scale)
+    stretch = math.sqrt(task.shape[0] / task.shape[1])
+    height, width = (
+        max(1, round(resolution * factor / multiple)) for factor in (stretch, 1 / stretch)
+    )
     return height * multiple, width * multiple
 
 
-def _arguments_of(pipeline: Any) -> Any:
+def _call_arguments(pipeline: Any) -> Any:
     return inspect.signature(pipeline.__call__).parameters
 
 
 @contextmanager
-def _without_advice() -> Iterator[None]:
-    """diffusers would repeat its warnings for every batch."""
-    theirs = logging.getLogger("diffusers")
-    level = theirs.level
-    theirs.setLevel(logging.ERROR)
+def _without_warnings() -> Iterator[None]:
+    """Silence the warnings that diffusers would repeat for every batch."""
+    logger = logging.getLogger("diffusers")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        theirs.setLevel(level)
+        logger.setLevel(level)
 
 
-def _blanked(output: Any) -> Tensor:
+def _is_blank(output: Any) -> Tensor:
+    """Tell which images of a pipeline's output were flagged by its safety checker or are black."""
     flags = getattr(output, "nsfw_content_detected", None) or False
     black = output.images.flatten(1).amax(1) == 0
     return black | torch.tensor(flags, device=black.device)
 
 
-class LatentDiffusers(Pretrained):
-    """Each image's class comes from its prompt, and from its start if it has one."""
+class LatentDiffusion(Pretrained):
+    """A sample gets its class from its prompt, and from its start image if it has one."""
 
     def __init__(
         self, task: Task, pipeline: Any, prompts: Prompts, resolution: int | None = None
@@ -71,24 +79,25 @@ class LatentDiffusers(Pretrained):
         from diffusers import EulerDiscreteScheduler
 
         super().__init__(task)
-        self.pipeline, self.prompts = pipeline, prompts
-        for name, part in pipeline.components.items():
-            if isinstance(part, nn.Module):  # So that they move between devices with us.
-                self.add_module(name, part.requires_grad_(False))
+        self.pipeline = pipeline
+        self.prompts = prompts
+        for name, component in pipeline.components.items():
+            if isinstance(component, nn.Module):  # As submodules, they follow `to(device)`.
+                self.add_module(name, component.requires_grad_(False))
         self.denoiser_name = "unet" if hasattr(self, "unet") else "transformer"
-        self.size = _working_size(pipeline, self.denoiser, task, resolution)
-        if type(pipeline.scheduler).__name__ in FIXED_STRIDE:
+        self.size = _sampling_size(pipeline, self.denoiser, task, resolution)
+        if type(pipeline.scheduler).__name__ in FIXED_STRIDE_SCHEDULERS:
             pipeline.scheduler = EulerDiscreteScheduler.from_config(
                 pipeline.scheduler.config, timestep_spacing="trailing"
             )
         pipeline.set_progress_bar_config(disable=True)
-        self.encoded_prompts: dict[str, Text] = {}
-        self.told_of_blanks = False
+        self.encoded_prompts: dict[str, EncodedPrompt] = {}
+        self.warned_of_blanks = False
 
     @property
     def batch_size(self) -> int:
-        pixels = PIXELS_PER_BATCH["cpu" if self.device.type == "cpu" else "gpu"]
-        return max(1, min(LARGEST_BATCH, pixels // math.prod(self.size)))
+        pixels = PIXELS_PER_CPU_BATCH if self.device.type == "cpu" else PIXELS_PER_GPU_BATCH
+        return max(1, min(MAX_BATCH_SIZE, pixels // math.prod(self.size)))
 
     @cached_property
     def image_to_image(self) -> Any:
@@ -99,17 +108,21 @@ class LatentDiffusers(Pretrained):
         pipeline.set_progress_bar_config(disable=True)
         return pipeline
 
-    def check_takes(self, guidance: float | None, negative: str | None, starts: bool) -> None:
-        """Refuse what the pipeline would silently ignore."""
-        pipeline = self.image_to_image if starts else self.pipeline
-        known, name = _arguments_of(pipeline), type(pipeline).__name__
-        if starts and "strength" not in known:
+    def check_options(
+        self, guidance: float | None, negative_prompt: str | None, has_strength: bool
+    ) -> None:
+        """Refuse the options that the pipeline would silently ignore."""
+        pipeline = self.image_to_image if has_strength else self.pipeline
+        arguments = _call_arguments(pipeline)
+        name = type(pipeline).__name__
+        if has_strength and "strength" not in arguments:
             raise InputError(f"{name} takes no generator.strength.")
-        if guidance is not None and "guidance_scale" not in known:
+        if guidance is not None and "guidance_scale" not in arguments:
             raise InputError(f"{name} takes no generator.guidance.")
-        if not negative:
+        if not negative_prompt:
             return
-        if "negative_prompt" not in known or "true_cfg_scale" in known:  # As FLUX, by default.
+        # FLUX takes a negative prompt, but ignores it at its default true_cfg_scale.
+        if "negative_prompt" not in arguments or "true_cfg_scale" in arguments:
             raise InputError(f"{name} does not use generator.negative_prompt.")
         if guidance is not None and guidance <= 1:
             raise InputError(
@@ -119,28 +132,31 @@ class LatentDiffusers(Pretrained):
     def draw(self, labels: Tensor, noise: Noise, **sampling: Any) -> Tensor:
         prompts, streams = self._prompts_and_streams(labels, noise)
         rows = list(range(len(labels)))
-        return self._unblanked(rows, prompts, streams, None, {}, **sampling)
+        return self._run_pipeline(rows, prompts, streams, None, {}, **sampling)
 
     def redraw(
         self, images: Tensor, labels: Tensor, strengths: Tensor, noise: Noise, **sampling: Any
     ) -> Tensor:
         prompts, streams = self._prompts_and_streams(labels, noise)
-        starts, results = converted(images, (*self.size, 3)).clamp(-1, 1) / 2 + 0.5, images.clone()
-        for left, rows in by_steps_left(strengths, steps := sampling["steps"]):
-            share = left / steps
-            if share * steps < left:  # diffusers rounds this product down.
-                share = math.nextafter(share, 1)
-            results[rows] = self._unblanked(
-                rows, prompts, streams, starts, {"strength": share}, **sampling
+        starts = resize_to(images, (*self.size, 3)).clamp(-1, 1) / 2 + 0.5
+        results = images.clone()
+        steps = sampling["steps"]
+        for remaining, rows in group_by_step_count(strengths, steps):
+            strength = remaining / steps
+            if strength * steps < remaining:  # diffusers rounds this product down.
+                strength = math.nextafter(strength, 1)
+            results[rows] = self._run_pipeline(
+                rows, prompts, streams, starts, {"strength": strength}, **sampling
             )
         return results
 
     def _prompts_and_streams(self, labels: Tensor, noise: Noise) -> tuple[list[str], list[Any]]:
+        """Give each sample a prompt and a torch.Generator of its own, whatever its batch."""
         halves = (noise.uniform(2) * 2**16).long().tolist()  # torch's CPU seeds have 32 bits.
         streams = [torch.Generator().manual_seed(high << 16 | low) for high, low in halves]
-        return chosen(self.prompts, labels, noise.uniform()), streams
+        return pick_prompts(self.prompts, labels, noise.uniform()), streams
 
-    def _unblanked(
+    def _run_pipeline(
         self,
         rows: list[int],
         prompts: list[str],
@@ -151,76 +167,79 @@ class LatentDiffusers(Pretrained):
         guidance: float | None = None,
         negative_prompt: str | None = None,
     ) -> Tensor:
-        """These rows' images. Each that the safety checker blanks is drawn again."""
+        """Sample these rows of the batch, and resample those that the safety checker blanks."""
         pipeline = self.pipeline if starts is None else self.image_to_image
-        if "height" in _arguments_of(pipeline):
+        if "height" in _call_arguments(pipeline):
             options |= {"height": self.size[0], "width": self.size[1]}
         if guidance is not None:
             options["guidance_scale"] = guidance
-        passed: dict[int, Tensor] = {}
-        for _ in range(ATTEMPTS):
-            wanted = [row for row in rows if row not in passed]
+        accepted: dict[int, Tensor] = {}
+        for _ in range(MAX_ATTEMPTS):
+            pending = [row for row in rows if row not in accepted]
             if starts is not None:
-                options["image"] = starts[wanted]
+                options["image"] = starts[pending]
             if negative_prompt is not None:
-                options["negative_prompt"] = [negative_prompt] * len(wanted)
-            with _without_advice():
+                options["negative_prompt"] = [negative_prompt] * len(pending)
+            with _without_warnings():
                 output = pipeline(
-                    prompt=[prompts[row] for row in wanted],
-                    generator=[streams[row] for row in wanted],
+                    prompt=[prompts[row] for row in pending],
+                    generator=[streams[row] for row in pending],
                     num_inference_steps=steps,
                     output_type="pt",
                     **options,
                 )
-            made = zip(wanted, output.images, _blanked(output).tolist(), strict=True)
-            passed |= {row: image for row, image, blank in made if not blank}
-            if len(passed) == len(rows):
-                images = torch.stack([passed[row] for row in rows]).float() * 2 - 1
-                return converted(images, self.task.shape)
-            if not self.told_of_blanks:
-                log.warning("The safety checker blanks some images. Each is drawn again.")
-                self.told_of_blanks = True
-        prompt = prompts[next(row for row in rows if row not in passed)]
+            outputs = zip(pending, output.images, _is_blank(output).tolist(), strict=True)
+            accepted |= {row: image for row, image, blank in outputs if not blank}
+            if len(accepted) == len(rows):
+                images = torch.stack([accepted[row] for row in rows]).float() * 2 - 1
+                return resize_to(images, self.task.shape)
+            if not self.warned_of_blanks:
+                log.warning("The safety checker blanks some images. They are sampled again.")
+                self.warned_of_blanks = True
+        prompt = prompts[next(row for row in rows if row not in accepted)]
         raise RunError(
-            f"an image for '{prompt}' came out blank {ATTEMPTS} times running, as the safety "
-            "checker makes them. Change the prompt or the strength, or, if the model's licence "
-            "allows it, set generator.safety_checker=false."
+            f"an image for '{prompt}' came out blank {MAX_ATTEMPTS} times in a row, which is how "
+            "the safety checker rejects one. Change the prompt or the strength, or, if the model's "
+            "licence allows it, set generator.safety_checker=false."
         )
 
-    def add_adapter(self, recipe: Recipe) -> None:
+    def add_adapter(self, recipe: LoraRecipe) -> None:
         from diffusers import DDPMScheduler
 
-        name, self.schedule = type(self.pipeline).__name__, self.pipeline.scheduler
-        if not (family := FAMILIES.get(name)):
+        name = type(self.pipeline).__name__
+        if name not in FAMILIES:
             raise InputError(
-                f"generator.lora.steps can adapt {', '.join(FAMILIES)}, and this is {name}. Fit "
+                f"generator.lora.steps can adapt {', '.join(FAMILIES)}, and this is {name}. Train "
                 "LoRA weights elsewhere, and give them as generator.lora.weights."
             )
-        if family.loss is diffusion_loss:
-            if "beta_schedule" not in self.schedule.config:
+        self.family = FAMILIES[name]
+        scheduler = self.pipeline.scheduler
+        if self.family.loss is diffusion_loss:
+            if "beta_schedule" not in scheduler.config:
                 raise InputError(
-                    f"generator.lora.steps cannot train for {type(self.schedule).__name__}."
+                    f"generator.lora.steps cannot train for {type(scheduler).__name__}."
                 )
-            self.schedule = DDPMScheduler.from_config(self.schedule.config)
-        self.family = family
+            scheduler = DDPMScheduler.from_config(scheduler.config)
+        self.training_scheduler = scheduler
         super().add_adapter(recipe)
 
     @torch.no_grad()
-    def latents(self, images: Tensor) -> Tensor:
+    def encode_images(self, images: Tensor) -> Tensor:
         vae = self.pipeline.vae
-        encoded = vae.encode(converted(images, (*self.size, 3)).clamp(-1, 1).to(vae.dtype))
+        encoded = vae.encode(resize_to(images, (*self.size, 3)).clamp(-1, 1).to(vae.dtype))
         shift, scale = vae.config.shift_factor or 0, vae.config.scaling_factor
         return (encoded.latent_dist.sample().float() - shift) * scale
 
-    def predict(self, noisy: Tensor, levels: Tensor, prompts: list[str]) -> Tensor:
+    def predict(self, noisy: Tensor, timesteps: Tensor, prompts: list[str]) -> Tensor:
         with torch.no_grad():
             for prompt in set(prompts) - self.encoded_prompts.keys():
                 self.encoded_prompts[prompt] = self.family.encode(self.pipeline, prompt)
-        text = map(torch.cat, zip(*(self.encoded_prompts[x] for x in prompts), strict=True))
-        return self.family.predict(self.pipeline, noisy.to(self.pipeline.vae.dtype), levels, *text)
+        encoded = [self.encoded_prompts[prompt] for prompt in prompts]
+        embeddings = [torch.cat(parts) for parts in zip(*encoded, strict=True)]
+        noisy = noisy.to(self.pipeline.vae.dtype)
+        return self.family.predict(self.pipeline, noisy, timesteps, *embeddings)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        prompts = chosen(self.prompts, labels, torch.rand(len(labels)))
-        return self.family.loss(
-            partial(self.predict, prompts=prompts), self.latents(images), self.schedule
-        )
+        prompts = pick_prompts(self.prompts, labels, torch.rand(len(labels)))
+        predict = partial(self.predict, prompts=prompts)
+        return self.family.loss(predict, self.encode_images(images), self.training_scheduler)

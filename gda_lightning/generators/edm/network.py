@@ -1,21 +1,22 @@
 """EDM's denoiser (Karras et al. 2022) around a DDPM++ U-Net or, for tiny images, an MLP.
 
-Parameters are named as in the released checkpoint, so that its weights load as they are.
+Parameters are named as in NVIDIA's checkpoints, so that those load without renaming.
 """
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gda_lightning.generators.canvas import crop_to, pad_to, round_up
-from gda_lightning.generators.edm.group_norm import normalised_silu, samples_in_cpu_bfloat16
+from gda_lightning.generators.transforms import crop_to, pad_to, round_up
 
-HALF_ROOT = math.sqrt(0.5)
-NEAR_ZERO_GAIN = 1e-5
+SKIP_SCALE = math.sqrt(0.5)  # It keeps the variance of a residual sum.
+NEAR_ZERO_GAIN = 1e-5  # It makes a residual branch start near zero.
+MIN_PIXELS_FOR_TORCH_GROUP_NORM = 32 * 32  # From here on, torch has a fast channels-last kernel.
 
 
 def _xavier(layer: Any, gain: float = 1.0) -> Any:
@@ -29,8 +30,51 @@ def _group_norm(channels: int) -> nn.GroupNorm:
     return nn.GroupNorm(min(32, channels // 4), channels, eps=1e-6)
 
 
+def _is_cpu_bfloat16_inference(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.bfloat16 and not torch.is_grad_enabled()
+
+
+def _norm_silu(norm: nn.GroupNorm, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return silu(norm(x + bias)) for an (N, C) bias. Given a bias, it may overwrite `x`."""
+    if _is_cpu_bfloat16_inference(x):
+        return _norm_silu_by_rows(norm, x, bias)
+    return F.silu(norm(x if bias is None else x + bias[:, :, None, None]))
+
+
+def _norm_silu_by_rows(norm: nn.GroupNorm, x: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute `_norm_silu` along whole rows of pixels, which fill a CPU's vector registers.
+
+    In bfloat16 with few channels in each group, torch's kernel takes longer than all the
+    convolutions together.
+    """
+    count, channels, height, width = x.shape
+    rows = x.permute(0, 2, 3, 1).reshape(count, height, width * channels)
+
+    def tiled_along_row(values: Tensor) -> Tensor:
+        return values.bfloat16().view(-1, 1, channels).expand(-1, width, -1).flatten(1)[:, None]
+
+    def as_images(values: Tensor) -> Tensor:
+        return values.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+    def group_means(values: Tensor) -> Tensor:
+        columns = F.avg_pool2d(values[:, :, None].permute(0, 3, 1, 2), (height, 1)).float()
+        means = columns.view(count, width, channels).mean(1)
+        return means.view(count, norm.num_groups, -1).mean(2, keepdim=True)
+
+    if bias is not None:
+        rows.add_(tiled_along_row(bias))
+    if height * width >= MIN_PIXELS_FOR_TORCH_GROUP_NORM:
+        return F.silu(norm(as_images(rows)), inplace=True)
+    mean = group_means(rows)
+    variance = (group_means(rows * rows) - mean * mean).clamp_(min=0)
+    scale = norm.weight.view(norm.num_groups, -1) * (variance + norm.eps).rsqrt()
+    shift = norm.bias.view(norm.num_groups, -1) - mean * scale
+    normalised = torch.addcmul(tiled_along_row(shift), rows, tiled_along_row(scale))
+    return as_images(F.silu(normalised, inplace=True))
+
+
 class _Conv(nn.Conv2d):
-    """A convolution that may first halve ("down") or double ("up") its input."""
+    """A convolution that may first downsample ("down") or upsample ("up") its input by two."""
 
     resample_filter: Tensor
 
@@ -43,16 +87,16 @@ class _Conv(nn.Conv2d):
         if resample:
             self.register_buffer("resample_filter", torch.full((1, 1, 2, 2), 0.25))
 
-    def _doubling(self, input: Tensor) -> Tensor:
-        """Doubling and convolving as one transposed convolution, for under half the work."""
-        mirrored = self.weight.transpose(0, 1).flip(2, 3)
-        spread = F.conv_transpose2d(mirrored.flatten(0, 1)[:, None], 4 * self.resample_filter)
-        weight = spread.view(*mirrored.shape[:2], *spread.shape[2:])
+    def _fused_upsample(self, input: Tensor) -> Tensor:
+        """Upsample and convolve in one transposed convolution, for under half the work."""
+        flipped = self.weight.transpose(0, 1).flip(2, 3)
+        widened = F.conv_transpose2d(flipped.flatten(0, 1)[:, None], 4 * self.resample_filter)
+        weight = widened.view(*flipped.shape[:2], *widened.shape[2:])
         return F.conv_transpose2d(input, weight, self.bias, 2, self.kernel_size[0] // 2)
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.resample == "up" and samples_in_cpu_bfloat16(input):
-            return self._doubling(input)
+        if self.resample == "up" and _is_cpu_bfloat16_inference(input):
+            return self._fused_upsample(input)
         if self.resample:
             taps = self.resample_filter.repeat(self.in_channels, 1, 1, 1)
             if self.resample == "down":
@@ -64,6 +108,8 @@ class _Conv(nn.Conv2d):
 
 
 class _Block(nn.Module):
+    """A residual block that is conditioned on an embedding, with optional self-attention."""
+
     def __init__(
         self,
         inputs: int,
@@ -74,34 +120,36 @@ class _Block(nn.Module):
         attention: bool = False,
     ) -> None:
         super().__init__()
-        self.dropout, self.attention = dropout, attention
+        self.dropout = dropout
+        self.attention = attention
         self.norm0 = _group_norm(inputs)
         self.conv0 = _Conv(inputs, outputs, 3, resample)
         self.affine = _xavier(nn.Linear(embedding, outputs))
         self.norm1 = _group_norm(outputs)
         self.conv1 = _Conv(outputs, outputs, 3, gain=NEAR_ZERO_GAIN)
-        reshapes = resample or inputs != outputs
-        self.skip = _Conv(inputs, outputs, 1, resample) if reshapes else nn.Identity()
+        changes_shape = resample or inputs != outputs
+        self.skip = _Conv(inputs, outputs, 1, resample) if changes_shape else nn.Identity()
         if attention:
             self.norm2 = _group_norm(outputs)
             self.qkv = _Conv(outputs, 3 * outputs, 1, gain=math.sqrt(0.2))
             self.proj = _Conv(outputs, outputs, 1, gain=NEAR_ZERO_GAIN)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        h = self.conv0(normalised_silu(self.norm0, x))
-        h = normalised_silu(self.norm1, h, self.affine(embedding))
-        x = self.conv1(F.dropout(h, self.dropout, self.training)).add_(self.skip(x)).mul_(HALF_ROOT)
+        h = self.conv0(_norm_silu(self.norm0, x))
+        h = _norm_silu(self.norm1, h, self.affine(embedding))
+        h = self.conv1(F.dropout(h, self.dropout, self.training))
+        x = h.add_(self.skip(x)).mul_(SKIP_SCALE)
         if not self.attention:
             return x
         # The channels of query, key and value are interleaved.
         interleaved = self.qkv(self.norm2(x)).flatten(2).unflatten(1, (-1, 3))
         query, key, value = interleaved.permute(2, 0, 3, 1).unsqueeze(2).contiguous()
         attended = F.scaled_dot_product_attention(query, key, value)
-        return (self.proj(attended.squeeze(1).transpose(1, 2).reshape(x.shape)) + x) * HALF_ROOT
+        return (self.proj(attended.squeeze(1).transpose(1, 2).reshape(x.shape)) + x) * SKIP_SCALE
 
 
 class _Conditioned(nn.Module):
-    """Embeds the noise level, the class and the augmentation labels."""
+    """The base of both networks embeds the noise level, class and augmentation labels."""
 
     def __init__(self, classes: int, width: int, embedding: int, augment_labels: int) -> None:
         super().__init__()
@@ -123,7 +171,7 @@ class _Conditioned(nn.Module):
 
 
 class UNet(_Conditioned):
-    """DDPM++. The defaults are the released CIFAR-10 network's."""
+    """The DDPM++ U-Net. The defaults are those of NVIDIA's CIFAR-10 network."""
 
     def __init__(
         self,
@@ -139,52 +187,61 @@ class UNet(_Conditioned):
     ) -> None:
         embedding = embedding_multiplier * width
         super().__init__(classes, width, embedding, augment_labels)
-        self.canvas = [round_up(length, 2 ** (len(multipliers) - 1)) for length in shape[:2]]
-        sides = [self.canvas[0] >> level for level in range(len(multipliers))]
-        self.enc, self.dec = nn.ModuleDict(), nn.ModuleDict()
-        features = width
+        self.padded_size = [round_up(length, 2 ** (len(multipliers) - 1)) for length in shape[:2]]
+        resolutions = [self.padded_size[0] // 2**level for level in range(len(multipliers))]
+        levels = list(zip(resolutions, multipliers, strict=True))
+        top = f"{resolutions[0]}x{resolutions[0]}"
+        block = partial(_Block, embedding=embedding, dropout=dropout)
 
-        def add(half: nn.ModuleDict, side: int, name: str, outputs: int, **options: Any) -> int:
-            block = _Block(features, outputs, embedding, dropout, **options)
-            half[f"{side}x{side}_{name}"] = block
-            return outputs
-
-        top = f"{sides[0]}x{sides[0]}"
-        self.enc[f"{top}_conv"] = _Conv(shape[2], width, 3)
-        stacked = [width]
-        for side, multiplier in zip(sides, multipliers, strict=True):
-            if side != sides[0]:
-                stacked.append(add(self.enc, side, "down", features, resample="down"))
+        self.enc = nn.ModuleDict({f"{top}_conv": _Conv(shape[2], width, 3)})
+        channels = width
+        skip_channels = [channels]
+        for resolution, multiplier in levels:
+            name = f"{resolution}x{resolution}"
+            if resolution != resolutions[0]:
+                self.enc[f"{name}_down"] = block(channels, channels, resample="down")
+                skip_channels.append(channels)
             for index in range(blocks):
-                outputs, attends = width * multiplier, side in attention
-                features = add(self.enc, side, f"block{index}", outputs, attention=attends)
-                stacked.append(features)
-        for side, multiplier in zip(sides[::-1], multipliers[::-1], strict=True):
-            if side == sides[-1]:
-                add(self.dec, side, "in0", features, attention=True)
-                add(self.dec, side, "in1", features)
+                self.enc[f"{name}_block{index}"] = block(
+                    channels, width * multiplier, attention=resolution in attention
+                )
+                channels = width * multiplier
+                skip_channels.append(channels)
+
+        self.dec = nn.ModuleDict()
+        for resolution, multiplier in reversed(levels):
+            name = f"{resolution}x{resolution}"
+            if resolution == resolutions[-1]:
+                self.dec[f"{name}_in0"] = block(channels, channels, attention=True)
+                self.dec[f"{name}_in1"] = block(channels, channels)
             else:
-                add(self.dec, side, "up", features, resample="up")
+                self.dec[f"{name}_up"] = block(channels, channels, resample="up")
             for index in range(blocks + 1):
-                features += stacked.pop()
-                outputs, attends = width * multiplier, index == blocks and side in attention
-                features = add(self.dec, side, f"block{index}", outputs, attention=attends)
-        self.dec[f"{top}_aux_norm"] = _group_norm(features)
-        self.dec[f"{top}_aux_conv"] = _Conv(features, shape[2], 3, gain=NEAR_ZERO_GAIN)
+                self.dec[f"{name}_block{index}"] = block(
+                    channels + skip_channels.pop(),
+                    width * multiplier,
+                    attention=index == blocks and resolution in attention,
+                )
+                channels = width * multiplier
+        self.dec[f"{top}_aux_norm"] = _group_norm(channels)
+        self.dec[f"{top}_aux_conv"] = _Conv(channels, shape[2], 3, gain=NEAR_ZERO_GAIN)
 
     def forward(self, images: Tensor, embedding: Tensor) -> Tensor:
         stem, *encoder = self.enc.values()
         *decoder, (_, norm), (_, conv) = self.dec.items()
-        x = stem(pad_to(images, *self.canvas)).contiguous(memory_format=torch.channels_last)
-        stack = [x]
+        x = stem(pad_to(images, *self.padded_size)).contiguous(memory_format=torch.channels_last)
+        skips = [x]
         for block in encoder:
-            stack.append(x := block(x, embedding))
+            x = block(x, embedding)
+            skips.append(x)
         for name, block in decoder:
-            x = block(torch.cat([x, stack.pop()], 1) if "_block" in name else x, embedding)
-        return crop_to(conv(normalised_silu(cast(nn.GroupNorm, norm), x)), *images.shape[2:])
+            x = block(torch.cat([x, skips.pop()], 1) if "_block" in name else x, embedding)
+        return crop_to(conv(_norm_silu(cast(nn.GroupNorm, norm), x)), *images.shape[2:])
 
 
 class ResidualMLP(_Conditioned):
+    """An MLP over all the pixels, for images as small as 8x8."""
+
     def __init__(
         self,
         shape: tuple[int, int, int],
@@ -212,11 +269,12 @@ class ResidualMLP(_Conditioned):
 
 
 class Denoiser(nn.Module):
-    """D(x; sigma, c): the network, scaled so that its input and target have unit variance."""
+    """D(x; sigma, c) preconditions a network, so that its input and target have unit variance."""
 
     def __init__(self, model: UNet | ResidualMLP, sigma_data: float = 0.5) -> None:
         super().__init__()
-        self.model, self.sigma_data = model, sigma_data
+        self.model = model
+        self.sigma_data = sigma_data
 
     def forward(
         self,
@@ -225,10 +283,11 @@ class Denoiser(nn.Module):
         labels: Tensor | None,
         augmentation: Tensor | None = None,
     ) -> Tensor:
-        """`noisy` is (N, C, H, W); `sigma` has one level for each image, or one for all."""
+        """Denoise (N, C, H, W) images. `sigma` has a noise level for each image, or one for all."""
         noisy, sigma = noisy.float(), sigma.float().reshape(-1, 1, 1, 1)
         variance = sigma**2 + self.sigma_data**2
         embedding = self.model.embed(sigma.log().flatten() / 4, labels, augmentation)
         residual = self.model(noisy * variance.rsqrt(), embedding)
-        kept, added = self.sigma_data**2 / variance, sigma * self.sigma_data * variance.rsqrt()
-        return kept * noisy + added * residual
+        c_skip = self.sigma_data**2 / variance
+        c_out = sigma * self.sigma_data * variance.rsqrt()
+        return c_skip * noisy + c_out * residual

@@ -1,6 +1,6 @@
 """Conditional StyleGAN2 (Karras et al. 2020) in plain PyTorch.
 
-Parameters and buffers are named as in the released checkpoints, so that they load as they are.
+Parameters and buffers are named as in NVIDIA's checkpoints, so that those load without renaming.
 """
 
 import math
@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Gives a layer its (N, 1, side, side) noise, or something that broadcasts to it.
+# A noise source gives a layer its (N, 1, H, W) noise, or something that broadcasts to it.
 NoiseSource = Callable[["_StyledConv"], Tensor]
+W_AVERAGE_MOMENTUM = 0.005
 
 
 def _activate(x: Tensor, clamp: float | None = None) -> Tensor:
@@ -28,11 +29,14 @@ def _unit_rms(x: Tensor) -> Tensor:
     return x * (x.square().mean(1, keepdim=True) + 1e-8).rsqrt()
 
 
-def _sides(resolution: int) -> list[int]:
+def _block_resolutions(resolution: int) -> list[int]:
+    """List the blocks' resolutions: 4, 8, ... up to the image's."""
     return [2**power for power in range(2, resolution.bit_length())]
 
 
 class _Filtered(nn.Module):
+    """The base of the layers that resample holds their low-pass filter."""
+
     resample_filter: Tensor
 
     def __init__(self) -> None:
@@ -48,7 +52,10 @@ class _Filtered(nn.Module):
 
 
 class _Blur(torch.autograd.Function):
-    """A fixed per-channel filter. Autograd's own second derivative loops over the channels."""
+    """Applies a fixed depthwise filter, whose second derivative autograd would do slowly.
+
+    Autograd's own version loops over the channels.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, padding: int) -> Tensor:
@@ -62,25 +69,33 @@ class _Blur(torch.autograd.Function):
 
 
 class _Dense(nn.Module):
-    def __init__(self, inputs: int, outputs: int, rate: float = 1.0, bias: float = 0.0) -> None:
+    """A linear layer with an equalised learning rate."""
+
+    def __init__(
+        self, inputs: int, outputs: int, lr_multiplier: float = 1.0, bias: float = 0.0
+    ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(outputs, inputs) / rate)
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) / lr_multiplier)
         self.bias = nn.Parameter(torch.full((outputs,), bias))
-        self.rate, self.gain = rate, rate / math.sqrt(inputs)
+        self.lr_multiplier = lr_multiplier
+        self.gain = lr_multiplier / math.sqrt(inputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x, self.weight.T, beta=self.rate, alpha=self.gain)
+        return torch.addmm(self.bias, x, self.weight.T, beta=self.lr_multiplier, alpha=self.gain)
 
 
 class _Mapping(nn.Module):
-    """The class, and in the generator the latent too, to one vector."""
+    """The mapping network turns the class, and in the generator the latent too, into a vector."""
 
-    def __init__(self, classes: int, embedded: int, widths: list[int], rate: float) -> None:
+    def __init__(
+        self, classes: int, embedded: int, widths: list[int], lr_multiplier: float
+    ) -> None:
         super().__init__()
-        self.classes, self.depth = classes, len(widths) - 1
+        self.classes = classes
+        self.depth = len(widths) - 1
         self.embed = _Dense(classes, embedded)
         for index, (inputs, outputs) in enumerate(pairwise(widths)):
-            self.add_module(f"fc{index}", _Dense(inputs, outputs, rate))
+            self.add_module(f"fc{index}", _Dense(inputs, outputs, lr_multiplier))
 
     def forward(self, labels: Tensor, latents: Tensor | None = None) -> Tensor:
         x = _unit_rms(self.embed(F.one_hot(labels, self.classes).to(self.embed.bias)))
@@ -92,18 +107,22 @@ class _Mapping(nn.Module):
 
 
 class _StyledConv(_Filtered):
+    """A modulated and demodulated 3x3 convolution with added noise, which may upsample."""
+
     noise_const: Tensor
 
     def __init__(
-        self, inputs: int, outputs: int, style: int, side: int, clamp: float | None, up: bool
+        self, inputs: int, outputs: int, style: int, resolution: int, clamp: float | None, up: bool
     ) -> None:
         super().__init__()
-        self.side, self.clamp, self.up = side, clamp, up
+        self.resolution = resolution
+        self.clamp = clamp
+        self.up = up
         self.affine = _Dense(style, inputs, bias=1.0)
         self.weight = nn.Parameter(torch.randn(outputs, inputs, 3, 3))
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.noise_strength = nn.Parameter(torch.zeros(()))
-        self.register_buffer("noise_const", torch.randn(side, side))
+        self.register_buffer("noise_const", torch.randn(resolution, resolution))
 
     def forward(self, x: Tensor, style: Tensor, noise: NoiseSource) -> Tensor:
         scale = self.affine(style)
@@ -117,7 +136,9 @@ class _StyledConv(_Filtered):
         return _activate(x + self.bias[:, None, None], self.clamp)
 
 
-class _ToImage(nn.Module):
+class _ToRGB(nn.Module):
+    """The toRGB layer is a modulated 1x1 convolution."""
+
     def __init__(self, inputs: int, channels: int, style: int, clamp: float | None) -> None:
         super().__init__()
         self.clamp = clamp
@@ -133,15 +154,21 @@ class _ToImage(nn.Module):
 
 class _SynthesisBlock(_Filtered):
     def __init__(
-        self, inputs: int, outputs: int, channels: int, style: int, side: int, clamp: float | None
+        self,
+        inputs: int,
+        outputs: int,
+        channels: int,
+        style: int,
+        resolution: int,
+        clamp: float | None,
     ) -> None:
         super().__init__()
-        if side == 4:
+        if resolution == 4:
             self.const = nn.Parameter(torch.randn(outputs, 4, 4))
         else:
-            self.conv0 = _StyledConv(inputs, outputs, style, side, clamp, up=True)
-        self.conv1 = _StyledConv(outputs, outputs, style, side, clamp, up=False)
-        self.torgb = _ToImage(outputs, channels, style, clamp)
+            self.conv0 = _StyledConv(inputs, outputs, style, resolution, clamp, up=True)
+        self.conv1 = _StyledConv(outputs, outputs, style, resolution, clamp, up=False)
+        self.torgb = _ToRGB(outputs, channels, style, clamp)
 
     def upsample(self, image: Tensor) -> Tensor:
         channels = image.shape[1]
@@ -150,7 +177,15 @@ class _SynthesisBlock(_Filtered):
 
 
 class StyleGenerator(nn.Module):
-    """The defaults are the released CIFAR-10 generator's. `resolution` is a power of two."""
+    """StyleGAN2's generator, whose defaults are those of NVIDIA's CIFAR-10 model.
+
+    Args:
+        resolution: The image size, which is a power of two.
+        latent: The dimension of z.
+        style: The dimension of w.
+        mapping_rate: The learning-rate multiplier of the mapping network.
+        embedded: The dimension of the label embedding. The default is that of w.
+    """
 
     def __init__(
         self,
@@ -168,45 +203,47 @@ class StyleGenerator(nn.Module):
         mapping_width: int | None = None,
     ) -> None:
         super().__init__()
-        self.latent, self.slots = latent, 2 * len(_sides(resolution))
+        self.latent = latent
+        self.num_ws = 2 * len(_block_resolutions(resolution))
         embedded = embedded or style
         widths = [latent + embedded, *[mapping_width or style] * (mapping_layers - 1), style]
         self.mapping = _Mapping(classes, embedded, widths, mapping_rate)
         self.mapping.register_buffer("w_avg", torch.zeros(style))
         self.synthesis = nn.ModuleDict()
         inputs = 0
-        for side in _sides(resolution):
-            outputs = min(channel_base // side, channel_max)
-            block = _SynthesisBlock(inputs, outputs, channels, style, side, clamp)
-            self.synthesis[f"b{side}"], inputs = block, outputs
+        for size in _block_resolutions(resolution):
+            outputs = min(channel_base // size, channel_max)
+            block = _SynthesisBlock(inputs, outputs, channels, style, size, clamp)
+            self.synthesis[f"b{size}"] = block
+            inputs = outputs
 
     def styles(self, latents: Tensor, labels: Tensor, truncation: float = 1.0) -> Tensor:
-        """(N, style) vectors w, pulled towards their running mean by `truncation` below 1."""
+        """Return (N, style) vectors w. A `truncation` below 1 pulls them towards their mean."""
         styles = self.mapping(labels, latents)
         average = self.mapping.get_buffer("w_avg")
         if self.training:
-            average.lerp_(styles.detach().mean(0), 0.005)
+            average.lerp_(styles.detach().mean(0), W_AVERAGE_MOMENTUM)
         return styles if truncation == 1 else average.lerp(styles.to(average), truncation)
 
     def synthesise(self, styles: Tensor, noise: NoiseSource) -> Tensor:
-        """Images from (N, slots, style): one vector for each convolution, and one for the end."""
+        """Make images from (N, num_ws, style): a w for each convolution and the last toRGB."""
         first, *later = cast(list[_SynthesisBlock], self.synthesis.values())
-        slots = styles.unbind(1)
-        x = first.conv1(first.const[None], slots[0], noise)
-        image = first.torgb(x, slots[1])
+        ws = styles.unbind(1)
+        x = first.conv1(first.const[None], ws[0], noise)
+        image = first.torgb(x, ws[1])
         for index, block in enumerate(later, 1):
-            x = block.conv1(block.conv0(x, slots[2 * index - 1], noise), slots[2 * index], noise)
-            image = block.upsample(image) + block.torgb(x, slots[2 * index + 1])
+            x = block.conv1(block.conv0(x, ws[2 * index - 1], noise), ws[2 * index], noise)
+            image = block.upsample(image) + block.torgb(x, ws[2 * index + 1])
         return image
 
     def forward(
         self, latents: Tensor, labels: Tensor, noise: NoiseSource, truncation: float = 1.0
     ) -> Tensor:
         styles = self.styles(latents, labels, truncation)
-        return self.synthesise(styles[:, None].expand(-1, self.slots, -1), noise)
+        return self.synthesise(styles[:, None].expand(-1, self.num_ws, -1), noise)
 
 
-def stored_noise(layer: _StyledConv) -> Tensor:
+def constant_noise(layer: _StyledConv) -> Tensor:
     return layer.noise_const
 
 
@@ -214,16 +251,22 @@ def no_noise(layer: _StyledConv) -> Tensor:
     return layer.noise_const.new_zeros(())
 
 
-def fresh_noise(count: int) -> NoiseSource:
-    return lambda layer: torch.randn(count, 1, layer.side, layer.side, device=layer.bias.device)
+def random_noise(count: int) -> NoiseSource:
+    def draw(layer: _StyledConv) -> Tensor:
+        return torch.randn(count, 1, layer.resolution, layer.resolution, device=layer.bias.device)
+
+    return draw
 
 
 class _PlainConv(_Filtered):
+    """The discriminator's convolution and activation, which may downsample."""
+
     def __init__(
         self, inputs: int, outputs: int, kernel: int, clamp: float | None, down: bool = False
     ) -> None:
         super().__init__()
-        self.clamp, self.down = clamp, down
+        self.clamp = clamp
+        self.down = down
         self.weight = nn.Parameter(torch.randn(outputs, inputs, kernel, kernel))
         self.bias = nn.Parameter(torch.zeros(outputs))
 
@@ -251,6 +294,8 @@ class _DiscriminatorBlock(_Filtered):
 
 
 class _Epilogue(nn.Module):
+    """The discriminator's 4x4 block adds the minibatch standard deviation as a channel."""
+
     def __init__(self, width: int, projected: int, group: int | None, clamp: float | None) -> None:
         super().__init__()
         self.group = group
@@ -259,20 +304,23 @@ class _Epilogue(nn.Module):
         self.out = _Dense(width, projected)
 
     def forward(self, x: Tensor, labels: Tensor | None) -> Tensor:
-        """With `labels`, the batch's spread is measured about each image's class mean."""
-        count, centred = len(x), x
+        """Given `labels`, the standard deviation is taken about each image's class mean."""
+        count = len(x)
+        centred = x
         if labels is not None:
-            peers = (labels[:, None] == labels).to(x)
-            centred = x - (peers / peers.sum(1, keepdim=True) @ x.flatten(1)).view(x.shape)
+            same_class = (labels[:, None] == labels).to(x)
+            centred = x - (same_class / same_class.sum(1, keepdim=True) @ x.flatten(1)).view(
+                x.shape
+            )
         group = math.gcd(min(self.group or count, count), count)
         grouped = centred.unflatten(0, (group, -1))
-        spread = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
-        x = torch.cat([x, spread.repeat(group).view(-1, 1, 1, 1).expand(-1, 1, 4, 4)], 1)
+        std = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
+        x = torch.cat([x, std.repeat(group).view(-1, 1, 1, 1).expand(-1, 1, 4, 4)], 1)
         return self.out(_activate(self.fc(self.conv(x).flatten(1))))
 
 
 class ProjectionDiscriminator(nn.Module):
-    """Scores an image by projecting its features on an embedding of its class."""
+    """The discriminator scores an image by projecting its features on its class's embedding."""
 
     def __init__(
         self,
@@ -290,13 +338,16 @@ class ProjectionDiscriminator(nn.Module):
     ) -> None:
         super().__init__()
         self.spread_within_class = spread_within_class
-        width = {side: min(channel_base // side, channel_max) for side in _sides(resolution)}
-        self.order = [f"b{side}" for side in reversed(width) if side > 4]
+        width = {
+            size: min(channel_base // size, channel_max) for size in _block_resolutions(resolution)
+        }
+        self.block_names = [f"b{size}" for size in reversed(width) if size > 4]
         projected = projected or width[4]
-        for half, side in pairwise(width):
-            pixels = channels if side == resolution else 0
+        for half, size in pairwise(width):
+            # Only the first block, at the full resolution, reads the image.
+            image_channels = channels if size == resolution else 0
             self.add_module(
-                f"b{side}", _DiscriminatorBlock(pixels, width[side], width[half], clamp)
+                f"b{size}", _DiscriminatorBlock(image_channels, width[size], width[half], clamp)
             )
         self.b4 = _Epilogue(width[4], projected, group, clamp)
         self.mapping = _Mapping(
@@ -304,9 +355,9 @@ class ProjectionDiscriminator(nn.Module):
         )
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
-        """(N,) logits of being real."""
+        """Return the (N,) logits that the images are real."""
         x = images
-        for name in self.order:
+        for name in self.block_names:
             x = self.get_submodule(name)(x)
         x = self.b4(x, labels if self.spread_within_class else None)
         return (x * self.mapping(labels)).sum(1) / math.sqrt(x.shape[1])

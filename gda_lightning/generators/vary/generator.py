@@ -1,4 +1,4 @@
-"""Variations of real images, which borrow from others of their class, region by region."""
+"""A generator that varies real images by mixing in others of their class, region by region."""
 
 import math
 from typing import Any
@@ -14,21 +14,22 @@ from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.generators.base import Generator, Noise, Task
 from gda_lightning.store.limits import check_memory
 
-DONORS = 8  # for each sample
-COPIES = 3  # of its images that saving holds at once
+DONORS_PER_SAMPLE = 8
+COPIES_WHILE_SAVING = 3
 
 
 class Vary(Generator):
     """An image x becomes mean + sqrt(1 - s^2) (x - mean) + s z, at strength s.
 
-    z adds up how a few donors differ from their class's mean, under random weights that drift
-    across the image and whose squares sum to 1. So every pixel keeps its class's mean and
-    variance, and nearby pixels their covariance, while distant regions combine in new ways.
+    The donors are a few random images of the same class, and z is a weighted sum of their
+    differences from the class's mean. The random weights vary smoothly across the image, and
+    their squares sum to 1. So every pixel keeps its class's mean and variance, and nearby pixels
+    keep their covariance, while distant regions combine in new ways.
 
     Args:
-        regions: The weights are drawn on a grid of this many points a side.
+        regions: The weights are interpolated from a grid of `regions` x `regions` points.
         donors_kept: The most images of a class that can be donors.
-        mirror: Whether a mirror image has the same class.
+        mirror: True if a horizontal flip keeps an image's class.
     """
 
     kind = "vary"
@@ -41,10 +42,12 @@ class Vary(Generator):
         self, task: Task, regions: int = 3, donors_kept: int = 256, mirror: bool = False
     ) -> None:
         super().__init__(task)
-        self.regions, self.donors_kept, self.mirror = regions, donors_kept, mirror
+        self.regions = regions
+        self.donors_kept = donors_kept
+        self.mirror = mirror
         counts = [min(count, donors_kept) for count in task.class_counts]
         check_memory(
-            COPIES * (sum(counts) + 4 * task.classes) * math.prod(task.shape),
+            COPIES_WHILE_SAVING * (sum(counts) + 4 * task.classes) * math.prod(task.shape),
             f"generator=vary, for {task.classes:,} classes of {describe_shape(task.shape)},",
             "Lower generator.donors_kept or generator_size",
         )
@@ -55,26 +58,28 @@ class Vary(Generator):
 
     def fit(self, real: ImageSet, session: Session | None = None) -> None:
         shuffled = lasting_permutation(len(real), 0, "donors")
-        for label, kept in enumerate(self.donors.split(self.donor_counts.tolist())):
-            if len(rows := shuffled[real.labels[shuffled] == label][: self.donors_kept]):
-                kept.copy_(real.gather(rows))
-                mean = torch.from_numpy(np.mean(kept.cpu().numpy(), 0, keepdims=True))
+        for label, donors in enumerate(self.donors.split(self.donor_counts.tolist())):
+            rows = shuffled[real.labels[shuffled] == label][: self.donors_kept]
+            if len(rows):
+                donors.copy_(real.gather(rows))
+                mean = torch.from_numpy(np.mean(donors.cpu().numpy(), 0, keepdims=True))
                 self.means[label] = to_float(mean)[0]
         if self.mirror:
             self.means.copy_((self.means + self.means.flip(3)) / 2)
 
     def _deviations(self, labels: Tensor, noise: Noise) -> Tensor:
+        """Draw z for each label."""
         counts = self.donor_counts[labels, None]
-        firsts = self.donor_counts.cumsum(0)[labels, None] - counts
-        rows = firsts + (noise.uniform(DONORS) * counts).long().minimum(counts - 1)
-        coarse, size = noise.normal(DONORS, self.regions, self.regions), self.task.shape[:2]
-        weights = F.interpolate(coarse, size, mode="bicubic", align_corners=True)
+        offsets = self.donor_counts.cumsum(0)[labels, None] - counts
+        rows = offsets + (noise.uniform(DONORS_PER_SAMPLE) * counts).long().minimum(counts - 1)
+        grid = noise.normal(DONORS_PER_SAMPLE, self.regions, self.regions)
+        weights = F.interpolate(grid, self.task.shape[:2], mode="bicubic", align_corners=True)
         weights *= weights.square().sum(1, keepdim=True).rsqrt()
         total = -self.means[labels] * weights.sum(1, keepdim=True)
-        for place in range(DONORS):
-            donors = to_float(self.donors[rows[:, place]]).contiguous()
-            mirrored = self.mirror and place % 2
-            total.addcmul_(weights[:, place, None], donors.flip(3) if mirrored else donors)
+        for index in range(DONORS_PER_SAMPLE):
+            donors = to_float(self.donors[rows[:, index]]).contiguous()
+            mirrored = self.mirror and index % 2
+            total.addcmul_(weights[:, index, None], donors.flip(3) if mirrored else donors)
         return total
 
     def draw(self, labels: Tensor, noise: Noise, **sampling: Any) -> Tensor:
@@ -85,6 +90,6 @@ class Vary(Generator):
     ) -> Tensor:
         if self.mirror:
             images = torch.where(noise.uniform(1, 1, 1) < 0.5, images.flip(3), images)
-        means, fresh = self.means[labels], strengths.view(-1, 1, 1, 1)
-        kept = (1 - fresh**2).sqrt()
-        return means + kept * (images - means) + fresh * self._deviations(labels, noise)
+        means = self.means[labels]
+        s = strengths.view(-1, 1, 1, 1)
+        return means + (1 - s**2).sqrt() * (images - means) + s * self._deviations(labels, noise)

@@ -9,9 +9,9 @@ import yaml
 from diffusers import DDIMScheduler, FlowMatchEulerDiscreteScheduler, PNDMScheduler
 
 from gda_lightning.generators import Noise, Task
-from gda_lightning.generators.diffusers.latent import LatentDiffusers
+from gda_lightning.generators.diffusers.latent import LatentDiffusion
 from gda_lightning.generators.diffusers.lora import diffusion_loss, flow_loss
-from gda_lightning.generators.diffusers.pixel import Diffusers, ddim, evenly_down_from
+from gda_lightning.generators.diffusers.pixel import PixelDiffusion, ddim, trailing_timesteps
 from gda_lightning.pools.pool import open_pool, write_pool
 from gda_lightning.pools.provenance import Provenance
 from gda_lightning.store.files import content_digest, digest
@@ -41,7 +41,7 @@ def test_any_number_of_steps_gives_the_gaussians_spread(prediction):
     scheduler = DDIMScheduler(clip_sample=False, prediction_type=prediction)
     start = torch.tensor([0.0, 1.0], dtype=torch.float64)  # The sampler is linear in its noise.
     for steps in (7, 13, 30, 48, 50, 61, 103, 334, 501, 999):
-        middle, above = ddim(exact(scheduler), scheduler, start, evenly_down_from(1000, steps))
+        middle, above = ddim(exact(scheduler), scheduler, start, trailing_timesteps(1000, steps))
         assert middle == pytest.approx(MEAN, abs=0.002)
         # A first-order solver falls short by about a constant over its steps, and never overshoots.
         assert 1 - 4 / steps < (above - middle) / SPREAD < 1, steps
@@ -49,14 +49,14 @@ def test_any_number_of_steps_gives_the_gaussians_spread(prediction):
 
 def test_levels_are_distinct_and_start_at_pure_noise():
     for steps in range(1, 1001):
-        levels = evenly_down_from(1000, steps)
+        levels = trailing_timesteps(1000, steps)
         assert (levels[0], len(set(levels))) == (999, steps)
         assert levels[-1] >= 0
 
 
 @pytest.mark.parametrize("steps", [1, 8, 50])
 def test_steps_that_divide_the_levels_give_diffusers_own_samples(steps):
-    """So the pools that release 0.1 cached at such steps can be extended."""
+    """At such step counts, diffusers' fixed stride lands on every timestep."""
     scheduler = DDIMScheduler(timestep_spacing="trailing")
     predict = exact(scheduler)
     theirs = start = torch.randn(100, generator=torch.Generator().manual_seed(0))
@@ -64,13 +64,13 @@ def test_steps_that_divide_the_levels_give_diffusers_own_samples(steps):
     for level in scheduler.timesteps:
         step = scheduler.step(predict(theirs, level), level, theirs, use_clipped_model_output=True)
         theirs = step.prev_sample
-    assert torch.equal(ddim(predict, scheduler, start, evenly_down_from(1000, steps)), theirs)
+    assert torch.equal(ddim(predict, scheduler, start, trailing_timesteps(1000, steps)), theirs)
 
 
 @pytest.mark.parametrize("strength", [0.1, 0.3, 0.5])
 def test_a_variation_keeps_the_spread_and_as_much_of_its_source_as_the_noise_leaves(strength):
     save_pipeline()
-    generator = Diffusers(Task((16, 16, 3), (1,)), "pipeline")
+    generator = PixelDiffusion(Task((16, 16, 3), (1,)), "pipeline")
     scheduler = generator.scheduler = DDIMScheduler(clip_sample=False)
     generator.predict = lambda x, level, labels: exact(scheduler)(x, level)
     noise = Noise(0, 0, 64, torch.device("cpu"))
@@ -90,7 +90,7 @@ def test_a_latent_pipeline_gives_the_spread_at_steps_that_its_own_scheduler_miss
     )
     predict = exact(pipeline.scheduler)
     pipeline.unet.forward = lambda x, level, **_: [predict(x, max(0, int(level)))]
-    pipeline = LatentDiffusers(Task((8, 8, 3), (1,)), pipeline, [["a"]]).pipeline
+    pipeline = LatentDiffusion(Task((8, 8, 3), (1,)), pipeline, [["a"]]).pipeline
     start = torch.arange(2.0).repeat(32).view(1, 4, 4, 4)
     for steps in (13, 61, 103):
         options = {"num_inference_steps": steps, "guidance_scale": 1, "output_type": "latent"}
@@ -125,7 +125,7 @@ def test_the_flow_that_has_no_loss_leads_diffusers_scheduler_to_the_data():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("steps", "was_right"), [(2, True), (3, False)])
-def test_only_the_right_pools_and_runs_of_release_1_pass_in_silence(
+def test_pools_and_runs_from_a_fixed_stride_are_trusted_only_where_it_was_right(
     steps, was_right, sample, capsys
 ):
     save_pipeline(classes=10)
