@@ -12,16 +12,16 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from common import describe_hardware, print_table
+from gda_lightning.commands.train.recipe import build_classifier, mix, predict
 
 import gda_lightning
 from gda_lightning.classifier.module import MOMENTUM_SWING, Classifier, one_cycle
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.recipe import build_classifier, mix, predict
 from gda_lightning.config.overrides import parse
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.hardware import cpu_has_bfloat16
 from gda_lightning.generators import Task
 from gda_lightning.generators.vary.generator import Vary
+from gda_lightning.run.config import RunSettings
 
 SEEDS, STEPS, BATCH = (100, 101), 600, 64
 SHARED = f"steps={STEPS} batch_size={BATCH} augment=strong optim.weight_decay=0.005".split()

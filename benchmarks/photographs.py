@@ -15,8 +15,8 @@ import numpy as np
 from common import print_table, start
 from script_baseline import script_predictions
 
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.config.overrides import parse
+from gda_lightning.run.config import RunSettings
 
 RESAMPLES = 2000
 

@@ -4,9 +4,9 @@ import sys
 
 import torch
 from common import describe_hardware, print_table
+from gda_lightning.commands.train.config import RunSettings
 from scipy.ndimage import gaussian_filter
 
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.config.overrides import parse
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.generators import Task

@@ -1,4 +1,4 @@
-# Keys and their defaults are fields in gda_lightning/commands/train/config.py.
+# Keys and their defaults are fields in gda_lightning/run/config.py.
 # `gda train --help` lists them.
 defaults:
   - _self_

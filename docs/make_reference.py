@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
+from gda_lightning.commands.reference import sections
 from gda_lightning.commands.table import COMMANDS
-from gda_lightning.config.reference import sections
 
 PUBLIC = ("", ".datamodules", ".callbacks", ".classifier", ".generators", ".components", ".theory")
 MADE = "`make reference` writes this page from the code."

@@ -45,13 +45,13 @@ def simulate(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[st
 def study(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
     """Find the best classifier, and whether synthetic images improve it. Called like `train`.
 
-    If cells fail, it writes the results of the others and then raises `RunError`.
+    If trials fail, it writes the results of the others and then raises `RunError`.
     """
     return COMMANDS["study"](overrides, config_dir, keys)
 
 
 def certify(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
-    """Limit a classifier's true error from its training images alone. Called like `train`.
+    """Bound a classifier's true error from its training images alone. Called like `train`.
 
     An unsound request raises `InputError`. `bound` has the label, and `evidence` its reasons.
     """
@@ -74,7 +74,7 @@ def export(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str,
 
 
 def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> "TrainedClassifier":
-    """A finished run's classifier, or the one that a study recommends, ready for use.
+    """Load a finished run's classifier, or the one that a study recommends.
 
     It has `classes`, `network`, `predict(images)` and `probabilities(images)`.
     """

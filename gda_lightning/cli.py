@@ -30,16 +30,15 @@ def _parser(verb: str) -> argparse.ArgumentParser:
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     parser.add_argument("-h", "--help", action="store_true", help="show this text")
     parser.add_argument("-c", "--cfg", choices=["job"], help="print the settings, and run nothing")
-    parser.add_argument(
-        "--resolve", action="store_true", help=argparse.SUPPRESS
-    )  # Hydra's; --cfg always resolves.
+    # Hydra's users type this with --cfg, which always resolves here.
+    parser.add_argument("--resolve", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("-m", "--multirun", action="store_true", help="run each of seed=0,1,2")
     parser.add_argument("-cd", "--config-dir", metavar="DIR", help="a folder of your own configs")
     return parser
 
 
 def _help(verb: str, config_dir: str | None) -> str:
-    from gda_lightning.config.reference import sections
+    from gda_lightning.commands.reference import sections
 
     lines = [_parser(verb).format_help().rstrip()]
     for heading, doc, rows in sections(
@@ -67,17 +66,18 @@ def _run(verb: str, arguments: Sequence[str]) -> None:
         if name and given.get("out"):
             given["out"] = os.path.join(given["out"], name)
     # All are checked first, so that a sweep does not fail at its last job.
-    checked = [(given, command.read(given, options.config_dir)) for _, given in jobs]
+    for _, given in jobs:
+        command.check(given, options.config_dir)
     if options.cfg:
-        shown = [settings.as_plain() for _, settings in checked]
+        shown = [command.read(given, options.config_dir).as_plain() for _, given in jobs]
         print(yaml.safe_dump_all(shown, sort_keys=False, allow_unicode=True), end="")
         return
-    for job in checked:
-        command.run(*job)
+    for _, given in jobs:
+        command.run(given, options.config_dir)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 for finished work, 2 for a mistake in the input."""
+    """Run a command, and return the exit status: 0 for finished work, 2 for wrong input."""
     if arguments is None:
         tune_own_process()
         if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may not fit its encoding.

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from gda_lightning.config.compose import Presets, choices
 
 import gda_lightning
 from checks.parts import Check, status
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.config.compose import Presets, choices
+from gda_lightning.run.config import RunSettings
 from tests import simulated_gpu
 from tests.helpers import random_images
 

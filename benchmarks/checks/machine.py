@@ -9,8 +9,8 @@ from pathlib import Path
 from common import describe_hardware
 
 from checks.parts import FORK
-from gda_lightning.commands.train.run import versions
 from gda_lightning.engine.hardware import cuda_device_count, gpu_problem
+from gda_lightning.run.run import versions
 
 
 @contextmanager

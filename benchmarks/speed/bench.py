@@ -11,16 +11,16 @@ from time import perf_counter, process_time
 
 import numpy as np
 import torch
+from gda_lightning.commands.train.precision import for_a_new_run
 from pytorch_lightning import Callback
 
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.precision import for_a_new_run
 from gda_lightning.data.images import Shape
 from gda_lightning.data.splits import Dataset
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.trainers import quiet_lightning
+from gda_lightning.run.config import RunSettings
 
 CIFAR_SHAPE, CLASSES = (32, 32, 3), 10
 Rate = Callable[[], float]  # Does one round of work, and returns how much it did in a second.

@@ -6,11 +6,11 @@ from itertools import islice
 import numpy as np
 import torch
 from common import print_table
+from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
 
 from gda_lightning.callbacks import GapMonitor
 from gda_lightning.commands.simulate.command import FIGURE_1, measure_point
 from gda_lightning.commands.simulate.config import SimulateSettings
-from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
 from speed import baseline
 from speed.bench import Bench, TakeTurns, in_turns, noise_data, noise_images, rate_of, written
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import timm
 import torch
 from common import print_table
+from gda_lightning.commands.train.precision import for_a_new_run
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
-from gda_lightning.commands.train.precision import for_a_new_run
 from gda_lightning.data.reading import read_images
 from gda_lightning.data.sources.options import ReadOptions
 from speed import baseline

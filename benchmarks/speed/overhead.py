@@ -8,8 +8,8 @@ from itertools import islice
 import torch
 import torch.nn.functional as F
 from common import print_table
-
 from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
+
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.fitting import Session
 from gda_lightning.generators.edm.training import denoising_loss

@@ -4,8 +4,8 @@ import os
 from unittest.mock import patch
 
 from common import print_table
-
 from gda_lightning.commands.train.recipe import fit_classifier, mix
+
 from gda_lightning.engine.hardware import cuda_device_count, usable_cores
 from gda_lightning.engine.launch import launch
 from speed.bench import Bench, TakeTurns, noise_data, noise_images, quietly, written

@@ -2,8 +2,8 @@
 
 import torch
 from common import print_table
-
 from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
+
 from speed import baseline, release
 from speed.arithmetic import operations, shares, written_share
 from speed.bench import Bench, TakeTurns, compared, noise_data, rate_of, written

@@ -103,7 +103,7 @@ class GapMonitor(Callback):
         self.evaluations, self.samples, self.delta = evaluations, samples, delta
         self.inputs = {"beta": _as_input(beta), "tv": _as_input(tv), "tau": _as_input(tau)}
         self.untouched_heldout, self.evidence, self.data = untouched_heldout, evidence, data
-        self._planned = evaluations
+        self._planned: int | None = None
         self._evidence: theory.Evidence | None = None
         self.history: list[dict[str, Any]] = []
 
@@ -123,15 +123,20 @@ class GapMonitor(Callback):
             raise InputError("GapMonitor spreads its evaluations over max_steps or max_epochs.")
         count = min(self.evaluations, int(total))
         self._planned, self._evidence = max(1, count), None
-        self._due = {int(total) * index // count for index in range(1, count + 1)}
-        self._last_step = total
+        # The last evaluation is left to `on_train_end`, which also sees a run that stops early.
+        self._due = {int(total) * index // count for index in range(1, count)}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if trainer.global_step in self._due:
-            self._record(trainer, pl_module, trainer.global_step == self._last_step)
+            self._record(trainer, pl_module, last=False)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._record(trainer, pl_module, last=True)  # In case the run was stopped early.
+        self.measure(trainer, pl_module)
+
+    def measure(self, trainer: Trainer, module: LightningModule) -> None:
+        """Record the last evaluation, which takes all the held-out real images."""
+        self._planned = self._planned or len(self.history) + 1
+        self._record(trainer, module, last=True)
 
     def _record(self, trainer: Trainer, module: LightningModule, last: bool) -> None:
         if self.history and self.history[-1]["step"] == trainer.global_step:
@@ -167,10 +172,12 @@ class GapMonitor(Callback):
             seen = held_out_evidence(data.real, _heldout(data), near=True)
             evidence = self._evidence = replace(seen, vouched=self.untouched_heldout)
         training = {name: x for name, x in found.items() if name.startswith("train")}
-        delta = share_of_delta(self.delta, self._planned, last)
+        delta = share_of_delta(self.delta, self._planned or self.evaluations, last)
         said = limits(wrong, heldout, data.real, training, evidence, delta, 1 - self.delta)
         if evidence.seen_by_generator or not evidence.vouched:
-            said["error_limit"] = None  # As in release 0.1, whose users may not read its label.
+            said["error_limit"] = (
+                None  # Its readers may take it for a guarantee, whatever its label.
+            )
         return said
 
     def _subsample(self, images: ImageSet) -> ImageSet:

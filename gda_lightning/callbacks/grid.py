@@ -30,6 +30,9 @@ class SampleGrid(Callback):
         self.image: Image.Image | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.measure(trainer, pl_module)
+
+    def measure(self, trainer: Trainer, module: LightningModule) -> None:
         if not trainer.is_global_zero:
             return
         data = mixed_data(trainer, self.data)

@@ -1,8 +1,8 @@
 """What `model=` chooses from."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gda_lightning.config.components import Component
 from gda_lightning.store.files import content_digest, digest
@@ -11,67 +11,74 @@ if TYPE_CHECKING:
     from torch import nn
 
     from gda_lightning.classifier import Classifier
-    from gda_lightning.classifier.recipe import Recipe
+    from gda_lightning.classifier.learner import Learner
+    from gda_lightning.classifier.sgd import Recipe
 
 
 class ModelSettings(Component):
-    """The classifier's network."""
+    """The classifier's network. A model of your own needs only `build`."""
 
     config_group = "model"
     takes_the_presets_width: ClassVar[bool] = False
     has_residual_blocks: ClassVar[bool] = False
-    is_solved_at_once: ClassVar[bool] = False
-    """Whether it takes no steps, and costs one pass through the network for each image."""
 
-    suits_first_defaults: ClassVar[bool] = True
-    """False if it needs more than the small, cropped images that release 0.1 read."""
+    def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
+        """Return a network from (N, C, H, W) floats in -1..1 to logits. `shape` is (H, W, C)."""
+        raise NotImplementedError
+
+    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
+        """Return the LightningModule that trains it. `recipe` has `Classifier`'s arguments."""
+        from gda_lightning.classifier import Classifier
+
+        return Classifier(network, **vars(recipe))
+
+    def learner(self) -> "type[Learner]":
+        # A run and a study know the model only through this class.
+        from gda_lightning.classifier.sgd import Sgd
+
+        return Sgd
 
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
-        """Its changes to the preset that is scaled to a user's images."""
+        """Return the defaults that suit this model on m_S of a user's own images."""
         return {}
 
     def preferred_side(self) -> int | None:
-        """The side at which photographs are decoded for it. None is the usual small one."""
+        """Return the resolution to decode photographs at. None is 32, or 64 on a GPU."""
         return None
 
-    def build(self, shape: tuple[int, int, int], classes: int) -> "nn.Module":
-        """From (N, C, H, W) floats in -1..1 to logits, for images of `shape` (H, W, C)."""
-        raise NotImplementedError
-
     def gains_from_bfloat16(self, shape: tuple[int, int, int]) -> bool:
-        """Whether `trainer.precision=auto` takes it on a CPU that has it."""
-        return type(self).__module__.startswith("gda_lightning.")  # Others may not tolerate it.
-
-    def computing_in(self, precision: int | str | None) -> Self:
-        """A copy for a run that began in this precision, for a model that must be told."""
-        return self
-
-    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
-        """The LightningModule that trains it."""
-        from gda_lightning.classifier import Classifier
-
-        return Classifier(network, **recipe.for_sgd())
+        """Say whether `trainer.precision=auto` should use bfloat16 on a CPU that has it."""
+        # Other people's networks may not tolerate it.
+        return type(self).__module__.startswith("gda_lightning.")
 
     def unused_keys(self) -> tuple[str, ...]:
-        """The starts of the keys that have no effect on it, of which the user is told."""
+        """Return the prefixes of the keys that have no effect on it, of which the user is told."""
         return ()
 
+    def fixed_keys(self) -> Mapping[str, Any]:
+        # These replace the run's own values, so that keys without effect name no new run.
+        return {}
+
+    def lighter(self, resolution: int, fixed: Collection[str]) -> list[dict[str, Any]]:
+        # A study that is short of time takes these ever cheaper forms of the network.
+        return []
+
     def files_digest(self) -> str | None:
-        """Of its folder, if its name is one, so that other weights make another run."""
+        """Return a digest of its weights if `name` is a folder, so that new ones make a new run."""
         if not (folder := Path(self.name).expanduser()).joinpath("config.json").is_file():
             return None
         return digest([content_digest(file) for file in sorted(folder.glob("*.safetensors"))])
 
     def describe(self, network: Any) -> Any:
-        """JSON that is stored with the weights, for `rebuild`."""
+        """Return JSON values that are stored with the weights, and handed to `rebuild`."""
 
     def rebuild(self, shape: tuple[int, int, int], classes: int, description: Any) -> "nn.Module":
-        """The same network, for stored weights, so it need fetch none."""
+        """Return the same network for stored weights, without fetching pretrained ones."""
         return self.build(shape, classes)
 
     def last_layers(self, network: "nn.Module", blocks: int) -> "nn.Sequential":
-        """The layers that give the logits, whose weights a certificate draws at random."""
+        """Return the layers that give the logits, whose weights a certificate draws at random."""
         from torch import nn
 
         return nn.Sequential(*[x for x in network.modules() if isinstance(x, nn.Linear)][-1:])

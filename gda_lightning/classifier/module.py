@@ -16,22 +16,24 @@ from gda_lightning.engine.compiling import CompiledFor
 from gda_lightning.engine.loggers import worth_logging
 from gda_lightning.engine.ranks import Ranks
 
-# OneCycleLR's defaults, which the paper's recipe keeps.
-FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # as shares of the peak
+# These are OneCycleLR's defaults, which the paper's recipe keeps.
+FIRST_LR_FRACTION = 1 / 25
+LAST_LR_FRACTION = 1 / 250_000
 MOMENTUM_SWING = 0.05
 
 
 def one_cycle(position: float, length: float, warmup: float) -> tuple[float, float]:
-    """The share of the peak rate, and the same rescaled to 0..1, on torch's OneCycleLR.
+    """Return OneCycleLR's fraction of the peak learning rate, and the same rescaled to 0..1.
 
-    A function of the position has no state to lose, repeats for several cycles, and has no
-    lengths at which it divides by zero.
+    Unlike torch's scheduler, a function of the position has no state to lose when resuming,
+    repeats for several cycles, and never divides by zero on a short run.
     """
     peak = max(warmup * length - 1, 0.0)
     if position < peak:
-        floor, progress = FIRST_RATE, 1 - position / peak
+        floor, progress = FIRST_LR_FRACTION, 1 - position / peak
     else:
-        floor, progress = LAST_RATE, min(1.0, (position - peak) / max(length - 1 - peak, 1e-9))
+        floor = LAST_LR_FRACTION
+        progress = min(1.0, (position - peak) / max(length - 1 - peak, 1e-9))
     height = (1 + math.cos(math.pi * progress)) / 2
     return floor + (1 - floor) * height, height
 
@@ -49,11 +51,11 @@ class Classifier(Accumulating):
 
     Args:
         lr: The peak learning rate.
-        momentum: The middle of its range: it falls by 0.1 as the rate rises to the peak.
-        warmup: The share of each cycle before the peak.
-        hold: Steps between changes of the rate. The paper changes it once an epoch.
+        momentum: The middle of its range: it falls by 0.1 as the learning rate rises.
+        warmup: The fraction of each cycle before the peak.
+        hold: Steps between changes of the learning rate. The paper holds it for an epoch.
         compile_for: Use torch.compile for training batches of this size, on each process.
-        class_weights: For the loss, one for each class. They should average 1 over the images.
+        class_weights: The loss's weight for each class. They should average 1 over the images.
     """
 
     class_weights: Tensor | None
@@ -78,18 +80,17 @@ class Classifier(Accumulating):
         self._training_forward = CompiledFor(compile_for)
         weights = None if class_weights is None else torch.tensor(class_weights).float()
         self.register_buffer("class_weights", weights, persistent=False)
-        self.solved: Any = None  # What `prepare` found, for the results.
         self.validation_accuracy = MulticlassAccuracy(classes, average="micro")
         self.test_accuracy = MulticlassAccuracy(classes, average="micro")
 
     def forward(self, images: Tensor) -> Tensor:
-        """(N, C, H, W) floats in -1..1 to (N, classes) logits."""
+        """Map (N, C, H, W) floats in -1..1 to (N, classes) logits."""
         if self.micro_batch and not self.training and len(images) > self.micro_batch:
             return torch.cat([self(part) for part in images.split(self.micro_batch)])
         return self.network(images.contiguous(memory_format=torch.channels_last))
 
     def prepare(self, data: GDADataModule, ranks: Ranks) -> None:
-        """Work that comes before the first step. A run calls it on every rank."""
+        """Override this for work that comes before the first step. A run calls it on every rank."""
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         total = self.trainer.estimated_stepping_batches
@@ -100,15 +101,15 @@ class Classifier(Accumulating):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         position = self.global_step // self.hold % self._cycle_length
-        share, height = one_cycle(position, self._cycle_length, self.warmup)
+        fraction, height = one_cycle(position, self._cycle_length, self.warmup)
         swing = min(MOMENTUM_SWING, self.momentum, (1 - self.momentum) / 2)
         for group in optimizer.param_groups:
-            group["lr"] = self.lr * share
+            group["lr"] = self.lr * fraction
             group["momentum"] = self.momentum + swing * (1 - 2 * height)
-            # A checkpoint brings those of the device that wrote it.
+            # A checkpoint carries the implementation that suited the device that wrote it.
             group |= {key: optimizer.defaults[key] for key in ("fused", "foreach")}
         if worth_logging(self.trainer, self.global_step):
-            self.log("train/lr", self.lr * share)
+            self.log("train/lr", self.lr * fraction)
 
     def _loss(self, images: Tensor, labels: Tensor) -> Tensor:
         logits, weights = self._training_forward(self, images), self.class_weights
@@ -124,13 +125,13 @@ class Classifier(Accumulating):
         return loss
 
     def _evaluate(self, name: str, accuracy: MulticlassAccuracy, batch: Batch) -> Tensor:
-        """The predicted labels."""
+        """Log the accuracy, and return the predicted labels."""
         images, labels = batch
-        answers = labels  # A rank's share is empty when there are fewer images than ranks.
+        predictions = labels  # A rank's share is empty when there are fewer images than ranks.
         if len(labels):
-            accuracy.update(answers := self(images).argmax(1), labels)
+            accuracy.update(predictions := self(images).argmax(1), labels)
         self.log(f"{name}/accuracy", accuracy, batch_size=1)
-        return answers
+        return predictions
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Tensor:
         return self._evaluate("validation", self.validation_accuracy, batch)

@@ -1,3 +1,3 @@
-"""The machine and the process: hardware, children, signals, output and seeds. No torch."""
+"""What runs the work: Trainers, devices, ranks, child processes, signals and W&B."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"

@@ -3,23 +3,36 @@
 import logging
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
 from gda_lightning.config import Settings, key, rules
 from gda_lightning.config.keys import keys_of
-from gda_lightning.engine import hardware, srun
-from gda_lightning.errors import InputError, unknown_key
+from gda_lightning.engine import srun
+from gda_lightning.engine.hardware import Hardware, this_machine
+from gda_lightning.errors import InputError, counted, unknown_key
 
-# The Trainer's other arguments, which a test compares with the installed Lightning's.
+# The Trainer's other arguments, which are passed on. A test compares them with Lightning's own.
 PASSED_ON = (
-    *("limit_predict_batches", "num_sanity_val_steps", "log_every_n_steps", "profiler"),
-    *("enable_progress_bar", "enable_model_summary", "enable_autolog_hparams", "model_registry"),
-    *("gradient_clip_val", "gradient_clip_algorithm", "deterministic", "benchmark"),
-    *("inference_mode", "use_distributed_sampler", "detect_anomaly"),
+    "benchmark",
+    "detect_anomaly",
+    "deterministic",
+    "enable_autolog_hparams",
+    "enable_model_summary",
+    "enable_progress_bar",
+    "gradient_clip_algorithm",
+    "gradient_clip_val",
+    "inference_mode",
+    "limit_predict_batches",
+    "log_every_n_steps",
+    "model_registry",
+    "num_sanity_val_steps",
+    "profiler",
     "reload_dataloaders_every_n_epochs",
+    "use_distributed_sampler",
 )
-# Those that would make a run's counts or files untrue, and what to use instead.
+# These arguments would make a run's counts or files untrue. Each maps to what to use instead.
 SET_BY_THE_RUN = {
     **dict.fromkeys(["max_epochs", "min_epochs"], "epochs"),
     **dict.fromkeys(["max_steps", "min_steps", "max_time", "fast_dev_run"], "steps"),
@@ -44,6 +57,8 @@ def _devices(name: str, value: Any) -> Any:
 
 
 class TrainerSettings(Settings):
+    """The devices and the precision that a run trains with."""
+
     accelerator: str = key(
         "auto",
         rules.one_of("auto", "cpu", "gpu", "cuda", "mps"),
@@ -56,7 +71,7 @@ class TrainerSettings(Settings):
     precision: int | str = key(
         "auto", rules.anything, "auto is mixed on a GPU, and on a CPU that has bfloat16. Or 32."
     )
-    sync_batchnorm: bool = key(False, rules.switch, "Normalise over all GPUs' shares of a batch.")
+    sync_batchnorm: bool = key(False, rules.switch, "Compute BatchNorm statistics over all GPUs.")
     strategy: str | None = key(
         None,
         rules.optional(rules.one_of("auto", "ddp", FINDS_UNUSED)),
@@ -65,19 +80,22 @@ class TrainerSettings(Settings):
     micro_batch: int | None = key(
         None,
         rules.optional(rules.count(2)),
-        "The most images in the classifier at once, on a device. Gradients add up to the batch's.",
+        "Split each device's batch into parts of this size, and accumulate their gradients.",
     )
     generator_micro_batch: int | None = key(
         None,
         rules.optional(rules.count(2)),
         "The same for a generator's fit.",
-        affects_results=False,  # A fit is cached whatever devices shared its batch.
+        affects_results=False,  # A cached fit is reused however its batches were split.
     )
     sampling_batch: int | None = key(
         None,
         rules.optional(rules.count(1)),
         "Images that a device samples at once. null suits the network and the images.",
         affects_results=False,
+    )
+    hardware: Hardware = key(
+        None, rules.anything, "", settable=False, stored=False, affects_results=False
     )
 
     @classmethod
@@ -88,6 +106,8 @@ class TrainerSettings(Settings):
             raise unknown_key(prefix + name, [prefix + x for x in (*keys_of(cls), *PASSED_ON)])
 
     def resolved(self) -> Self:
+        if self.hardware is None:
+            return replace(self, hardware=this_machine()).resolved()
         if self.sync_batchnorm and not self.on_gpu:
             raise InputError("trainer.sync_batchnorm needs GPUs. Use trainer.sync_batchnorm=false.")
         if self.sync_batchnorm and self.micro_batch:
@@ -99,20 +119,20 @@ class TrainerSettings(Settings):
             raise InputError("trainer.accelerator=mps needs a Mac. Use trainer.accelerator=auto.")
         if self.accelerator == "mps" and self.world_size > 1:
             raise InputError("a Mac has one GPU. Use trainer.devices=1 and trainer.num_nodes=1.")
-        if self.accelerator == "auto" and not self.on_gpu and (why := hardware.gpu_problem()):
+        if self.accelerator == "auto" and not self.on_gpu and (why := self.hardware.gpu_problem):
             _warn_once(f"this runs on the CPU, because {why}")
         return self
 
     @property
     def on_gpu(self) -> bool:
-        """On a CUDA GPU. Apple's gets the CPU's presets."""
+        """Whether the run uses CUDA GPUs. Apple's GPU gets the same presets as a CPU."""
         if self.accelerator in ("cpu", "mps"):
             return False
-        if self.accelerator != "auto" and not hardware.cuda_device_count():
-            if why := hardware.gpu_problem():
+        if self.accelerator != "auto" and not self.hardware.gpus:
+            if why := self.hardware.gpu_problem:
                 raise InputError(f"{why} Or use trainer.accelerator=cpu.")
             raise InputError("no CUDA GPU was found. Use trainer.accelerator=cpu.")
-        return bool(hardware.cuda_device_count())
+        return bool(self.hardware.gpus)
 
     @property
     def device_type(self) -> str:
@@ -120,7 +140,7 @@ class TrainerSettings(Settings):
 
     @property
     def processes_per_node(self) -> int:
-        devices, present = self.devices, hardware.cuda_device_count() if self.on_gpu else 0
+        devices, present = self.devices, self.hardware.gpus if self.on_gpu else 0
         if isinstance(devices, str) or devices == -1:
             return present or 1
         if isinstance(devices, tuple) and not present:
@@ -129,9 +149,11 @@ class TrainerSettings(Settings):
             advice = f"Use trainer.devices={present}."
             if srun.step():  # As with --gpus-per-task, which hides the other tasks' GPUs.
                 advice = "Each task must see all of its node's: ask SLURM with --gpus-per-node."
+            if self.hardware.gpu_problem:
+                advice += f" {self.hardware.gpu_problem}"
             raise InputError(
-                f"trainer.devices={self.as_plain()['devices']} needs more than the {present} "
-                f"GPU(s) here. {advice} {hardware.gpu_problem() or ''}".strip()
+                f"trainer.devices={self.as_plain()['devices']} needs more than the "
+                f"{counted(present, 'GPU')} here. {advice}"
             )
         return len(devices) if isinstance(devices, tuple) else devices
 

@@ -1,15 +1,17 @@
 """One way to fit any LightningModule: seeded per step, watched, and resumable."""
 
 import logging
+import shutil
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 import torch
 from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
+from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
@@ -26,7 +28,9 @@ from gda_lightning.errors import RunError
 from gda_lightning.store.files import FORMAT, atomic, check_format, intact, remove_drafts
 
 log = logging.getLogger(__name__)
-CHECK_LOSS_EVERY, AGREE_EVERY = 50, 10  # steps
+STEPS_BETWEEN_LOSS_CHECKS = 50
+STEPS_BETWEEN_SIGNAL_CHECKS = 10
+FINAL_CHECKPOINT = Path("checkpoints", "final.ckpt")
 
 
 @contextmanager
@@ -46,6 +50,13 @@ class Batches(Protocol):
     def batches_per_pass(self) -> int: ...
 
 
+@runtime_checkable
+class Monitor(Protocol):
+    """A callback that can also measure a module that is not being trained."""
+
+    def measure(self, trainer: Trainer, module: LightningModule) -> None: ...
+
+
 class _Stopped(Exception):
     """Leaves the Trainer, which would turn a signal into an exit status of its own."""
 
@@ -56,8 +67,11 @@ class _Supervisor(Callback):
     It counts batches itself, because a second optimiser doubles Lightning's `global_step`.
     """
 
-    def __init__(self, session: "Session", name: str, total: int, metrics: MetricsCsv) -> None:
+    def __init__(
+        self, session: "Session", name: str, total: int, metrics: MetricsCsv, keeps_final: bool
+    ) -> None:
         self.session, self.name, self.total, self.metrics = session, name, total, metrics
+        self.keeps_final = keeps_final
         self.step = self.first_step = 0
         self.signal = DeferredSignals()
 
@@ -65,7 +79,7 @@ class _Supervisor(Callback):
         return {"format": FORMAT, "step": self.step}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        check_format(state_dict["format"], self.session.checkpoints[0])
+        check_format(state_dict["format"], self.session.folder)
         self.step = self.first_step = state_dict["step"]
         self.metrics.resume(self.step)
         log.info("%s: resuming from step %d.", self.name, self.step)
@@ -87,9 +101,10 @@ class _Supervisor(Callback):
         self.step += 1
         self.bar.update()
         every = self.session.checkpoint_every
-        stopping = self._agreed_signal()
+        # After the last step a signal waits until the final checkpoint has been written.
+        stopping = self._agreed_signal() if self.step < self.total else 0
         saving = bool(stopping or (every and self.step % every == 0)) and self.step < self.total
-        if saving or self.step % CHECK_LOSS_EVERY == 0 or self.step == self.total:
+        if saving or self.step % STEPS_BETWEEN_LOSS_CHECKS == 0 or self.step == self.total:
             loss = outputs["loss"].detach()
             if not loss.isfinite():
                 raise RunError(
@@ -105,17 +120,17 @@ class _Supervisor(Callback):
             raise _Stopped(stopping)
 
     def _agreed_signal(self) -> int:
-        """The signal that any rank has received, so that all stop at the same step. 0 if none."""
+        """Return the signal that any rank has received, or 0, so that all stop at the same step."""
         ranks = self.session.ranks
         # Asking the other ranks waits for the GPU, so do it when reading the loss waits anyway.
-        every = CHECK_LOSS_EVERY if ranks.settings.on_gpu else AGREE_EVERY
+        every = STEPS_BETWEEN_LOSS_CHECKS if ranks.settings.on_gpu else STEPS_BETWEEN_SIGNAL_CHECKS
         if ranks.world_size > 1 and self.step % every:
             return 0
         return max(ranks.gather(self.signal.number))
 
     def _save(self, trainer: Trainer) -> None:
         self.metrics.finalize("running")
-        last, previous = self.session.checkpoints
+        _, last, previous = self.session.checkpoints
         if not trainer.is_global_zero:
             trainer.save_checkpoint(last)  # Takes part, but writes nothing.
             return
@@ -124,8 +139,14 @@ class _Supervisor(Callback):
             if last.exists():
                 last.replace(previous)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def save_final(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Keep the finished weights, so that a stop during the evaluation repeats no training."""
         self.bar.close()
+        ranks, file = self.session.ranks, self.session.checkpoints[0]
+        if self.keeps_final or max(ranks.gather(self.signal.number)):
+            self.metrics.finalize("running")
+            with atomic(file) if ranks.leads else nullcontext(file) as temporary:
+                trainer.save_checkpoint(temporary)
 
 
 @dataclass(frozen=True)
@@ -140,8 +161,13 @@ class Session:
 
     @property
     def checkpoints(self) -> list[Path]:
-        """The newest first. The older one stands in if that is damaged."""
-        return [self.folder / "checkpoints" / f"{name}.ckpt" for name in ("last", "previous")]
+        """The checkpoint files, newest first. An older one stands in if a newer one is damaged."""
+        final = self.folder / FINAL_CHECKPOINT
+        return [final, final.with_stem("last"), final.with_stem("previous")]
+
+    def remove_checkpoints(self) -> None:
+        """Call it on rank 0, once what was fitted has been stored."""
+        shutil.rmtree(self.checkpoints[0].parent, ignore_errors=True)
 
     def _resume_from(self) -> Path | None:
         for file in self.checkpoints:
@@ -159,6 +185,26 @@ class Session:
         for logger in (metrics, *self.loggers):
             logger.log_metrics(values, step)
         metrics.finalize("success")
+
+    def _measure(
+        self, trainer: Trainer, module: LightningModule, callbacks: Sequence[Callback]
+    ) -> None:
+        module.to(self.ranks.device)
+        for callback in callbacks:
+            if isinstance(callback, Monitor):
+                callback.measure(trainer, module)
+        for logger in trainer.loggers:
+            logger.finalize("success")
+
+    def measure(
+        self, module: LightningModule, data: LightningDataModule, callbacks: Sequence[Callback]
+    ) -> None:
+        """Have the monitors among `callbacks` measure a module that needs no training steps."""
+        metrics = MetricsCsv(self.folder / "metrics.csv")
+        trainer = self.ranks.trainer(logger=[metrics, *self.loggers])
+        trainer.datamodule, data.trainer = data, trainer  # type: ignore[attr-defined]
+        trainer.precision_plugin.convert_module(module)
+        self._measure(trainer, module, callbacks)
 
     def _split_batches(self, module: LightningModule, data: Batches, for_generator: bool) -> str:
         """Give the module its micro batch. Returns the advice for when memory runs out."""
@@ -182,13 +228,16 @@ class Session:
     ) -> int:
         """Train for `epochs` passes of `data`. Returns the step that it resumed from, or 0."""
         metrics = MetricsCsv(self.folder / "metrics.csv")
-        supervisor = _Supervisor(self, name, epochs * data.batches_per_pass, metrics)
+        total = epochs * data.batches_per_pass
+        # A generator is saved as soon as it is fitted, whereas a classifier is evaluated first.
+        supervisor = _Supervisor(self, name, total, metrics, keeps_final=not for_generator)
         trainer = self.ranks.trainer(
             for_generator,
             several_optimizers=not module.automatic_optimization,
             max_epochs=epochs,
             logger=[metrics, *self.loggers],
-            callbacks=[*callbacks, supervisor],
+            # A step's checkpoint follows its measurements, and the final one precedes them.
+            callbacks=[LambdaCallback(on_train_end=supervisor.save_final), *callbacks, supervisor],
             default_root_dir=self.folder,
         )
         skip_lightnings_signal_check(trainer)
@@ -201,6 +250,8 @@ class Session:
             ):
                 datamodule = cast(LightningDataModule, data)
                 trainer.fit(module, datamodule=datamodule, ckpt_path=resume_from, weights_only=True)
+                if supervisor.first_step == total:  # Lightning had nothing to do, and ran no hooks.
+                    self._measure(trainer, module, callbacks)
         except SIGTERMException:  # Lightning would exit with status 0.
             exit_for_signal(signal.SIGTERM)
         except _Stopped as stopped:

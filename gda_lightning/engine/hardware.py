@@ -4,51 +4,53 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass
 
 from gda_lightning.engine import gpus
 from gda_lightning.engine.process import environment
 from gda_lightning.errors import InputError
 
+MAX_PIXELS_IN_CPU_BATCH = 2**16  # Larger batches overflow the CPU's cache, and run slower.
+MAX_PIXELS_IN_GPU_BATCH = 2**20
+LARGE_NETWORK_PARAMETERS = 10**7
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The machine that a run is planned for. A study on SLURM plans for its compute nodes.
+
+    Attributes:
+        gpus: The number of CUDA GPUs that torch can use.
+        gpu_problem: Why a further GPU cannot be used, if there is one.
+    """
+
+    gpus: int = 0
+    gpu_problem: str | None = None
+
+
+def this_machine() -> Hardware:
+    return Hardware(*gpus.survey())
+
+
+def cuda_device_count() -> int:
+    """Count the CUDA GPUs of this machine that torch can use."""
+    return this_machine().gpus
+
 
 def cpu_has_bfloat16() -> bool:
-    """Other CPUs emulate it, which is far slower than float32."""
+    """Say whether the CPU computes in bfloat16 natively. Emulating it is slower than float32."""
     import torch
 
     found = torch.cpu.get_capabilities()
     return bool(found.get("avx512_bf16") or found.get("amx_bf16"))
 
 
-PIXELS_PER_CPU_BATCH = 2**16  # Larger batches overflow the CPU's cache, and run slower.
-PIXELS_PER_GPU_BATCH, LARGE_NETWORK = 2**20, 10**7  # pixels, parameters
-_assumed_gpus: ContextVar[int | None] = ContextVar("assumed_gpus", default=None)
-
-
-def cuda_device_count() -> int:
-    """Of those that torch can use."""
-    return gpus.survey().usable if (assumed := _assumed_gpus.get()) is None else assumed
-
-
-def gpu_problem() -> str | None:
-    """Why there is a GPU that `cuda_device_count` leaves out."""
-    return gpus.survey().problem if _assumed_gpus.get() is None else None
-
-
-@contextmanager
-def assuming_gpus(count: int | None) -> Iterator[None]:
-    """Size the block's work for a machine with that many GPUs. None changes nothing."""
-    token = _assumed_gpus.set(_assumed_gpus.get() if count is None else count)
-    try:
-        yield
-    finally:
-        _assumed_gpus.reset(token)
-
-
 @contextmanager
 def unusable_gpus_hidden() -> Iterator[None]:
-    """Lightning reads every visible GPU's random state, even when it trains on the CPU."""
-    usable, problem = gpus.survey()
-    with environment({"CUDA_VISIBLE_DEVICES": ""} if problem and not usable else {}):
+    """Hide broken GPUs, because Lightning reads every GPU's random state even on the CPU."""
+    machine = this_machine()
+    hidden = machine.gpu_problem and not machine.gpus
+    with environment({"CUDA_VISIBLE_DEVICES": ""} if hidden else {}):
         yield
 
 
@@ -57,20 +59,21 @@ def usable_cores() -> int:
 
 
 def cpu_batch_size(shape: tuple[int, ...]) -> int:
-    """How many (H, W, C) images a CPU best passes through a network at once."""
-    return max(8, PIXELS_PER_CPU_BATCH // (shape[0] * shape[1]))
+    """Return the number of (H, W, C) images that a CPU best passes through a network at once."""
+    return max(8, MAX_PIXELS_IN_CPU_BATCH // (shape[0] * shape[1]))
 
 
 def evaluation_batch_size(shape: tuple[int, ...], device_type: str) -> int:
-    """With a ceiling, because pretrained networks enlarge small images."""
+    """Return a batch size for inference. It is capped, as pretrained networks enlarge images."""
     size = cpu_batch_size(shape)
     return min(size, 256) if device_type == "cpu" else min(16 * size, 1024)
 
 
 def gpu_sampling_batch_size(shape: tuple[int, ...], parameters: int) -> int:
-    """Activations grow with the pixels and the width, and parameters with the width's square."""
-    halvings = math.ceil(math.log2(max(1, parameters / LARGE_NETWORK)) / 2)
-    fitting = PIXELS_PER_GPU_BATCH // (shape[0] * shape[1]) >> halvings
+    """Return the number of images that a generator can sample at once on a GPU."""
+    # Activations grow with the pixels and the width, and parameters with the width's square.
+    halvings = math.ceil(math.log2(max(1, parameters / LARGE_NETWORK_PARAMETERS)) / 2)
+    fitting = MAX_PIXELS_IN_GPU_BATCH // (shape[0] * shape[1]) >> halvings
     return max(1, min(fitting, 8 * cpu_batch_size(shape)))
 
 

@@ -1,10 +1,11 @@
-"""This process's place among the run's processes, and what they tell each other."""
+"""This process's rank among the run's processes, and the messages between them."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -27,38 +28,41 @@ class Ranks:
             trainer = TrainerSettings.from_values(trainer or {}, "trainer.")
         self.settings = trainer
         self.world_size, self.several_nodes = self.settings.world_size, self.settings.num_nodes > 1
-        trial = self.trainer()
-        self.device = trial.strategy.root_device
-        self.rank, self.leads_its_node = 0, trial.local_rank == 0
+        probe = self.trainer()
+        self.device = probe.strategy.root_device
+        self.rank, self.leads_its_node = 0, probe.local_rank == 0
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         if self.world_size > 1:
-            trial.strategy.setup_environment()
+            probe.strategy.setup_environment()
             self.rank = dist.get_rank()
 
     @property
     def leads(self) -> bool:
+        """Whether this is rank 0, which writes the files."""
         return self.rank == 0
 
     def trainer(
         self, for_generator: bool = False, several_optimizers: bool = False, **arguments: Any
     ) -> Trainer:
-        """A Trainer with the user's `trainer.*`. Generators take its devices only, in float32."""
+        """Build a Trainer from `trainer.*`. A generator's uses only the devices, in float32."""
         return build_trainer(self.settings, for_generator, several_optimizers, **arguments)
 
-    def use_precision(self, precision: int | str) -> None:
-        """For the classifier's Trainers and for sampling, from now on."""
-        self.settings = replace(self.settings, precision=precision)
+    def in_precision(self, precision: int | str) -> Self:
+        """Return a copy whose classifier Trainers and sampling use this precision."""
+        changed = copy.copy(self)
+        changed.settings = replace(self.settings, precision=precision)
+        return changed
 
     def share(self, value: T) -> T:
-        """Rank 0's value, on every rank."""
+        """Broadcast rank 0's value to every rank."""
         box = [value]
         if self.world_size > 1:
             dist.broadcast_object_list(box)
         return box[0]
 
     def written_once(self, file: Path, work: Callable[[], Any]) -> dict[str, Any]:
-        """Unless rank 0 has `file`, every rank works and rank 0's results are written to it."""
+        """Return the JSON in `file`. If it is missing, every rank works and rank 0 writes it."""
         if not self.share(file.exists()):
             results = work()
             if self.leads:
@@ -66,7 +70,7 @@ class Ranks:
         return self.share(read_json(file) if self.leads else {})
 
     def gather(self, value: T) -> list[T]:
-        """Each rank's value, on every rank."""
+        """Return the values of all ranks, on every rank."""
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value)

@@ -21,7 +21,8 @@ from gda_lightning.errors import InputError
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
 COLLECTIVE_TIMEOUT = timedelta(hours=24)
 SHARED_WITH_GENERATORS = ("accelerator", "devices", "num_nodes", "benchmark", "deterministic")
-# DDP sends gradients in buckets, and waits for the last. Its 25 MB is 40% of ResNet18's weights.
+# DDP sends gradients in buckets and must wait for the last. Its default of 25 MB is 40% of
+# ResNet18's weights, which would leave little of the sending to overlap with the backward pass.
 BUCKET_MEGABYTES = 10
 
 
@@ -51,7 +52,7 @@ def quiet_lightning() -> Iterator[None]:
 
 
 def resolve_precision(trainer: TrainerSettings) -> int | str:
-    """What the device alone decides. A run on a CPU may choose bfloat16 for its network."""
+    """Decide `auto` from the device alone. A run's plan may still choose bfloat16 on a CPU."""
     if trainer.precision != "auto":
         return trainer.precision
     if not trainer.on_gpu:

@@ -19,7 +19,11 @@ from gda_lightning.config.rules import span_of_shares
 from gda_lightning.data.images import ImageSet, Shape, describe_shape, to_float, to_pixels
 from gda_lightning.data.splits import interleave
 from gda_lightning.engine.fitting import Session
-from gda_lightning.engine.hardware import LARGE_NETWORK, cpu_batch_size, gpu_sampling_batch_size
+from gda_lightning.engine.hardware import (
+    LARGE_NETWORK_PARAMETERS,
+    cpu_batch_size,
+    gpu_sampling_batch_size,
+)
 from gda_lightning.engine.seeding import derive_seed, lasting_permutation
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.pools.provenance import Provenance
@@ -226,7 +230,7 @@ class Generator(nn.Module):
         parameters = sum(parameter.numel() for parameter in self.parameters())
         if self.device.type != "cpu":
             return gpu_sampling_batch_size(self.task.shape, parameters)
-        if parameters > LARGE_NETWORK:
+        if parameters > LARGE_NETWORK_PARAMETERS:
             return LARGE_NETWORK_CPU_BATCH_SIZE
         return cpu_batch_size(self.task.shape)
 

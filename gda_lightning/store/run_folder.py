@@ -4,61 +4,81 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import yaml
 from filelock import FileLock, Timeout
 
-from gda_lightning.config.command import CommandSettings
-from gda_lightning.config.identity import differences
 from gda_lightning.errors import InputError
+from gda_lightning.store import upgrade
 from gda_lightning.store.files import FORMAT, atomic, check_format, read_json
 from gda_lightning.store.results import ANSWERS, RESULTS, Finished, write_results
 
 log = logging.getLogger(__name__)
 Inputs = Mapping[str, str]  # Digests of what the settings only point to, such as the data.
-BEGAN_IN = "began_in_precision"
+CONFIG = "config.yaml"
+PRECISION = "began_in_precision"
+# A folder without a config.yaml is refused if it holds one of these, which a run might overwrite.
 WRITTEN = (
     *(RESULTS, "metrics.csv", "checkpoints", "model.safetensors", "stability.json", "gap.png"),
     *("samples.png", "samples.npz", "neighbours.png", "generator.safetensors"),
-    *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv"),
+    *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv", "groups.csv"),
     *("certificate.json", "posterior.safetensors", "posterior.npz", "real_only"),
     *("confusion.png", "mistakes.png", "classes.png", "model.onnx", "stability.png"),
 )
 
 
-def _check_same_run(file: Path, settings: CommandSettings, inputs: Inputs) -> None:
+class Storable(Protocol):
+    """What a folder needs of a command's settings."""
+
+    verb: ClassVar[str]
+
+    def as_plain(self) -> Any: ...
+
+    def differences_from(self, stored: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]: ...
+
+
+def read_config(folder: Path) -> dict[str, Any] | None:
+    """Return the folder's stored settings in today's form, or None if no run wrote any."""
     try:
-        stored = yaml.safe_load(file.read_bytes())
-    except yaml.YAMLError:
-        stored = None
+        stored = yaml.safe_load((folder / CONFIG).read_bytes())
+    except (OSError, yaml.YAMLError):
+        return None
     if not isinstance(stored, dict) or not {"format", "command"} <= stored.keys():
-        raise InputError(f"{file} was not written by a run. Choose another out=.")
-    check_format(stored["format"], file)
-    changed = (
-        {"command": (stored["command"], settings.verb)}
-        if stored["command"] != settings.verb
-        else {}
-    )
-    changed = changed or differences(stored, settings)
-    if BEGAN_IN not in stored and changed.get("model.bfloat16") == (False, "auto"):
-        del changed["model.bfloat16"]  # The default then, and what auto comes to in such a run.
-    if changed:
+        return None
+    check_format(stored["format"], folder / CONFIG)
+    return upgrade.config(stored)
+
+
+def changed_keys(stored: Mapping[str, Any], settings: Storable) -> dict[str, tuple[Any, Any]]:
+    """Return the stored and the wanted value of each key that makes this another run."""
+    if stored["command"] != settings.verb:
+        return {"command": (stored["command"], settings.verb)}
+    return upgrade.real_changes(stored, settings.differences_from(stored))
+
+
+def _check_same_run(
+    out: Path, stored: Mapping[str, Any], settings: Storable, inputs: Inputs
+) -> None:
+    if changed := changed_keys(stored, settings):
         listed = [f"{name} was {old}, is {new}" for name, (old, new) in changed.items()]
         raise InputError(
-            f"{file.parent} holds a different run: {'; '.join(listed[:4])}. Choose another out=."
+            f"{out} holds a different run: {'; '.join(listed[:4])}. Choose another out=."
         )
-    if names := [name for name, x in inputs.items() if stored["inputs"].get(name, x) != x]:
+    names = [name for name, x in inputs.items() if stored["inputs"].get(name, x) != x]
+    if "data" in names and upgrade.is_from_earlier_release(stored):
+        upgrade.report_other_images(out, stored, finished=(out / RESULTS).exists())
+    elif names:
         what = " and ".join(names)
-        raise InputError(f"the {what} changed since the run in {file.parent}. Choose another out=.")
+        raise InputError(f"the {what} changed since the run in {out}. Choose another out=.")
 
 
 @contextmanager
 def claimed(
-    settings: CommandSettings, out: Path, inputs: Inputs, precision: int | str | None = None
+    settings: Storable, out: Path, inputs: Inputs, precision: int | str | None = None
 ) -> Iterator[bool]:
-    """Hold the folder for this run, and yield whether it is already finished."""
-    file, lock = out / "config.yaml", FileLock(out / ".lock")
+    """Hold the folder for this run, and yield whether the run is already finished."""
+    lock = FileLock(out / ".lock")
     try:
         out.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
@@ -67,34 +87,51 @@ def claimed(
     except OSError as error:
         raise InputError(f"out={out} cannot be written: {error.strerror}.") from error
     try:
-        if file.exists():
-            _check_same_run(file, settings, inputs)
+        if stored := read_config(out):
+            _check_same_run(out, stored, settings, inputs)
+        elif (out / CONFIG).exists():
+            raise InputError(f"{out / CONFIG} was not written by a run. Choose another out=.")
         elif taken := [name for name in WRITTEN if (out / name).exists()]:
             raise InputError(f"{out} already holds {taken[0]}. Choose another out=.")
-        if not file.exists() or settings.widens_in_place:
-            content = {"format": FORMAT, "command": settings.verb, **settings.as_plain()}
-            content |= {"out": str(out), "inputs": dict(inputs)}
-            content |= {BEGAN_IN: precision} if precision else {}
-            with atomic(file) as temporary:
-                text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
-                temporary.write_text(text, encoding="utf-8")
+        else:
+            _write_config(settings, out, inputs, upgrade.RELEASE, precision)
         yield (out / RESULTS).exists()
     finally:
         lock.release()
 
 
-def recorded_precision(out: Path) -> int | str | None:
-    """Of a claimed folder."""
-    return yaml.safe_load((out / "config.yaml").read_bytes()).get(BEGAN_IN)
+def _write_config(
+    settings: Storable, out: Path, inputs: Inputs, release: str, precision: int | str | None = None
+) -> None:
+    content = {"format": FORMAT, "command": settings.verb, "release": release}
+    content |= settings.as_plain() | {"out": str(out), "inputs": dict(inputs)}
+    content |= {PRECISION: precision} if precision else {}
+    with atomic(out / CONFIG) as temporary:
+        text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        temporary.write_text(text, encoding="utf-8")
+
+
+def update_config(settings: Storable, out: Path) -> None:
+    """Record that the claimed folder has been given more work, as a study's can be."""
+    stored = read_config(out)
+    assert stored is not None
+    _write_config(settings, out, stored["inputs"], stored["release"])
 
 
 def unless_finished(
-    settings: CommandSettings, out: Path, inputs: Inputs, work: Callable[[], Any]
+    settings: Storable, out: Path, inputs: Inputs, work: Callable[[], Any]
 ) -> Finished:
-    """For a command of one process. `work` writes its files, and returns its typed results."""
+    """Run a command of one process. `work` writes its files, and returns its typed results."""
     with claimed(settings, out, inputs) as finished:
         if finished:
             log.info("This run is already finished.")
         else:
             write_results(out / RESULTS, work())
         return Finished(out, read_json(out / RESULTS))
+
+
+def warn_of_earlier_faults(out: Path) -> None:
+    """Warn if an earlier release got the run in this folder wrong, or a trial of that study."""
+    for folder in (out, *out.glob("cells/diffusers-*")):
+        if (stored := read_config(folder)) and upgrade.warn_of_wrong_levels(out, stored):
+            return

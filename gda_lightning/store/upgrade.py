@@ -1,29 +1,173 @@
-"""Finds stored runs that an earlier release got wrong. They still open, with a warning."""
+"""Opens what earlier releases stored. No other module knows what they did differently.
+
+Nothing on disk is rewritten: a stored file is turned into today's form as it is read. When a
+release changes a default, add the old value to EARLIER_DEFAULTS and raise RELEASE.
+"""
 
 import logging
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import yaml
+from gda_lightning.errors import InputError
 
 log = logging.getLogger(__name__)
-USUAL_LEVELS = 1000
+Values = Mapping[str, Any]
+
+RELEASE = "0.3"
+_DEFAULTS_OF_0_2: dict[str, Any] = {}
+EARLIER_DEFAULTS: dict[str, Values] = {
+    "0.2": _DEFAULTS_OF_0_2,
+    "0.1": {
+        **_DEFAULTS_OF_0_2,
+        "metric": "accuracy",
+        "balance": "none",
+        "quality.features": "random_conv",
+        "data.fit": "crop",
+        "model.recipe": "sgd",
+        "generator.allow_bin": True,
+        "study.protocol": "grid",
+    },
+}
+# A typed value on the right asks for what an earlier release did under the value on the left.
+SAME_MEANING = {"data.group": (None, "none"), "model.bfloat16": (False, "auto")}
+REMOVED_KEYS = (
+    "defaults_of",
+    "data.reader",
+    "study.screen_seeds",
+    "study.screen_share",
+    "study.confirm",
+)
+REMOVED_VALUES = {"study.search": "adaptive"}
+DIFFUSERS_NOISE_LEVELS = 1000
 
 
-def warn_of_wrong_levels(folder: Path) -> None:
-    """If the run in `folder`, or a cell of that study, sampled diffusers at wrong noise levels."""
-    for file in (folder / "config.yaml", *folder.glob("cells/*/config.yaml")):
-        # The folder may be a user's, whose config.yaml holds anything.
-        with suppress(OSError, yaml.YAMLError, KeyError, TypeError, ZeroDivisionError):
-            if b"name: diffusers" not in (content := file.read_bytes()):
-                continue
-            generator = yaml.safe_load(content)["generator"]
-            is_from_release_1 = "lora" not in generator
-            if is_from_release_1 and USUAL_LEVELS % (steps := generator["sampling"]["steps"]):
-                log.warning(
-                    "%s was begun by release 0.1, whose diffusers sampler stepped to wrong noise "
-                    "levels at generator.sampling.steps=%s. The images that it drew then, and any "
-                    "results from them, are faulty. Run it again with another out=.",
-                    *(folder, steps),
-                )
-                return
+def config(stored: Values) -> dict[str, Any]:
+    """Return a stored config.yaml as today's release would have written it."""
+    if "release" in stored:
+        return dict(stored)
+    found = {**stored, "release": "0.2" if stored.get("defaults_of") == 2 else "0.1"}
+    if isinstance(found.get("augment"), str):
+        found["augment"] = {"name": found["augment"]}
+    if found.get("model", {}).get("library") == "frozen" and found["command"] != "study":
+        found["steps"] = None  # It used to count as one step.
+    for name, value in EARLIER_DEFAULTS[found["release"]].items():
+        section, _, last = name.rpartition(".")
+        if not section:
+            found.setdefault(last, value)
+        elif section in found:
+            found[section] = {last: value, **found[section]}
+    return found
+
+
+def is_from_earlier_release(stored: Values) -> bool:
+    return stored["release"] in EARLIER_DEFAULTS
+
+
+def defaults_of(stored: Values) -> Values:
+    """Return the defaults under which the command that made a stored folder ran."""
+    defaults, study = dict(EARLIER_DEFAULTS[stored["release"]]), stored.get("study")
+    if study and (not study["verdict"] or study["published"]):  # Either used to imply a grid.
+        defaults["study.protocol"] = "grid"
+    return defaults
+
+
+def sized_as_in(stored: Values, sized: Values) -> Values:
+    """Return the defaults that the folder's release sized to the images, given today's."""
+    # In release 0.1 no model had sizes of its own.
+    return {x: y for x, y in sized.items() if x != "m_S" or stored["release"] != "0.1"}
+
+
+def real_changes(stored: Values, changes: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:
+    """Drop the differences in which today's settings only spell out what the folder did."""
+    same = SAME_MEANING if is_from_earlier_release(stored) else {}
+    return {name: change for name, change in changes.items() if same.get(name) != change}
+
+
+def removed_keys(given: Values) -> dict[str, Any]:
+    """Return the typed keys that no longer exist. They may still name a stored folder."""
+    return {
+        name: value
+        for name, value in given.items()
+        if name in REMOVED_KEYS or (name, value) in REMOVED_VALUES.items()
+    }
+
+
+def report_other_images(folder: Path, stored: Values, finished: bool) -> None:
+    """Say that an earlier release's folder had other images, and refuse to go on with it."""
+    what = (
+        f"{folder} was begun by release {stored['release']}, and its images are now read or split "
+        "differently, or have changed."
+    )
+    if not finished:
+        raise InputError(
+            f"{what} Nothing in it was changed. Another out= starts afresh. If only the split "
+            "differs, data.group=none continues it with the earlier one."
+        )
+    log.warning("%s These are its stored results. Another out= gives today's.", what)
+
+
+def warn_of_wrong_levels(folder: Path, stored: Values) -> bool:
+    """Warn if the run sampled a diffusers model at wrong noise levels, and say whether it did."""
+    generator = stored.get("generator") or {}
+    if generator.get("name") != "diffusers" or "lora" in generator:
+        return False
+    if not DIFFUSERS_NOISE_LEVELS % (steps := generator["sampling"]["steps"]):
+        return False
+    log.warning(
+        "%s was begun by release 0.1, whose diffusers sampler stepped to wrong noise levels at "
+        "generator.sampling.steps=%s. The images that it drew then, and any results from them, "
+        "are faulty. Run it again with another out=.",
+        folder,
+        steps,
+    )
+    return True
+
+
+def asked_the_same(stored: Values, wanted: Values) -> bool:
+    """Compare the `study.*` keys in a finished study's results with those of a command."""
+    return all(
+        value == stored[name]
+        # The results give the seeds and folds that auto came to.
+        or (value == "auto" and name in ("seeds", "folds"))
+        or (f"study.{name}", stored[name]) in REMOVED_VALUES.items()
+        for name, value in wanted.items()
+        if name in stored
+    ) and stored.get("arms") == wanted.get("arms")
+
+
+def study_results(stored: Values) -> dict[str, Any]:
+    """Add to an earlier grid's results the fields that every study now has."""
+    if "baseline" in stored:
+        return dict(stored)
+    score = f"validation_{stored.get('metric', 'accuracy')}"
+    compared = [arm for arm in stored["arms"] if arm["gain"] is not None]
+    missing = ("baseline", "leader", "validation_gain", "rules_out", "test_gain", "deployed")
+    added: dict[str, Any] = dict.fromkeys([*missing, "more_labels"]) | {"left_out": []}
+    if stored["verdict"]:
+        chosen = [arm for arm in compared if arm["run"] == stored["recommendation"]["run"]]
+        leader = max(chosen or compared, key=lambda arm: arm[score])
+        # Such a grid compared each arm with its own baseline alone.
+        baseline = next(
+            arm | {"score": arm[score]}
+            for arm in stored["arms"]
+            if (arm["m_G"], arm["model"], arm["augment"]) == (0, leader["model"], leader["augment"])
+        )
+        added |= {
+            "baseline": {"best": baseline, "tried": [baseline]},
+            "leader": leader,
+            "validation_gain": {name: leader[name] for name in ("gain", "gain_low", "gain_high")},
+            "rules_out": max(arm["gain_high"] for arm in compared),
+        }
+    return {**stored, **added, "study": {"protocol": "grid", **stored["study"]}}
+
+
+def answers(stored: Values, classes: int) -> dict[str, Any]:
+    """Return a run's answers.npz. Release 0.1 kept no probabilities, so its answers are sure."""
+    import numpy as np
+
+    found = dict(stored)
+    for split in ("validation", "test"):
+        if f"{split}_probabilities" not in found:
+            found[f"{split}_probabilities"] = np.eye(classes)[found[f"{split}_answers"]]
+    return found

@@ -12,8 +12,8 @@ import yaml
 
 import gda_lightning
 from gda_lightning.cli import main
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.errors import InputError
+from gda_lightning.run.config import RunSettings
 from tests.helpers import ROOT, read_csv
 
 FILES = {

@@ -19,6 +19,7 @@ from gda_lightning.generators import Task
 from gda_lightning.generators.diffusers.latent import LatentDiffusion
 from gda_lightning.generators.diffusers.lora import LoraRecipe, LoraTraining
 from gda_lightning.pools.pool import open_pool
+from gda_lightning.run.inputs import load_data, open_source
 from tests import tiny_pipelines
 
 pytestmark = pytest.mark.slow
@@ -66,7 +67,7 @@ def keys(folder):
 
 def opened(keys, batch_size=24):
     settings = COMMANDS["sample"].read(keys, None)
-    source = settings.open_source(settings.load_data())
+    source = open_source(settings, load_data(settings))
     source.origin.batch_size_override = batch_size
     return source
 

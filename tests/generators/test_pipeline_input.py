@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from gda_lightning.commands.table import COMMANDS
 from gda_lightning.errors import InputError
 from gda_lightning.generators.diffusers.prompts import class_prompts
+from gda_lightning.run.inputs import open_source
 from tests import tiny_pipelines
 from tests.generators.test_own_generators import save_pipeline
 
@@ -34,7 +35,7 @@ def opened(digits):
     def opened(**given):
         keys = {f"generator.{x.replace('__', '.')}": y for x, y in given.items()}
         keys = {"data": "digits", "generator": "diffusers", "generator.source": "pipeline"} | keys
-        return COMMANDS["sample"].read(keys, None).open_source(digits)
+        return open_source(COMMANDS["sample"].read(keys, None), digits)
 
     return opened
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from torchvision import datasets
 
-from gda_lightning.config.compose import choices
+from gda_lightning.config.files import choices
 from tests import stand_ins
 from tests.helpers import ROOT, random_images
 

@@ -1,7 +1,6 @@
 """What the release of format 1 stored and offered, as `stored/pin_release.py` recorded it."""
 
 import dataclasses
-import hashlib
 import json
 import shutil
 import sys
@@ -9,23 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 import gda_lightning
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.training import Optim
 from gda_lightning.cli import main
-from gda_lightning.commands.table import COMMANDS
-from gda_lightning.commands.train.config import Optim, RunSettings
 from gda_lightning.config import key, rules
-from gda_lightning.config.keys import flatten
-from gda_lightning.config.overrides import parse
 from gda_lightning.generators import Generator
+from gda_lightning.run.config import RunSettings
+from gda_lightning.store.upgrade import REMOVED_KEYS
 from tests.helpers import ROOT
 from tests.stored.pin_release import resolved, signatures
 
 WORKSPACE = ROOT / "tests" / "stored" / "format_1" / "workspace"
 PINS = json.loads((WORKSPACE / "pins.json").read_text())
-STEPS_LEFT = {"stopped": 3, "stopped_photos": 3, "half_study": 2}
+STEPS_LEFT = {"stopped": 3, "half_study": 2}
 
 
 class OptimOfALaterRelease(Optim):
@@ -78,7 +75,9 @@ def fields(value, path=""):
 
 
 @pytest.mark.parametrize("moved", [False, True], ids=["default folder", "out"])
-@pytest.mark.parametrize("name", [x for x in PINS["commands"] if x != "prediction"])
+@pytest.mark.parametrize(
+    "name", [x for x in PINS["commands"] if x not in ("prediction", "stopped_photos")]
+)
 def test_stored_work_is_found_and_none_of_it_is_repeated(name, moved, steps):
     command, folder = PINS["commands"][name].values()
     if moved:
@@ -104,7 +103,9 @@ def test_a_stored_study_widens_by_its_new_cells_alone(moved, steps):
     assert len(json.loads(Path(folder, "results.json").read_text())["cells"]) == 6
 
 
-@pytest.mark.parametrize("name", [x for x in PINS["commands"] if x not in STEPS_LEFT])
+@pytest.mark.parametrize(
+    "name", [x for x in PINS["commands"] if "stop" not in x and "half" not in x]
+)
 @pytest.mark.slow
 def test_a_new_run_has_every_field_that_the_stored_one_has(name):
     command, folder = PINS["commands"][name].values()
@@ -127,6 +128,12 @@ def test_a_stored_classifier_prepares_photographs_as_it_did():
     np.testing.assert_allclose(found, np.load("probabilities.npy"), atol=1e-5)
 
 
+def without_removed_keys(settings):
+    study = {x: y for x, y in settings.get("study", {}).items() if f"study.{x}" not in REMOVED_KEYS}
+    kept = {x: y for x, y in settings.items() if x != "config_dir"}
+    return kept | ({"study": study} if study else {})
+
+
 def holds(new, old):
     if isinstance(old, dict):
         return all(key in new and holds(new[key], value) for key, value in old.items())
@@ -136,52 +143,55 @@ def holds(new, old):
 @pytest.mark.parametrize("line", PINS["settings"])
 def test_a_command_resolves_to_the_settings_that_it_did(line):
     expected = json.dumps(PINS["settings"][line]).replace("HERE", Path.cwd().as_posix())
-    line += " defaults_of=1" * line.startswith("study")  # Today's tune the baseline.
-    assert holds(resolved(line), json.loads(expected))
+    line += " study.protocol=grid" * line.startswith("study")  # Today's tune the baseline.
+    assert holds(resolved(line), without_removed_keys(json.loads(expected)))
 
 
-@pytest.mark.parametrize(
-    ("line", "name"), json.loads((WORKSPACE / "default_folders.json").read_text()).items()
-)
-def test_a_command_names_the_folder_that_it_did(line, name):
-    verb, *words = line.replace("--config-dir conf", "").split()
-    words += ["defaults_of=1"] * ("model=timm" in line or "model=effnet" in line)
-    command = COMMANDS[verb]
-    assert command.read(parse(words, command.kind.all_keys()), "conf").folder.name == name
+def everything(folder):
+    return {x: x.read_bytes() for x in Path(folder).rglob("*") if x.is_file() and x.name != ".lock"}
 
 
-def test_a_stopped_run_on_photographs_is_found_under_the_name_that_format_1_gave_it(steps):
+@pytest.mark.parametrize("place", ["runs/stopped", "runs/files-none-mG0-seed0-0a1b2c"])
+def test_a_stopped_run_whose_photographs_now_read_differently_says_so(place, steps, capsys):
     command, folder = PINS["commands"]["stopped_photos"].values()
-    stored = yaml.safe_load(Path(folder, "config.yaml").read_text())
-    left_out = (
-        "format",
-        "command",
-        "inputs",
-        "out",
-        "cache",
-        "logger",
-        "wandb",
-        "checkpoint_every",
-        "compile",
-    )
-    counted = dict(flatten({name: x for name, x in stored.items() if name not in left_out}))
-    stamp = hashlib.sha256(json.dumps(["train", counted], sort_keys=True).encode()).hexdigest()[:6]
-    Path(folder).rename(f"runs/files-none-mG0-seed0-{stamp}")
-    assert main(command.split()[:-1]) == 0
-    assert len(steps) == STEPS_LEFT["stopped_photos"]
+    before = everything(Path(folder).rename(place))
+    words = command.split() if place == folder else command.split()[:-1]
+    assert main(words) == 2
+    assert "its images are now read or split differently" in capsys.readouterr().err
+    assert not steps
+    assert everything(place) == before
 
+
+def test_a_finished_run_whose_photographs_now_read_differently_says_so(steps, capsys):
+    command, folder = PINS["commands"]["photos"].values()
+    before = everything(folder)
+    assert main(command.split()) == 0
+    assert "These are its stored results" in "".join(capsys.readouterr())
+    assert everything(folder) == before
+
+
+def test_a_new_run_beside_stored_ones_takes_todays_defaults():
+    command, _ = PINS["commands"]["stopped_photos"].values()
     fresh = gda_lightning.train(*command.split()[1:-1], seed=1)
-    assert (fresh["preparation"]["fit"], fresh["preparation"]["reader"]) == ("stretch", 2)
+    assert fresh["preparation"]["fit"] == "stretch"
 
 
 def test_a_stored_run_continues_where_a_config_file_names_its_folder(steps):
-    command, folder = PINS["commands"]["stopped_photos"].values()
+    command, folder = PINS["commands"]["stopped"].values()
     Path(folder).rename("elsewhere")
     shutil.rmtree("runs")
-    preset = "# @package _global_\ndefaults: [files, _self_]\nout: elsewhere\n"
+    preset = "# @package _global_\ndefaults: [digits, _self_]\nout: elsewhere\n"
     Path("conf/data/mine.yaml").write_text(preset)
-    assert main([*command.split()[:-1], "data=mine", "--config-dir", "conf"]) == 0
-    assert len(steps) == STEPS_LEFT["stopped_photos"]
+    assert main([*command.split(), "data=mine", "--config-dir", "conf"]) == 0
+    assert len(steps) == STEPS_LEFT["stopped"]
+
+
+def test_a_removed_key_still_finds_its_stored_run_and_starts_no_other(steps, capsys):
+    command, _ = PINS["commands"]["finished"].values()
+    assert main([*command.split(), "defaults_of=1"]) == 0
+    assert main([*command.split(), "defaults_of=1", "seed=7"]) == 2
+    assert "defaults_of=1 no longer exists" in capsys.readouterr().err
+    assert not steps
 
 
 def test_a_new_key_counts_once_it_is_used(capsys):

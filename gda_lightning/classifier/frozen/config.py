@@ -1,46 +1,46 @@
+"""The keys of `model=frozen`."""
+
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from gda_lightning.classifier.config import ModelSettings
 from gda_lightning.config import FROM_FILE, key, rules
+from gda_lightning.datamodules.config import NoAugment
 from gda_lightning.store.files import file_stamp
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from gda_lightning.classifier import Classifier
     from gda_lightning.classifier.backbones.backbone import Backbone
-    from gda_lightning.classifier.recipe import Recipe
+    from gda_lightning.classifier.learner import Learner
 
-MOST_USUAL_SYNTHETIC = 2000  # Each costs a pass through the backbone.
+MAX_USUAL_SYNTHETIC = 2000  # Each costs a pass through the backbone.
 
 
 @lru_cache(1)
-def _backbone(name: str, side: int | None, _stamps: tuple[object, ...]) -> "Backbone":
-    """A study's cells share it, until a file in its folder changes."""
+def _backbone(name: str, resolution: int | None, _stamps: tuple[object, ...]) -> "Backbone":
+    """Load a backbone once for all of a study's trials, unless a file in its folder changes."""
     from gda_lightning.classifier.backbones.backbone import load_backbone
 
-    return load_backbone(name, side)
+    return load_backbone(name, resolution)
 
 
 class FrozenSettings(ModelSettings):
     """A pretrained backbone, frozen, under a linear head. Steps and augmentation do not apply."""
 
     built_in_names = ("frozen",)
-    is_solved_at_once, suits_first_defaults = True, False
     library: str = key(FROM_FILE, rules.one_of("frozen"), "")
     name: str = key(
         FROM_FILE, rules.text, "A timm or transformers model, or its folder.", verbatim=True
     )
     size: int | None = key(
-        None, rules.optional(rules.count(8)), "The side that it sees. null is the one it learnt at."
+        None, rules.optional(rules.count(8)), "Its input resolution. null is that of pretraining."
     )
     penalty: float | None = key(
-        None, rules.optional(rules.positive), "On the head's weights. null cross-validates it."
+        None, rules.optional(rules.positive), "The head's L2 penalty. null cross-validates it."
     )
     bfloat16: bool | str = key(
         "auto", rules.switch_or_auto, "Quicker and less exact features. auto follows the run."
@@ -48,7 +48,7 @@ class FrozenSettings(ModelSettings):
 
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
-        return {"mG": min(m_S, MOST_USUAL_SYNTHETIC)}
+        return {"mG": min(m_S, MAX_USUAL_SYNTHETIC)}
 
     def preferred_side(self) -> int:
         from gda_lightning.classifier.backbones.architectures import describe
@@ -63,14 +63,21 @@ class FrozenSettings(ModelSettings):
         backbone.in_bfloat16 = self.bfloat16 is True
         return FrozenNetwork(backbone, classes)
 
-    def computing_in(self, precision: int | str | None) -> Self:
-        follows = self.bfloat16 == "auto"
-        return replace(self, bfloat16=str(precision).startswith("bf16")) if follows else self
+    def learner(self) -> "type[Learner]":
+        from gda_lightning.classifier.frozen.learner import FrozenHead
 
-    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
-        from gda_lightning.classifier.frozen.head_solver import HeadSolver
+        return FrozenHead
 
-        return HeadSolver(network, recipe, self.penalty)
+    def fixed_keys(self) -> Mapping[str, Any]:
+        return {
+            "steps": None,
+            "epochs": None,
+            "finish_on_real": 0.0,
+            "augment": NoAugment(name="none"),
+            "augment_synthetic": True,
+            "mixup": 0.0,
+            "cutmix": 0.0,
+        }
 
     def unused_keys(self) -> tuple[str, ...]:
         return "steps", "epochs", "optim.", "augment", "mixup", "cutmix", "finish_on_real"

@@ -1,4 +1,4 @@
-"""The ResNets' convolution, which takes a quicker way than oneDNN's where a CPU has one."""
+"""The ResNets' convolution, which a CPU trains as a matrix product when its output is tiny."""
 
 import math
 from functools import cache
@@ -9,21 +9,19 @@ import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
-from gda_lightning.classifier.resnet import winograd
-
 # On outputs so small, oneDNN mostly pads and reorders: 40% of a training step on the digits.
-MOST_PIXELS = 4
+MAX_PIXELS = 4
 
 
 @cache
 def _taps(height: int, width: int, kernel: int, stride: int) -> np.ndarray:
-    """The input pixel under each tap of each output. They count from 1, and 0 is the padding."""
+    """Index the input pixel under each kernel tap. Pixels count from 1, and 0 is the padding."""
     pixels = np.pad(np.arange(1, height * width + 1).reshape(height, width), kernel // 2)
     return sliding_window_view(pixels, (kernel, kernel))[::stride, ::stride].flatten()
 
 
 class Conv(nn.Conv2d):
-    """Square, padded to keep its size at stride 1, and without a bias."""
+    """A square convolution without a bias, padded so that stride 1 keeps the size."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
         super().__init__(inputs, outputs, kernel, stride, kernel // 2, bias=False)
@@ -31,15 +29,9 @@ class Conv(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         if self.training and input.is_cpu and not torch.compiler.is_compiling():
             size = [math.ceil(side / self.stride[0]) for side in input.shape[2:]]
-            if math.prod(size) <= MOST_PIXELS:
+            if math.prod(size) <= MAX_PIXELS:
                 return self._as_a_product(input, size)
-        return self.with_weights(input, self.weight, None)
-
-    def with_weights(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if (self.kernel_size, self.stride) == ((3, 3), (1, 1)) and winograd.pays_off(input):
-            output = winograd.convolve(input, weight)
-            return output if bias is None else output.add_(bias[:, None, None])
-        return F.conv2d(input, weight, bias, self.stride, self.padding)
+        return super().forward(input)
 
     def _as_a_product(self, input: Tensor, size: list[int]) -> Tensor:
         (height, width), kernel, stride = input.shape[2:], self.kernel_size[0], self.stride[0]

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gda_lightning.classifier.resnet.convolution import Conv
@@ -30,14 +31,14 @@ class _ConvNorm(nn.Sequential):
         # Folding at each call costs little, and never uses outdated weights.
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-        output = conv.with_weights(input, weight, bias)
+        output = F.conv2d(input, weight, bias, conv.stride, conv.padding)
         for layer in rest:
             output = layer(output)
         return output
 
 
-def _every(stride: int, x: Tensor) -> Tensor:
-    """Sliced with the channels last, or its gradient would leave that layout and slow the rest."""
+def _subsample(stride: int, x: Tensor) -> Tensor:
+    """Keep every `stride`th pixel, in a way that leaves the gradient channels-last and so fast."""
     return x.permute(0, 2, 3, 1)[:, ::stride, ::stride].permute(0, 3, 1, 2)
 
 
@@ -62,7 +63,7 @@ class _Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # The same as a strided 1x1 convolution, whose CPU gradient corrupts memory when the
         # input is narrow and channels-last (a fault in oneDNN).
-        kept = x if self.stride == 1 else _every(self.stride, x)
+        kept = x if self.stride == 1 else _subsample(self.stride, x)
         return self.branch(x).add_(self.shortcut(kept)).relu_()
 
 

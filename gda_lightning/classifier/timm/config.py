@@ -1,3 +1,5 @@
+"""The keys of `model=timm`."""
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,12 +11,15 @@ if TYPE_CHECKING:
     from torch import nn
 
     from gda_lightning.classifier import Classifier
-    from gda_lightning.classifier.recipe import Recipe
+    from gda_lightning.classifier.learner import Learner
+    from gda_lightning.classifier.sgd import Recipe
 
-SMALLEST_SIDE, LARGEST_SIDE = 64, 224  # These shrink an image 32 times, and most learnt at 224.
-# They turn the usual values of `optim.*`, which are SGD's, into those that suit AdamW.
-ADAMW_RATE, ADAMW_DECAY, ADAMW_WARMUP = 0.3, 100, 4
-BATCH_SIZE, EPOCHS, FEWEST_STEPS, MOST_STEPS = 32, 10, 150, 3000
+MIN_RESOLUTION = 64  # These networks shrink an image 32 times.
+MAX_RESOLUTION = 224  # Most were pretrained at this.
+BATCH_SIZE = 32
+EPOCHS = 10
+MIN_STEPS = 150
+MAX_STEPS = 3000
 
 
 class TimmSettings(ModelSettings):
@@ -27,19 +32,18 @@ class TimmSettings(ModelSettings):
     size: int | None = key(
         FROM_FILE,
         rules.optional(rules.count(8)),
-        "The side that images are scaled to. null doubles theirs, within 64 to 224.",
+        "Its input resolution. null is twice the images', within 64 to 224.",
     )
-    lr_scale: float = key(FROM_FILE, rules.positive, "The share of optim.lr that it takes.")
+    lr_scale: float = key(FROM_FILE, rules.positive, "A factor on optim.lr.")
     recipe: str = key(
         "adamw",
         rules.one_of("adamw", "sgd"),
-        "adamw trains the head first, with lower rates below. sgd trains as the ResNets do.",
-        earlier="sgd",
+        "adamw trains the head first, and earlier layers more slowly. sgd trains as a ResNet does.",
     )
 
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
-        steps = min(max(FEWEST_STEPS, EPOCHS * m_S // BATCH_SIZE), MOST_STEPS)
+        steps = min(max(MIN_STEPS, EPOCHS * m_S // BATCH_SIZE), MAX_STEPS)
         return {
             "steps": steps,
             "batch_size": BATCH_SIZE,
@@ -56,25 +60,20 @@ class TimmSettings(ModelSettings):
     ) -> "nn.Module":
         from gda_lightning.classifier.timm.network import TimmNetwork
 
-        size = self.size or min(max(2 * max(shape[:2]), SMALLEST_SIDE), LARGEST_SIDE)
+        size = self.size or min(max(2 * max(shape[:2]), MIN_RESOLUTION), MAX_RESOLUTION)
         return TimmNetwork(self.name, classes, self.pretrained, size, description=description)
 
-    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
-        from gda_lightning.classifier.timm.fine_tuning import FineTuner
+    @property
+    def lr_factor(self) -> float:
+        return 1.0 if self.lr_scale is FROM_FILE else self.lr_scale
 
-        lr = recipe.lr * (1.0 if self.lr_scale is FROM_FILE else self.lr_scale)
-        if not self._takes_adamw:
-            return super().classifier(network, replace(recipe, lr=lr))
-        return FineTuner(
-            network,
-            recipe.classes,
-            network.classifier,
-            lr=ADAMW_RATE * lr,
-            weight_decay=ADAMW_DECAY * recipe.weight_decay,
-            warmup=min(1.0, ADAMW_WARMUP * recipe.warmup),
-            compile_for=recipe.compile_for,
-            class_weights=recipe.class_weights,
-        )
+    def classifier(self, network: Any, recipe: "Recipe") -> "Classifier":
+        return super().classifier(network, replace(recipe, lr=recipe.lr * self.lr_factor))
+
+    def learner(self) -> "type[Learner]":
+        from gda_lightning.classifier.timm.fine_tuning import FineTuning
+
+        return FineTuning if self._takes_adamw else super().learner()
 
     @property
     def _takes_adamw(self) -> bool:

@@ -1,22 +1,30 @@
-"""Fine-tuning a pretrained network: AdamW, the head first, and lower rates below."""
+"""Fine-tunes a pretrained network with AdamW: the head first, and earlier layers more slowly."""
 
 import math
 from collections import defaultdict
+from typing import Any, cast
 
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
 from gda_lightning.classifier.module import Classifier
+from gda_lightning.classifier.sgd import Recipe, Sgd
+from gda_lightning.classifier.timm.config import TimmSettings
 from gda_lightning.engine.loggers import worth_logging
 
-BANDS = 6  # of depth, each with its own rate
+BANDS = 6  # The layers are cut into this many bands by depth, each with its own learning rate.
 # Without batch normalisation, as in ViTs, pretrained weights bear only smaller steps.
-BODY_SHARE_WITH_BATCH_NORM, BODY_SHARE_WITHOUT = 0.3, 0.03
+BODY_FACTOR_WITH_BATCH_NORM = 0.3
+BODY_FACTOR_WITHOUT_BATCH_NORM = 0.03
+# These factors turn the usual values of `optim.*`, which are SGD's, into those that suit AdamW.
+ADAMW_LR_FACTOR = 0.3
+ADAMW_WEIGHT_DECAY_FACTOR = 100
+ADAMW_WARMUP_FACTOR = 4
 
 
 def warm_cosine(step: float, steps: float, warmup: float) -> float:
-    """The share of the peak rate: 0 before step 0, a line up, and half a cosine down."""
+    """Return the fraction of the peak learning rate: a linear warm-up, then a cosine decay."""
     rising = max(1.0, warmup * steps)
     if step < rising:
         return max(0.0, min(1.0, (step + 1) / rising))
@@ -28,11 +36,11 @@ class FineTuner(Classifier):
 
     Args:
         lr: The head's peak learning rate.
-        body_share: The share of it for the layers just below. None suits it to the network.
-        lowest_share: The first layers' rate, as a share of those layers'.
-        weight_decay: Decoupled, and not on biases and normalisation layers.
-        head_first: The share of the steps in which only the head moves.
-        warmup: The share of the head's steps, and of the body's, before the peak.
+        body_factor: A factor on it for the layers just below. None suits it to the network.
+        first_layer_factor: A further factor for the first layers.
+        weight_decay: It is decoupled, and spares biases and normalisation layers.
+        head_first: The fraction of the steps in which only the head trains.
+        warmup: The fraction of the head's steps, and of the body's, before the peak.
     """
 
     def __init__(
@@ -41,8 +49,8 @@ class FineTuner(Classifier):
         classes: int,
         head: nn.Module,
         lr: float = 3e-3,
-        body_share: float | None = None,
-        lowest_share: float = 0.1,
+        body_factor: float | None = None,
+        first_layer_factor: float = 0.1,
         weight_decay: float = 0.05,
         head_first: float = 0.15,
         warmup: float = 0.1,
@@ -58,10 +66,16 @@ class FineTuner(Classifier):
             compile_for=compile_for,
             class_weights=class_weights,
         )
-        if body_share is None:
+        if body_factor is None:
             normalised = any(isinstance(x, nn.BatchNorm2d) for x in network.modules())
-            body_share = BODY_SHARE_WITH_BATCH_NORM if normalised else BODY_SHARE_WITHOUT
-        self.body_share, self.lowest_share, self.head_first = body_share, lowest_share, head_first
+            body_factor = (
+                BODY_FACTOR_WITH_BATCH_NORM if normalised else BODY_FACTOR_WITHOUT_BATCH_NORM
+            )
+        self.body_factor, self.first_layer_factor, self.head_first = (
+            body_factor,
+            first_layer_factor,
+            head_first,
+        )
         in_head = set(head.parameters())
         self._head_names = {name for name, x in network.named_parameters() if x in in_head}
 
@@ -81,15 +95,32 @@ class FineTuner(Classifier):
         return torch.optim.AdamW(groups, self.lr)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # The body waits at a rate of 0 and keeps its gradients, as DDP expects of every weight.
+        # The body waits at a learning rate of 0, since DDP expects a gradient for every weight.
         wait = round(self.head_first * self._steps)
-        head_rate = self.lr * warm_cosine(self.global_step, self._steps, self.warmup)
-        body_rate = self.lr * warm_cosine(self.global_step - wait, self._steps - wait, self.warmup)
+        head_lr = self.lr * warm_cosine(self.global_step, self._steps, self.warmup)
+        body_lr = self.lr * warm_cosine(self.global_step - wait, self._steps - wait, self.warmup)
         for group in optimizer.param_groups:
             if group["band"] is None:
-                group["lr"] = head_rate
+                group["lr"] = head_lr
             else:
                 below_top = 1 - group["band"] / (BANDS - 1)
-                group["lr"] = body_rate * self.body_share * self.lowest_share**below_top
+                group["lr"] = body_lr * self.body_factor * self.first_layer_factor**below_top
         if worth_logging(self.trainer, self.global_step):
-            self.log("train/lr", head_rate)
+            self.log("train/lr", head_lr)
+
+
+class FineTuning(Sgd):
+    """The learner that trains a pretrained network with `FineTuner`."""
+
+    def module(self, network: Any, recipe: Recipe) -> Classifier:
+        lr = recipe.lr * cast(TimmSettings, self.settings.model).lr_factor
+        return FineTuner(
+            network,
+            recipe.classes,
+            network.classifier,
+            lr=ADAMW_LR_FACTOR * lr,
+            weight_decay=ADAMW_WEIGHT_DECAY_FACTOR * recipe.weight_decay,
+            warmup=min(1.0, ADAMW_WARMUP_FACTOR * recipe.warmup),
+            compile_for=recipe.compile_for,
+            class_weights=recipe.class_weights,
+        )

@@ -12,18 +12,13 @@ from gda_lightning.classifier.backbones.libraries import blamed_on, build_timm
 from gda_lightning.errors import InputError
 
 
-def activates_in_batch_norm(network: nn.Module) -> bool:
-    """As timm's EfficientNets and MobileNets do. torch's SyncBatchNorm keeps only the norm."""
-    return any(isinstance(x, nn.BatchNorm2d) and hasattr(x, "act") for x in network.modules())
-
-
 class TimmNetwork(nn.Module):
     """Takes grey or colour images in -1..1 of any size. With 0 classes it gives features.
 
     Args:
         name: One of timm's, a timm model on the Hugging Face hub, or a folder with one.
-        size: The side to scale images to, by default that of pretraining.
-        description: That of an earlier network. With it and without `pretrained`, nothing is read.
+        size: The resolution to scale images to, by default that of pretraining.
+        description: A stored network's. With it and without `pretrained`, no file is read.
     """
 
     mean: Tensor

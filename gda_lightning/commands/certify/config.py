@@ -1,14 +1,12 @@
 """The keys of `gda certify`."""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gda_lightning.classifier.frozen.config import FrozenSettings
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.config import Settings, key
-from gda_lightning.config.command import Overrides
-from gda_lightning.config.compose import CONFIGS, compose, read_file
+from gda_lightning.config.command import Config, Overrides
+from gda_lightning.config.files import CONFIGS, read_file
 from gda_lightning.config.keys import flatten
 from gda_lightning.config.rules import (
     count,
@@ -21,16 +19,22 @@ from gda_lightning.config.rules import (
     text,
 )
 from gda_lightning.errors import InputError
+from gda_lightning.run.compose import compose
+from gda_lightning.run.config import RunSettings
 
 
 class Certify(Settings):
     delta: float = key(0.05, probability, "The certificate's probability of failure.")
-    prior_share: float = key(0.5, probability, "The prior's share of the images. The rest certify.")
+    prior_share: float = key(
+        0.5, probability, "The fraction of the images that fit the prior. The rest certify."
+    )
     prior_widths: tuple[float, ...] = key(
-        (0.01, 0.03, 0.1, 0.3), list_of(positive), "Deviations to try, relative to the weights."
+        (0.01, 0.03, 0.1, 0.3),
+        list_of(positive),
+        "Standard deviations to try for the prior, relative to the weights.",
     )
     stochastic_blocks: int = key(
-        0, count(), "Residual blocks that are drawn beside the last layer."
+        0, count(), "Residual blocks whose weights are random, as the last layer's are."
     )
     steps: int = key(300, count(), "Steps of the posterior's training.")
     draws: int = key(10_000, count(1), "Draws that measure the posterior's error.")
@@ -47,7 +51,7 @@ class Certify(Settings):
     classes: tuple[str, ...] | None = key(
         None,
         optional(list_of(text)),
-        "For sensitivity: which of the data's. null is the first two, or all with model=frozen.",
+        "For sensitivity: the classes to use. null is the first two, or all with model=frozen.",
     )
     epsilon: float = key(
         0.001, probability, "The prior's sensitivity, which holds by construction."
@@ -66,7 +70,8 @@ class CertifySettings(RunSettings):
     certify: Certify
 
     @classmethod
-    def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
+    def from_config(cls, config: Config[Any]) -> Self:
+        given = config.given
         keys = {**dict(flatten(read_file(CONFIGS / "certify.yaml"))), **given}
         if given.get("route") == "sensitivity":
             _refuse_fitted_parts(given)
@@ -77,11 +82,9 @@ class CertifySettings(RunSettings):
                 keys["mG"] = 0
         if given.get("route") == "stability":
             keys.setdefault("model", "frozen")
-        found = compose(cls, keys, config_dir)
+        found = compose(replace(config, given=keys))
         if found.route == "sensitivity" and not found.certifies_a_head:
             _refuse_a_network(given)
-        if found.route != "sensitivity" and (scaled := found.scaled_preset(keys, None)):
-            found = compose(cls, keys, config_dir, scaled)
         lengthen = not given.keys() & {"steps", "epochs"}
         return replace(found, certify=replace(found.certify, lengthen=lengthen))
 
@@ -130,6 +133,14 @@ class CertifySettings(RunSettings):
     @property
     def may_use_released(self) -> bool:
         return False
+
+    @property
+    def is_sized_to_images(self) -> bool:
+        return self.route != "sensitivity" and super().is_sized_to_images
+
+    @property
+    def m_S_to_load(self) -> None:
+        """A certificate draws its mS images itself, since a stratified draw is not independent."""
 
     def opening_line(self, given: Overrides) -> str | None:
         return None if self.certify.task == "toy" else super().opening_line(given)

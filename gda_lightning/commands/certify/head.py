@@ -10,11 +10,15 @@ from gda_lightning import theory
 from gda_lightning.classifier.frozen.head import fit_head
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
-from gda_lightning.commands.certify.features import features_of, frozen_network
-from gda_lightning.commands.certify.images import cut_for_the_prior, only_classes, real_sample
-from gda_lightning.commands.train.evidence import of_certificate, pretrained_parts
-from gda_lightning.commands.train.run import Run, RunFacts
+from gda_lightning.commands.certify.images import (
+    backbone_features,
+    cut_for_the_prior,
+    only_classes,
+    real_sample,
+)
 from gda_lightning.engine.ranks import Ranks
+from gda_lightning.run.evidence import of_certificate, pretrained_parts
+from gda_lightning.run.run import Run, RunFacts
 from gda_lightning.store.files import FORMAT, atomic
 from gda_lightning.store.results import INLINE
 from gda_lightning.theory.random_head import Choice, HeadProblem, randomised_error, unit_features
@@ -42,8 +46,8 @@ def _certify(
     run: Run, settings: CertifySettings, cut: int, evidence: theory.Evidence
 ) -> HeadResults | None:
     train, test, given = run.data.train, run.data.test, settings.certify
-    network = frozen_network(run)
-    if not (features := features_of(run, network, train, test)):
+    network, features = backbone_features(run, train, test)
+    if not run.ranks.leads:
         return None
     classes, blocks = len(run.data.classes), network.backbone.blocks
     with run.timed("train"):
@@ -118,5 +122,7 @@ def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
         unknown = pretrained_parts(settings, generator_unknown=False)
         evidence = of_certificate(settings, data, unknown, settings.declaration)
         evidence = evidence.discounting(len(data.train) - cut)
-        frozen_network(run := Run(settings, data, ranks, None, settings.folder))
+    run = Run.planned(settings, data, None, ranks)
+    with ranks.leader_first():
+        run.learner.check(data)
     return run.unless_finished(lambda: _certify(run, settings, cut, evidence))

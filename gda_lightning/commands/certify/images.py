@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from gda_lightning.classifier.frozen.learner import FrozenHead
+from gda_lightning.classifier.frozen.network import FrozenNetwork
 from gda_lightning.commands.certify.config import CertifySettings
-from gda_lightning.commands.train.evidence import pretrained_parts
-from gda_lightning.commands.train.run import Run
 from gda_lightning.data.decoding import prepare_set
 from gda_lightning.data.folds import pooled
 from gda_lightning.data.images import ImageSet
@@ -19,6 +20,9 @@ from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError, unknown_choice
 from gda_lightning.generators.sources import Source
 from gda_lightning.pools.pool import Pool
+from gda_lightning.run.evidence import pretrained_parts
+from gda_lightning.run.inputs import load_data
+from gda_lightning.run.run import Run
 
 log = logging.getLogger(__name__)
 FEWEST_IN_A_PART = 4
@@ -56,7 +60,7 @@ def real_sample(settings: CertifySettings, everything: bool = False) -> Dataset:
             f"{path} is a pool of synthetic images, which cannot count as certifying data: the "
             "certificate would be about the generator's images. Give the real ones as data.path."
         )
-    data = replace(settings, mS=None).load_data()
+    data = load_data(settings)
     if settings.certifies_a_head and settings.route != "split":  # Nothing there needs validating.
         data = pooled(data, with_validation=True)
     train = _one_of_each_group(data.train, settings.seed)
@@ -143,3 +147,10 @@ def declared_origins(run: Run, certifying: ImageSet, declaration: str | None) ->
             "printed with the certificate: certify.declare=\"'trained on ImageNet only'\""
         )
     return unknown
+
+
+def backbone_features(run: Run, *sets: ImageSet) -> tuple[FrozenNetwork, list[np.ndarray]]:
+    """Return the frozen network and each set's features. All ranks work, and rank 0 gets them."""
+    with run.timed("features"):
+        network = cast(FrozenHead, run.learner).with_features(run.data, sets, run.ranks)
+        return network, [network.features(images).numpy() for images in sets if run.ranks.leads]

@@ -67,7 +67,7 @@ def _toy(settings: CertifySettings) -> Task:
 
 def _two_classes(settings: CertifySettings) -> Task:
     from gda_lightning.commands.certify.images import only_classes, real_sample
-    from gda_lightning.commands.train.evidence import of_certificate
+    from gda_lightning.run.evidence import of_certificate
 
     whole, given = real_sample(settings), settings.certify
     data = only_classes(whole, given.classes or whole.classes[:2])

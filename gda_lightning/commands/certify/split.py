@@ -20,16 +20,16 @@ from gda_lightning.commands.certify.posterior import (
     Scorer,
     certify_tail,
 )
-from gda_lightning.commands.train.evidence import of_certificate
-from gda_lightning.commands.train.recipe import check_training, fit_classifier, mix, predict
-from gda_lightning.commands.train.run import Run, RunFacts
-from gda_lightning.commands.train.synthesis import checked_source, synthesise
 from gda_lightning.data.images import ImageSet, to_float
 from gda_lightning.data.resizing import enlarged
 from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.errors import InputError
+from gda_lightning.run.evidence import of_certificate
+from gda_lightning.run.plan import learner_for
+from gda_lightning.run.run import Run, RunFacts
+from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.files import FORMAT, atomic
 from gda_lightning.store.results import INLINE
 
@@ -117,7 +117,7 @@ def _certify_network(
         save_file(tensors, temporary, {"gda_posterior": json.dumps(header)})
 
     test_errors = tester.errors_of_draws(certified.posterior, DRAWS_TO_CHOOSE, seed)
-    wrong = predict(classifier, certifying, device)[0] != certifying.labels
+    wrong = run.learner.predict(classifier, certifying, device)[0] != certifying.labels
     allowing: dict[str, Any] = {"delta": given.delta / networks, "discounted": evidence.discounted}
     plain = theory.error_limit(wrong, **allowing)
     balanced = theory.balanced_error_limit(
@@ -142,19 +142,18 @@ def _certify(
     run: Run, settings: CertifySettings, certifying: ImageSet, evidence: theory.Evidence
 ) -> SplitResults:
     data, m_S = run.data, len(run.data.train)
-    settings = replace(settings, model=run.settings.model)  # It now knows its precision.
     steps = settings.total_steps(m_S, 0 if settings.certify.lengthen else settings.mG)
     if settings.certify.lengthen:
         steps = max(steps, replace(settings, steps=None, epochs=FEWEST_EPOCHS).total_steps(m_S, 0))
-    equal_steps = settings.for_steps(steps)
-    steps = equal_steps.total_steps(m_S, 0)
+    learner = learner_for(settings.for_steps(steps), run.plan)  # Both networks get equal steps.
+    steps = learner.settings.total_steps(m_S, 0)
 
     def train_and_certify(name: str) -> NetworkCertificate | None:
         synthetic = synthesise(run, run.source).images if run.source and not name else None
         synthetic = synthetic and enlarged(synthetic, data.train.shape)
-        mixed, session = mix(equal_steps, data, synthetic), run.session(run.out / name, not name)
+        mixed, session = learner.mix(data, synthetic), run.session(run.out / name, not name)
         with run.timed("train"):
-            classifier, _ = fit_classifier(equal_steps, data, mixed, session, "Training the prior")
+            classifier = learner.fit(data, mixed, session, "Training the prior").classifier
         with run.timed("certify"):
             return (
                 _certify_network(run, settings, classifier, certifying, name, evidence)
@@ -176,10 +175,12 @@ def _certify(
 def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         data, certifying = two_parts(settings, whole := real_sample(settings))
-        run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
+        source = checked_source(settings, data)
+    run = Run.planned(settings, data, source, ranks)
+    with ranks.leader_first():
         unknown = declared_origins(run, certifying, settings.declaration)
         evidence = of_certificate(settings, whole, unknown, settings.declaration)
         evidence = evidence.discounting(len(certifying))
-        check_training(settings, data)
+        run.learner.check(data)
     inputs = {"certifying images": certifying.digest()}
     return run.unless_finished(lambda: _certify(run, settings, certifying, evidence), inputs)

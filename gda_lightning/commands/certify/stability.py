@@ -11,24 +11,24 @@ from gda_lightning.classifier.frozen.head import Head
 from gda_lightning.classifier.frozen.network import FrozenNetwork
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
-from gda_lightning.commands.certify.features import features_of, frozen_network
 from gda_lightning.commands.certify.images import (
     FEWEST_IN_A_PART,
+    backbone_features,
     first_images,
     real_sample,
     unknown_origins,
 )
 from gda_lightning.commands.certify.stability_figure import draw_stability
-from gda_lightning.commands.train.evidence import of_certificate
-from gda_lightning.commands.train.labelling import choose_rows
-from gda_lightning.commands.train.run import Run, RunFacts
-from gda_lightning.commands.train.synthesis import checked_source, synthesise
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.resizing import enlarged
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import InputError
 from gda_lightning.pools.pool import Pool, draw_rows
+from gda_lightning.run.evidence import of_certificate
+from gda_lightning.run.labelling import choose_rows
+from gda_lightning.run.run import Run, RunFacts
+from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.results import INLINE, as_json
 from gda_lightning.theory.stable_head import StableHead
 
@@ -101,8 +101,8 @@ def _certify(
     evidence: theory.Evidence,
 ) -> StabilityResults | None:
     synthetic, test = enlarged(synthetic, sample.shape), run.data.test
-    network = frozen_network(run)
-    if not (features := features_of(run, network, sample, synthetic, test)):
+    network, features = backbone_features(run, sample, synthetic, test)
+    if not run.ranks.leads:
         return None
     (of_real, of_synthetic, of_test), sizes = features, []
     with run.timed("certify"):
@@ -129,13 +129,14 @@ def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
         sample, others = _parts(settings, whole)
         data = replace(whole, train=others)
         source = checked_source(settings, data)
-        assert source is not None
-        run, drawn = Run(settings, data, ranks, source, settings.folder), None
+    assert source is not None
+    run, drawn = Run.planned(settings, data, source, ranks), None
+    with ranks.leader_first():
         unknown = unknown_origins(run, sample)
         if isinstance(source.origin, Pool):
             drawn = _even_draw(source.origin, data.classes, settings.mG, settings.seed)
         evidence = of_certificate(settings, whole, unknown, settings.declaration)
-        frozen_network(run)
+        run.learner.check(data)
 
     def work() -> StabilityResults | None:
         synthetic = drawn or synthesise(run, source).images

@@ -7,7 +7,8 @@ from gda_lightning.commands.certify.report import certificate_lines
 
 
 def summary(results: dict[str, Any], place: Path) -> list[str]:
+    data = "your images" if results["data"] == "files" else results["data"]
     return [
         *certificate_lines(results),
-        f"Finished {results['data']} (route {results['route']}): {place}",
+        f"Certified on {data} by route={results['route']}: {place}",
     ]

@@ -2,16 +2,16 @@
 
 from dataclasses import MISSING
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from gda_lightning.config import key, rules
-from gda_lightning.config.command import CommandSettings, Overrides
-from gda_lightning.config.compose import import_own_models
+from gda_lightning.config.command import CommandSettings, Config
+from gda_lightning.config.files import import_own_models
 
 
 class ExportSettings(CommandSettings):
     verb = "export"
-    # The paths do not affect results: what they hold is compared instead.
+    # The path does not affect the results, because the content of the file is compared instead.
     run: Path = key(
         MISSING,
         rules.existing_path,
@@ -21,6 +21,6 @@ class ExportSettings(CommandSettings):
     )
 
     @classmethod
-    def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
-        import_own_models(config_dir)
-        return super().read(given)
+    def from_config(cls, config: Config[Any]) -> Self:
+        import_own_models(config.config_dir)
+        return super().from_config(config)

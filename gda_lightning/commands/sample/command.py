@@ -4,14 +4,15 @@ import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.review import Review, review
-from gda_lightning.commands.train.run import Run, RunFacts
-from gda_lightning.commands.train.synthesis import checked_source, synthesise
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.pools.features import Features
 from gda_lightning.pools.pool import write_pool
 from gda_lightning.report.pictures import class_grid
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data
+from gda_lightning.run.review import Review, review
+from gda_lightning.run.run import Run, RunFacts
+from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.files import atomic
 from gda_lightning.store.results import INLINE
 
@@ -40,7 +41,8 @@ def _sample(run: Run, features: Features) -> SampleResults:
 
 def sample(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
-        data = settings.load_data()
-        run = Run(settings, data, ranks, checked_source(settings, data), settings.folder)
+        data = load_data(settings)
+        source = checked_source(settings, data)
         features = Features.for_images(data.train.shape, settings.quality.features, ranks.device)
+    run = Run.planned(settings, data, source, ranks)
     return run.unless_finished(lambda: _sample(run, features))

@@ -23,11 +23,11 @@ def quality_lines(results: dict[str, Any]) -> list[str]:
     return [f"Samples      {', '.join(figures)} ({quality['features']} features{origin})"]
 
 
-def closing_line(results: dict[str, Any], place: Path) -> str:
-    synthetic = f"{results['m_G']:,} from {results['generator']}" if results["m_G"] else "none"
-    what = f"{results['data']} ({results['m_S']:,} real images, synthetic: {synthetic})"
-    return f"Finished {what}: {place}"
+def real_images(results: dict[str, Any]) -> str:
+    source = "" if results["data"] == "files" else f" from {results['data']}"
+    return f"{results['m_S']:,} real images{source}"
 
 
 def summary(results: dict[str, Any], place: Path) -> list[str]:
-    return [*quality_lines(results), closing_line(results, place)]
+    sampled = f"{results['m_G']:,} images from {results['generator']}"
+    return [*quality_lines(results), f"Sampled {sampled}, beside {real_images(results)}: {place}"]

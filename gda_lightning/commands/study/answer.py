@@ -81,6 +81,8 @@ def _helps(results: Row) -> str:
 
 
 def verdict_sentence(results: Row) -> str:
+    if not results["study"]["verdict"]:
+        return "No verdict: this study only tabulates."
     if (word := results["verdict"]) is None:
         return "No verdict: too few cells finished."
     if word == "helps":

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from statistics import median
+from typing import Any
 
 import numpy as np
 
 from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.costs import Costs
 from gda_lightning.commands.study.design import Design
 from gda_lightning.commands.study.outcomes import Outcome, probabilities_of, read_outcomes
-from gda_lightning.commands.study.plan import Cell
 from gda_lightning.commands.study.runners import Runner, unfinished
 from gda_lightning.commands.study.scoreboard import Scoreboard
 from gda_lightning.metrics.scores import image_scores
@@ -104,14 +104,13 @@ class CellBench:
         folds, fold_of = self.design.folds, self.board.fold_of(repeat)
         found = np.empty((len(fold_of), len(self.materials.data.classes)), np.float32)
         for fold, outcome in enumerate(self.outcomes[arm][repeat * folds :][:folds]):
-            found[fold_of == fold] = probabilities_of(
-                outcome.cell, "validation", self.design.halved
-            )
+            found[fold_of == fold] = probabilities_of(outcome, "validation", self.design.halved)
         return found
 
     def _scores(self, arm: Arm, repeat: int) -> np.ndarray:
         probabilities, labels = self.probabilities(arm, repeat), self.design.validation.labels
         return image_scores(self.metric, probabilities, labels)
 
-    def usual_penalty(self, arm: Arm) -> float:
-        return median(outcome.results["head"]["penalty"] for outcome in self.outcomes[arm])
+    def runs_of(self, arm: Arm) -> list[dict[str, Any]]:
+        """Return the results of the arm's finished trials."""
+        return [outcome.results for outcome in self.outcomes.get(arm, ())]

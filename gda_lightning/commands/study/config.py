@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from gda_lightning.commands.study.arms import AXES, Arm, set_of_overrides
-from gda_lightning.commands.study.sizing import USUAL_SLURM_GPUS, sized_for_cells
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.config import Settings, key
-from gda_lightning.config.command import Overrides
-from gda_lightning.config.compose import CONFIGS, Presets, choices, compose, data_choice, read_file
-from gda_lightning.config.keys import flatten, keys_of
+from gda_lightning.config.command import Config, Overrides
+from gda_lightning.config.files import CONFIGS, choices, read_file
+from gda_lightning.config.keys import flatten
 from gda_lightning.config.rules import (
     anything,
     count,
@@ -22,11 +20,13 @@ from gda_lightning.config.rules import (
     optional,
     or_auto,
     positive,
-    probability,
     switch,
     text,
 )
+from gda_lightning.engine.hardware import Hardware, this_machine
 from gda_lightning.errors import InputError, unknown_choice, unknown_key
+from gda_lightning.run.compose import Presets, compose
+from gda_lightning.run.config import RunSettings
 
 FINISH_ON_REAL = 0.3
 ROUTED = ("generator", "model", "augment")
@@ -37,6 +37,17 @@ USUAL = {
     "model": ("frozen", "resnet18", "timm"),
     "augment": ("standard", "strong", "none"),
 }
+# What auto means in a grid, which chooses nothing itself.
+GRID = {
+    "generators": ("gaussian", "edm"),
+    "models": ("resnet18",),
+    "augments": ("standard",),
+    "seeds": 5,
+    "folds": 1,
+    "minutes": None,
+    "search": "full",
+}
+USUAL_SLURM_GPUS = 1
 WHEN_GIVEN_A_KEY = "edm"  # Its fit takes more time than it has earned, unless someone asks.
 
 
@@ -62,27 +73,23 @@ class Study(Settings):
         "tuned",
         one_of("tuned", "grid"),
         "tuned searches for the best classifier. grid runs the listed arms as they are.",
-        earlier="grid",
     )
     minutes: float | str | None = key(
         AUTO,
         optional(or_auto(positive)),
         "The time to plan for. auto is 20, or 60 on a GPU, and yields to listed generators and "
         "seeds. null has no limit.",
-        earlier=None,
     )
     folds: int | str = key(
         AUTO,
         or_auto(count(1)),
         "Of the cross-validation. 1 validates on one split. auto is 3 for a small set.",
-        earlier=1,
     )
     generators: tuple[str, ...] = key(
         (AUTO,),
         _names,
         f"May include pool and your own. auto is {' and '.join(USUAL['generator'])}, and "
         f"{WHEN_GIVEN_A_KEY} too if it has a generator key that you give.",
-        earlier=("gaussian", "edm"),
     )
     mG: tuple[int, ...] | None = key(
         None,
@@ -94,11 +101,8 @@ class Study(Settings):
         _names,
         "Each has its own baselines. auto is the best of frozen, resnet18 and timm on your own "
         "images, and resnet18 on a built-in set.",
-        earlier=("resnet18",),
     )
-    augments: tuple[str, ...] = key(
-        (AUTO,), _names, "Each has its own baselines. auto tunes it.", earlier=("standard",)
-    )
+    augments: tuple[str, ...] = key((AUTO,), _names, "Each has its own baselines. auto tunes it.")
     arms: tuple[Overrides, ...] = key(
         ({},), list_of(set_of_overrides), "Sets of any keys, each crossed with the lists above."
     )
@@ -106,7 +110,6 @@ class Study(Settings):
         AUTO,
         or_auto(count(1)),
         "Repeats, each with a run for every fold. auto is as many as fit, up to 6.",
-        earlier=5,
     )
     vary_subset: bool = key(False, switch, "Give each seed its own mS images.")
     budget: str = key(
@@ -115,20 +118,13 @@ class Study(Settings):
     alpha: float = key(
         0.05, number(0, 0.5, True), "The chance of recommending an arm when none helps."
     )
-    verdict: bool = key(True, switch, "false only tabulates, on the grid.")
+    verdict: bool = key(True, switch, "false only tabulates the arms, and deploys none.")
     published: str | None = key(
-        None, optional(one_of("table2")), "table2 shows the paper's figures."
+        None, optional(one_of("table2")), "table2 shows the paper's figures beside a grid's."
     )
     search: str = key(
-        AUTO,
-        one_of(AUTO, "full", "adaptive"),
-        "auto drops the arms that cannot win, and full drops none. adaptive screens on a short "
-        "schedule, then confirms the best.",
-        earlier="full",
+        AUTO, one_of(AUTO, "full"), "auto drops the arms that cannot win, and full drops none."
     )
-    screen_seeds: int = key(2, count(1), "The screen's seeds.")
-    screen_share: float = key(0.33, probability, "The screen's share of the budget.")
-    confirm: int = key(1, count(1), "The arms that then run in full.")
     dry_run: bool = key(False, switch, "List the cells, estimate disk and time, and train nothing.")
     workers: int | str = key(
         "auto",
@@ -149,16 +145,22 @@ class Study(Settings):
         for name in (AXES[group] for group in ROUTED):
             if AUTO in (listed := getattr(found, name)) and len(listed) > 1:
                 raise InputError(f"study.{name} is either auto or a list of names, and not both.")
-        if self.protocol == "tuned" and self.verdict and not self.published:
+        if not self.is_grid:
+            if self.published:
+                raise InputError("study.published needs study.protocol=grid.")
             return found
         if self.minutes not in (AUTO, None) or self.folds not in (AUTO, 1):
             raise InputError(
-                "study.minutes and study.folds need study.protocol=tuned and study.verdict=true. "
-                "A grid runs every cell, on one validation split."
+                "study.minutes and study.folds need study.protocol=tuned. A grid runs every "
+                "trial, on one validation split."
             )
-        left = [name for name, x in vars(found).items() if x in (AUTO, (AUTO,))]
-        earlier = {name: keys_of(Study)[name].earlier for name in left}
-        return replace(found, protocol="grid", **earlier)
+        left_open = [name for name in GRID if getattr(found, name) in (AUTO, (AUTO,))]
+        values: dict[str, Any] = {name: GRID[name] for name in left_open}
+        return replace(found, **values)
+
+    @property
+    def is_grid(self) -> bool:
+        return self.protocol == "grid"
 
     def all_arms(self, usual_sizes: Callable[[Arm], Sequence[int]] = lambda _: [1]) -> list[Arm]:
         """Without their baselines. `usual_sizes` gives an arm's m_G where no key does."""
@@ -184,47 +186,38 @@ class StudySettings(RunSettings):
     one generator alone. finish_on_real is auto: 0.3, and 0 for a pool.
     """
 
-    verb, widens_in_place = "study", True
+    verb = "study"
     study: Study
     # The fields above are a real-only run's. The cells are composed from the keys below.
     shared: Overrides = _derived({})
-    scaled: Overrides = _derived({})
     generators: Mapping[str, Overrides] = _derived({}, affects_results=True)
     models: Mapping[str, Overrides] = _derived({}, affects_results=True)
     augments: Mapping[str, Overrides] = _derived({}, affects_results=True)
-    config_dir: Path | None = _derived(None)
+    config: Config[Any] = key(
+        None, anything, "", settable=False, stored=False, affects_results=False
+    )
     left_open: tuple[str, ...] = _derived(())  # The groups in which the study chooses.
 
     @classmethod
-    def read(cls, given: Overrides, config_dir: Path | None = None) -> Self:
-        with sized_for_cells(keys := _layered_keys(given, config_dir)):
-            return cls._from_keys(keys, config_dir)
-
-    @classmethod
-    def _from_keys(cls, keys: Overrides, config_dir: Path | None) -> Self:
+    def from_config(cls, config: Config[Any]) -> Self:
+        keys = _layered_keys(config.given, config.config_dir)
         whole = {name: x for name, x in keys.items() if name.partition(".")[0] not in ROUTED}
         shared = {
             name: x for name, x in whole.items() if name.partition(".")[0] not in ("study", "out")
         }
-        shared = {"data": data_choice(keys), **shared}
         real_only = {**whole, "generator": "none", "finish_on_real": 0}
-        found = compose(cls, real_only, config_dir)
+        found = compose(replace(config, given=real_only), _hardware_of_trials(keys))
         if found.trainer.num_nodes > 1:
             raise InputError("a study's cell runs on one node. Use trainer.num_nodes=1.")
         if found.data.folds:
             raise InputError("a study cuts its own folds. Use study.folds, and not data.folds.")
-        derived: dict[str, Any] = {
-            "shared": shared,
-            "config_dir": config_dir and config_dir.absolute(),
-        }
-        derived |= found._choices(keys, shared["data"], config_dir)
-        found = replace(found, **derived)._with_cells_checked()  # Before the images are read.
-        if scaled := found.scaled_preset(real_only, found.mS):
-            found = replace(compose(cls, real_only, config_dir, scaled), **derived, scaled=scaled)
-            return found._with_cells_checked()
-        return found
+        found = replace(found, shared={"data": found.data_file, **shared}, config=config)
+        return replace(found, **found._choices(keys))._with_cells_checked()
 
-    def _choices(self, keys: Overrides, data: str, config_dir: Path | None) -> dict[str, Any]:
+    def _presets(self, keys: Overrides) -> Presets:
+        return Presets(Config(RunSettings, keys, self.config.config_dir), self.trainer.hardware)
+
+    def _choices(self, keys: Overrides) -> dict[str, Any]:
         """Each choice's own keys, and the study with names in the place of each auto."""
         lists = {group: getattr(self.study, AXES[group]) for group in ROUTED}
         left_open = tuple(group for group in ROUTED if lists[group] == (AUTO,))
@@ -234,11 +227,11 @@ class StudySettings(RunSettings):
         lists |= {group: usual[group] for group in left_open}
         arms = replace(self.study, **{AXES[group]: lists[group] for group in ROUTED}).all_arms()
         # Naming every group lets the cells reuse what Hydra composes, which is the slow part.
-        first = {"data": data, "generator": arms[0].generator, "model": arms[0].model}
+        first = {"data": self.data_file, "generator": arms[0].generator, "model": arms[0].model}
         found: dict[str, Any] = {}
         for group in ROUTED:
             names = dict.fromkeys(getattr(arm, group) for arm in arms)
-            presets = {x: Presets(RunSettings, {**first, group: x}, config_dir) for x in names}
+            presets = {x: self._presets({**first, group: x}) for x in names}
             found[AXES[group]] = routed = _route(group, presets, keys)
             if group == "generator" and group in left_open:
                 lists[group] = tuple(x for x in lists[group] if x != WHEN_GIVEN_A_KEY or routed[x])
@@ -264,10 +257,6 @@ class StudySettings(RunSettings):
     def folder_words(self) -> list[str]:
         return [self.verb, self.data.name, f"seed{self.seed}"]
 
-    def suits_first_defaults(self) -> bool:
-        cells = (self.settings_of(arm.baseline) for arm in self.starting_arms())
-        return all(cell.suits_first_defaults() for cell in cells)
-
     def given_keys(self) -> dict[str, Any]:
         """Those that repeat this study, together with its `study.*` keys."""
         keys = dict(self.shared)
@@ -286,10 +275,8 @@ class StudySettings(RunSettings):
         if arm.m_G:
             keys |= {"generator": arm.generator, **self.generators[arm.generator]}
             if finish == "auto":  # Finishing on real images could hide a pool's wrong labels.
-                kind = Presets(RunSettings, keys, self.config_dir).chosen["generator"]
-                # Release 0.1 knew a pool by its name, and so missed one in a user's own file.
-                known = self.defaults_of > 1 or arm.generator in kind.built_in_names
-                finish = 0 if kind.is_brought_by_the_user and known else FINISH_ON_REAL
+                kind = self._presets(keys).chosen["generator"]
+                finish = 0 if kind.is_brought_by_the_user else FINISH_ON_REAL
             keys["finish_on_real"] = finish
         return keys | {"mG": arm.m_G} | arm.overrides
 
@@ -297,7 +284,15 @@ class StudySettings(RunSettings):
         return self.cell_settings(self.cell_keys(arm))
 
     def cell_settings(self, keys: Overrides) -> RunSettings:
-        return compose(RunSettings, keys, self.config_dir, self.scaled)
+        return compose(replace(self.config, kind=RunSettings, given=keys), self.trainer.hardware)
+
+
+def _hardware_of_trials(keys: Overrides) -> Hardware:
+    """A study takes its defaults from the machine that its trials run on, not from a login node."""
+    if keys.get("study.launcher") != "slurm":
+        return this_machine()
+    name = "study.slurm.gpus"
+    return Hardware(gpus=count()(name, keys.get(name, USUAL_SLURM_GPUS)))
 
 
 def _layered_keys(given: Overrides, config_dir: Path | None) -> dict[str, Any]:

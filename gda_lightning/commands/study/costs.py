@@ -5,9 +5,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from gda_lightning.classifier.learner import Cost
 from gda_lightning.commands.study.budget import Budget
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.materials import Materials
-from gda_lightning.commands.study.plan import Cell, Plan
+from gda_lightning.commands.study.plan import Plan
 from gda_lightning.commands.study.runners import Attempt, worker_count
 from gda_lightning.commands.study.timing import (
     as_one_worker,
@@ -15,7 +17,8 @@ from gda_lightning.commands.study.timing import (
     classifier_costs,
     generator_costs,
 )
-from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import decoding_resolution
 from gda_lightning.store.files import digest, read_json
 from gda_lightning.store.results import RESULTS
 
@@ -28,7 +31,7 @@ def _model_name(own: RunSettings) -> str:
 
 
 def _generator_name(own: RunSettings) -> str:
-    keys = own.generator.as_plain(), own.generator_size, own.preferred_side()
+    keys = own.generator.as_plain(), own.generator_size, decoding_resolution(own)
     return f"{own.generator.name} {digest(*keys)[:6]}"
 
 
@@ -50,8 +53,9 @@ class Costs:
 
         return self.budget.remembered("timings", name, work)
 
-    def _classifier(self, cell: Cell) -> tuple[float, float, int]:
-        return self._timed(_model_name(cell.settings), classifier_costs, cell.settings)
+    def _classifier(self, cell: Cell) -> Cost:
+        name = f"classifier {_model_name(cell.settings)}"
+        return Cost(**self._timed(name, classifier_costs, cell.settings))
 
     def _generator(self, cell: Cell) -> tuple[float, float, int, int]:
         if not cell.arm.m_G:
@@ -72,21 +76,17 @@ class Costs:
         if kind in self.measured:
             return self.measured[kind]
         own, data = cell.settings, self.materials.data
-        (step, per_image, _), (fit, per_sample, _, _) = (
-            self._classifier(cell),
-            self._generator(cell),
-        )
-        if own.model.is_solved_at_once:
-            passed, per_sample = 0, per_sample + per_image
-        else:
-            passed = 2 * len(data.heldout) + len(data.test)
-            passed += own.monitor.evaluations * 3 * own.monitor.samples
-        timed = SECONDS_PER_CELL + self.plan.steps_of(cell) * step + passed * per_image
-        return self.measured.get(real_only, timed) + fit + self._sampled(cell) * per_sample
+        cost, (fit, per_sample, _, _) = self._classifier(cell), self._generator(cell)
+        evaluated = 2 * len(data.heldout) + len(data.test)
+        evaluated += own.monitor.evaluations * 3 * own.monitor.samples
+        timed = SECONDS_PER_CELL + self.plan.steps_of(cell) * cost.per_step
+        timed += evaluated * cost.per_evaluation
+        synthetic = fit + self._sampled(cell) * (per_sample + cost.per_new_image)
+        return self.measured.get(real_only, timed) + synthetic
 
     def _lacks_features(self, cell: Cell) -> bool:
         own = cell.settings
-        return own.model.is_solved_at_once and _model_name(own) not in self.measured
+        return own.model.learner().caches_features and _model_name(own) not in self.measured
 
     def wall_seconds(self, cells: Sequence[Cell]) -> float:
         """Each goes to the next free worker. They share the real images' features between them."""
@@ -95,13 +95,14 @@ class Costs:
         busy = [0.0] * self.workers
         for cell in cells:
             busy[busy.index(min(busy))] += self.seconds(cell)
-        features = sum(images * self._classifier(cell)[1] for cell in lacking.values())
+        features = sum(images * self._classifier(cell).per_new_image for cell in lacking.values())
         return max(busy) + features / max(1, min(self.workers, len(cells)))
 
     def bytes(self, cell: Cell) -> int:
         _, _, weights, per_image = self._generator(cell)
-        stores_model = not (cell.settings.brief and cell.settings.model.is_solved_at_once)
-        return stores_model * self._classifier(cell)[2] + weights + self._sampled(cell) * per_image
+        stores_model = not (cell.settings.brief and cell.settings.model.learner().caches_features)
+        model = self._classifier(cell).stored_bytes if stores_model else 0
+        return model + weights + self._sampled(cell) * per_image
 
     def learn(self, cells: Sequence[Cell], attempts: Mapping[Path, Attempt]) -> None:
         times: dict[str, list[float]] = {}

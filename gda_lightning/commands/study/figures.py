@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from gda_lightning.commands.study.answer import arm_name
-from gda_lightning.commands.study.text import baseline_of, recipe
+from gda_lightning.commands.study.summary import baseline_of, recipe
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
 from gda_lightning.report.words import metric, title
 

@@ -2,27 +2,26 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.config import Study
 from gda_lightning.commands.study.design import Design
 from gda_lightning.commands.study.intervals import Interval, PairedGain
-from gda_lightning.commands.study.outcomes import Outcome, by_arm
-from gda_lightning.commands.study.plan import Arm, Cell, Plan
+from gda_lightning.commands.study.outcomes import Outcome
+from gda_lightning.commands.study.plan import Plan
 from gda_lightning.commands.study.results import (
     ArmName,
     ArmRow,
     CellName,
     CellRow,
     Cost,
-    Findings,
     PerClass,
     Recommendation,
     study_keys,
 )
-from gda_lightning.commands.study.verdict import Verdict, best_first, differences, judge, mean_score
 from gda_lightning.config.keys import flatten
 from gda_lightning.data.folds import group_numbers
 from gda_lightning.metrics.intervals import HeldOut
@@ -129,8 +128,8 @@ def cost_of(runs: Sequence[Outcome], plan: Plan, full_grid: Sequence[Cell]) -> C
 
 def repeating_command(plan: Plan, without: Collection[str] = ()) -> str:
     settings = plan.settings
-    keys = study_keys(settings.study_as_asked()) | {"protocol": plan.study.protocol}
-    if plan.study.protocol == "tuned":
+    keys = study_keys(settings.study_as_asked())
+    if not plan.study.is_grid:
         usual = Study.from_values({}).as_plain()
         keys = {name: x for name, x in keys.items() if x != usual[name]}
     given = {name: x for name, x in settings.given_keys().items() if name not in without}
@@ -151,50 +150,3 @@ def cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
         source = "" if _kind(warning) in general else f"{arm.generator}, "
         alike.setdefault((source, _kind(warning)), []).append(warning)
     return [f"{source}in {len(x)} cell(s): {x[0]}" for (source, _), x in alike.items()]
-
-
-def _design_warnings(plan: Plan, verdict: Verdict, outcomes: Sequence[Outcome]) -> list[str]:
-    scores, found = by_arm(outcomes, "validation"), []
-    if not plan.equal_steps:
-        found.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
-    if plan.study.verdict and min(gain.seeds for gain in verdict.gains.values()) < 2:
-        found.append("one seed cannot show the noise between seeds. Use study.seeds=5.")
-    if plan.study.verdict and verdict.word == "helps":
-        found.append("a grid does not tune its baselines, and tuning often gives as much.")
-    rival = next(arm for arm in best_first(scores) if not arm.m_G)
-    if plan.study.verdict and mean_score(scores, rival) > mean_score(scores, verdict.choice):
-        keys = {"model": rival.model, "augment": rival.augment, **rival.overrides}
-        named = " ".join(f"{name}={value}" for name, value in keys.items())
-        found.append(
-            f"real-only training with {named} scored higher on the validation images than the "
-            "recommended arm, which beats only its own baseline."
-        )
-    return found
-
-
-def findings(plan: Plan, outcomes: Sequence[Outcome], metric: str, design: Design) -> Findings:
-    """Of a grid."""
-    scores, rows = by_arm(outcomes, "validation"), [cell_row(x, metric) for x in outcomes]
-    verdict = judge(scores, plan.study.alpha, len(plan.arms), design.held_out("validation", metric))
-    gains = {arm: x.interval(verdict.tail) for arm, x in verdict.gains.items()} if verdict else {}
-    arms = [
-        arm_row([x for x in rows if x.cell.arm == ArmName.of(arm)], gains.get(arm, Interval()))
-        for arm in scores
-    ]
-    warnings = _design_warnings(plan, verdict, outcomes) if verdict else []
-    found = Findings(arms, rows, cell_warnings(outcomes) + warnings)
-    if not verdict or not plan.study.verdict:
-        return found
-    choice, unclear = verdict.choice, verdict.word == "no clear effect"
-    mine, baseline = ([x for x in outcomes if x.cell.arm == y] for y in (choice, choice.baseline))
-    test, shown = design.held_out("test", metric), choice if choice.m_G else verdict.best
-    right = by_arm(outcomes, "validation", plain=True)
-    table, chosen = differences(right, shown), np.array([*right[choice].values()])
-    classes, one_fold = outcomes[0].results["classes"], np.zeros(table.shape, np.int64)
-    return replace(
-        found,
-        verdict=verdict.word,
-        recommendation=recommendation(plan, mine[0].cell, mine, baseline, metric, test),
-        per_class=per_class(shown, table, chosen, design, classes, one_fold),
-        to_settle=verdict.gains[verdict.best].to_settle(verdict.tail) if unclear else None,
-    )

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gda_lightning.classifier.frozen.head import UNVALIDATED_PENALTY
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.bench import CellBench
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.costs import Costs
 from gda_lightning.commands.study.design import Design
 from gda_lightning.commands.study.outcomes import Outcome
-from gda_lightning.commands.study.plan import Cell
 from gda_lightning.commands.study.results import CellName, LeftOut
 from gda_lightning.commands.study.runners import Runner, unfinished
 from gda_lightning.commands.study.timing import can_be_timed
@@ -31,7 +30,6 @@ class PlannedCell:
 @dataclass(frozen=True)
 class Forecast:
     cells: list[PlannedCell]
-    adaptive: bool
     workers: int
     estimated_seconds: float | None  # None if the cells run on GPUs, and none is here.
     estimated_bytes: int
@@ -61,23 +59,13 @@ class _DryBench(CellBench):
             scores = np.full(len(self.design.validation), SUPPOSED_GAIN * bool(arm.m_G))
             self.board.scores[arm] = [scores] * max(repeats, self.board.repeats(arm))
 
-    def usual_penalty(self, arm: Arm) -> float:
-        return UNVALIDATED_PENALTY
-
 
 def forecast(costs: Costs, design: Design) -> Forecast:
-    plan, bench, left_out = costs.plan, _DryBench(costs, design), []
-    screening = plan.screening(plan.arms)
-    if plan.study.protocol == "tuned":
-        search = conduct(bench).search
-        left_out = [LeftOut(x.words, why) for x, why in search.left_out.items()]
-    else:
-        bench.run_cells(screening)
-        bench.run_cells(plan.cells(plan.arms[-plan.study.confirm :] if screening else plan.arms))
+    plan, bench = costs.plan, _DryBench(costs, design)
+    left_out = [LeftOut(arm.words, why) for arm, why in conduct(bench).search.left_out.items()]
     pending = unfinished(bench.cells)
     return Forecast(
         [PlannedCell(CellName.of(x), plan.steps_of(x), x.finished) for x in bench.cells],
-        adaptive=bool(screening),
         workers=max(1, min(costs.workers, len(pending))),
         estimated_seconds=bench.seconds if can_be_timed(plan.settings) else None,
         estimated_bytes=sum(map(costs.bytes, pending)),

@@ -1,26 +1,37 @@
 """The images and generators that a study's cells will open, and a watch on those images."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 import numpy as np
-import yaml
 
+from gda_lightning.classifier.learner import Learner
+from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.config import StudySettings
-from gda_lightning.commands.study.plan import Arm, Cell, Supply
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.recipe import build_classifier
-from gda_lightning.commands.train.synthesis import check_can_supply
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.loading import load_whole, select_part
 from gda_lightning.data.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
 from gda_lightning.pools.pool import Pool
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import decoding_resolution, load_data, open_source
+from gda_lightning.run.plan import learner_for, make_plan
+from gda_lightning.run.synthesis import check_can_supply
+from gda_lightning.store.run_folder import read_config
 
 WHAT_TO_DO = "Put the earlier images back, or start a new study with another out=."
+
+
+@dataclass(frozen=True)
+class Supply:
+    """`identity` digests a generator's files or code, so that changing those makes new trials."""
+
+    identity: str | None = None
+    pool_size: int | None = None
 
 
 def has_own_data(arm: Arm) -> bool:
@@ -30,7 +41,7 @@ def has_own_data(arm: Arm) -> bool:
 def _whole_of(own: RunSettings) -> str:
     seed = own.seed if own.data.subset_seed is None else own.data.subset_seed
     data = replace(own.data, fold=0, share=None, subset_seed=seed if own.mS else None)
-    return repr((data, own.mS, own.preferred_side()))
+    return repr((data, own.mS, decoding_resolution(own)))
 
 
 def _same_images(first: ImageSet, second: ImageSet) -> bool:
@@ -39,8 +50,8 @@ def _same_images(first: ImageSet, second: ImageSet) -> bool:
 
 def _stored_digest(cell: Cell) -> str | None:
     """Of the images that it began with, if it has begun."""
-    file = cell.folder / "config.yaml"
-    return yaml.safe_load(file.read_bytes())["inputs"]["data"] if file.exists() else None
+    stored = read_config(cell.folder)
+    return stored["inputs"]["data"] if stored else None
 
 
 def _set_aside(cell: Cell) -> None:
@@ -66,7 +77,7 @@ class Materials:
 
     def images(self, own: RunSettings) -> Dataset:
         if (name := _whole_of(own)) not in self._wholes:
-            side = own.preferred_side()
+            side = decoding_resolution(own)
             self._wholes[name] = load_whole(own.data, own.cache, own.mS, own.seed, side)
         return select_part(own.data, self._wholes[name], own.seed)
 
@@ -74,11 +85,16 @@ class Materials:
         """With all that folds are cut from as its training images."""
         return self.images(replace(own, data=replace(own.data, folds=1, fold=0, share=None)))
 
+    def learner(self, own: RunSettings) -> Learner:
+        return learner_for(own, make_plan(own, self.images(own)))
+
     def source(self, arm: Arm) -> Source | None:
-        own = self.settings.settings_of(arm.without_its_size)
-        name = repr((own.generator, own.generator_size, own.data.share, _whole_of(own)))
+        return self.source_of(self.settings.settings_of(arm.without_its_size))
+
+    def source_of(self, own: RunSettings) -> Source | None:
+        name = repr((own.generator, own.generator_size, own.data, own.seed, _whole_of(own)))
         if name not in self._sources:
-            self._sources[name] = own.open_source(self.images(own))
+            self._sources[name] = open_source(own, self.images(own))
         return self._sources[name]
 
     def supply(self, arm: Arm) -> Supply:
@@ -100,7 +116,7 @@ class Materials:
                 "so it cannot be compared. Give all arms the same data, or run it as its own study."
             )
         if (model := repr((own.model, found.train.shape))) not in self._models:
-            build_classifier(own, found)
+            self.learner(own).build(found)
             self._models.add(model)
         if arm.m_G and (source := self.source(arm)):
             check_can_supply(own, source, arm.m_G)
@@ -130,7 +146,7 @@ class Materials:
     def check_after(self, cells: Sequence[Cell]) -> None:
         for cell in (other := self._on_other_images(cells)):
             _set_aside(cell)
-        if other or self.settings.load_data().digest() != self.digest:
+        if other or load_data(self.settings).digest() != self.digest:
             moved = f" {len(other)} cell(s) saw the change, and are now in changed_images/."
             raise InputError(
                 f"the data changed while the study ran.{moved if other else ''} {WHAT_TO_DO}"

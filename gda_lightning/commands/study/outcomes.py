@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gda_lightning.commands.study.plan import Arm, Cell
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
 from gda_lightning.metrics.scores import image_scores
+from gda_lightning.store import upgrade
 from gda_lightning.store.files import read_json
 from gda_lightning.store.results import ANSWERS, RESULTS
 
@@ -34,12 +35,6 @@ class Outcome:
         return replace(self, cell=cell)
 
 
-def validation_is_unusable(results: dict[str, Any]) -> bool:
-    provenance = results["provenance"]
-    leaked = provenance and (provenance["seen"]["validation"] or provenance["training_set_of"])
-    return bool(leaked) or not results["validation"]["n"]
-
-
 def halves(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Two fixed, stratified halves of the rows."""
     shuffled = lasting_permutation(len(labels), 0, "test halves")
@@ -47,11 +42,12 @@ def halves(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return by_class[::2], by_class[1::2]
 
 
-def probabilities_of(cell: Cell, split: str, halve_test: bool) -> np.ndarray:
-    with np.load(cell.folder / ANSWERS) as stored:
-        if not halve_test:
-            return stored[f"{split}_probabilities"]
-        return stored["test_probabilities"][halves(stored["test_labels"])[SPLITS.index(split)]]
+def probabilities_of(outcome: Outcome, split: str, halve_test: bool) -> np.ndarray:
+    with np.load(outcome.cell.folder / ANSWERS) as file:
+        stored = upgrade.answers(file, len(outcome.results["classes"]))
+    if not halve_test:
+        return stored[f"{split}_probabilities"]
+    return stored["test_probabilities"][halves(stored["test_labels"])[SPLITS.index(split)]]
 
 
 def read_outcomes(cells: Sequence[Cell], halve_test: bool, metric: str) -> list[Outcome]:
@@ -70,20 +66,9 @@ def read_outcomes(cells: Sequence[Cell], halve_test: bool, metric: str) -> list[
                 source = "test" if halve_test else split
                 labels[split] = stored[f"{source}_labels"][rows]
                 scores[split] = right[split] = stored[f"{source}_answers"][rows] == labels[split]
-                # Cells of format 1 stored no probabilities, and a refit has no validation images.
+                # Accuracy needs no probabilities, and a refit has no validation images.
                 if metric != "accuracy" and len(labels[split]):
                     probabilities = stored[f"{source}_probabilities"][rows]
                     scores[split] = image_scores(metric, probabilities, labels[split])
         outcomes.append(Outcome(cell, read_json(cell.folder / RESULTS), right, scores, labels))
     return outcomes
-
-
-def by_arm(
-    outcomes: Sequence[Outcome], split: str, plain: bool = False
-) -> dict[Arm, dict[int, np.ndarray]]:
-    """Each image's score, or with `plain` whether it was right, by arm and seed."""
-    found: dict[Arm, dict[int, np.ndarray]] = {}
-    for outcome in outcomes:
-        values = outcome.right if plain else outcome.scores
-        found.setdefault(outcome.cell.arm, {})[outcome.cell.settings.seed] = values[split]
-    return found

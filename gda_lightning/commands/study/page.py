@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from gda_lightning.commands.study import answer as study_answer
-from gda_lightning.commands.study import text as study_text
+from gda_lightning.commands.study import summary as study_text
 from gda_lightning.commands.study.figures import draw_accuracy, draw_gains, draw_gaps
 from gda_lightning.report import words as study_words
 from gda_lightning.report.limit_text import limit_lines
@@ -26,16 +26,13 @@ def _embedded(file: Path) -> str:
 
 
 def _pictures(results: Row, out: Path) -> dict[str, str]:
-    """A grid's classifier is one of its cells, which has drawn its own."""
-    if "baseline" in results:
+    if results["study"]["protocol"] == "tuned":
         if any(row["gain"] is not None for row in results["arms"]):
             draw_gains(results, out / "gains.png")
     elif results["arms"]:
         draw_accuracy(results, out / "accuracy.png")
         draw_gaps(results, out / "gaps.png")
-    chosen = results["recommendation"]
-    places = [out / chosen["run"], out] if chosen and "baseline" not in results else [out]
-    found = (place / name for place in places for name in PICTURES)
+    found = (out / name for name in PICTURES)
     return {file.stem: _embedded(file) for file in found if file.exists()}
 
 
@@ -49,7 +46,7 @@ def _limit(results: Row, out: Path) -> list[str]:
 
 def _samples(results: Row, out: Path) -> dict[str, Row]:
     """For each generator, the pictures of its largest cell."""
-    rows = sorted(results["screening"] + results["cells"][::-1], key=lambda row: row["m_G"])
+    rows = sorted(results["cells"], key=lambda row: (row["m_G"], -row["seed"]))
     largest = {row["generator"]: row for row in rows if row["m_G"]}
     return {
         name: {
@@ -93,7 +90,8 @@ def write_report(results: Row, out: Path) -> None:
     page = environment.from_string(template).render(
         results=results,
         text=study_text,
-        answer=study_answer if "baseline" in results else None,
+        answer=study_answer,
+        is_grid=results["study"]["protocol"] == "grid",
         words=study_words,
         pictures=_pictures(results, out),
         limit=_limit(results, out),

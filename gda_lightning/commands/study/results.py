@@ -4,21 +4,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.config import Study
 from gda_lightning.commands.study.intervals import Interval, ToSettle
 from gda_lightning.commands.study.more_labels import MoreLabels
-from gda_lightning.commands.study.plan import Arm, Cell
 from gda_lightning.metrics.scores import Scores
 from gda_lightning.store.results import IF_ANY, INLINE
 
 HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
-OF_THE_TUNED_PROTOCOL = ("minutes", "folds")
 
 
 def study_keys(study: Study) -> dict[str, Any]:
-    """Without later keys that say nothing, so that a stored study has the same results."""
-    silent = [*HOW_IT_RUNS, *["arms"] * (study.arms == ({},))]
-    silent += ("protocol", *OF_THE_TUNED_PROTOCOL) if study.protocol == "grid" else ()
+    """Return the `study.*` keys that say what is compared."""
+    silent = [*HOW_IT_RUNS, *(["arms"] if study.arms == ({},) else [])]
     return {name: x for name, x in study.as_plain().items() if name not in silent}
 
 
@@ -119,24 +118,6 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class StudyResults:
-    data: str
-    classes: list[str]
-    m_S: int
-    metric: str  # Of the gains and the verdict.
-    study: dict[str, Any]  # Its keys.
-    arms_tried: int
-    test_halved: bool
-    images: dict[str, int] | None
-    findings: Findings = field(metadata=INLINE)
-    screening: list[CellRow]
-    failed: list[Failure]
-    cost: Cost
-    command: str
-    versions: dict[str, str]
-
-
-@dataclass(frozen=True)
 class TriedBaseline:
     """`score` is on the validation images. The gain is the leading synthetic arm's over it."""
 
@@ -191,12 +172,25 @@ class Time:
 
 
 @dataclass(frozen=True)
-class TunedResults(StudyResults):
+class StudyResults:
     """`leader` is the synthetic arm that came nearest, and `validation_gain` its gain over the
     best baseline. `rules_out` is that interval's upper end. `test_gain` is the same pair's on the
     test images, whatever the verdict.
     """
 
+    data: str
+    classes: list[str]
+    m_S: int
+    metric: str  # Of the gains and the verdict.
+    study: dict[str, Any]  # Its keys.
+    arms_tried: int
+    test_halved: bool
+    images: dict[str, int] | None
+    findings: Findings = field(metadata=INLINE)
+    failed: list[Failure]
+    cost: Cost
+    command: str
+    versions: dict[str, str]
     validation: Validation
     baseline: Baselines | None
     leader: ArmName | None
@@ -208,3 +202,4 @@ class TunedResults(StudyResults):
     efficient_size: Any
     left_out: list[LeftOut]
     time: Time
+    screening: tuple[()] = ()  # It is always empty, and stays because no field is ever removed.

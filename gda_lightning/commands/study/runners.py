@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-from gda_lightning.commands.study.cell import run_cell
+from gda_lightning.commands.study.cell import Cell, run_cell
 from gda_lightning.commands.study.config import StudySettings
-from gda_lightning.commands.study.plan import Cell
 from gda_lightning.commands.study.slurm import SubmititWorker
 from gda_lightning.engine.children import Child, Worker, interruptible, python_path
 from gda_lightning.engine.config import TrainerSettings

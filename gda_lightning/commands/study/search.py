@@ -77,7 +77,6 @@ class Search:
     arms: dict[Arm, int] = field(default_factory=dict)
     left_out: dict[Arm, str] = field(default_factory=dict)
     cut_short: dict[Arm, str] = field(default_factory=dict)
-    screened_out: int = 0
 
     @property
     def board(self) -> Scoreboard:
@@ -85,7 +84,7 @@ class Search:
 
     @property
     def tail(self) -> float:
-        return self.rules.alpha / max(1, len(self.arms) + self.screened_out)
+        return self.rules.alpha / max(1, len(self.arms))
 
     def best_of(self, family: int) -> Arm | None:
         mine = (arm for arm, place in self.baselines.items() if place == family)
@@ -115,6 +114,18 @@ class Search:
         if option != options[0]:
             self.left_out[options[0]] = "there was time only for a smaller one"
         return [option]
+
+    def run_fixed_arms(self) -> None:
+        """Run each family's first baseline and its arms, all at once and with every repeat."""
+        self.bench.begin("Study", 1)
+        in_order = []
+        for place, family in enumerate(self.families):
+            baseline = family.starts[0]
+            arms = [options[0] for options in family.arms(baseline)]
+            self.baselines[baseline] = place
+            self.arms |= dict.fromkeys(arms, place)
+            in_order += [baseline, *arms]
+        self.bench.run(in_order, self.rules.most_repeats)
 
     def find_baseline(self) -> None:
         for place, family in enumerate(self.families):

@@ -28,7 +28,10 @@ def _outside_this_job() -> AbstractContextManager[None]:
 def _call(variables: dict[str, str], needs_gpu: bool, function: str, arguments: bytes) -> Any:
     os.environ.update(variables)
     if needs_gpu and not hardware.cuda_device_count():
-        why = hardware.gpu_problem() or "Check study.slurm.partition, or use study.slurm.gpus=0."
+        why = (
+            hardware.this_machine().gpu_problem
+            or "Check study.slurm.partition, or use study.slurm.gpus=0."
+        )
         return RunError(f"the cell is sized for a GPU, and its job has none that is usable. {why}")
     sys.path += [os.getcwd()]  # The arguments may hold a user's own classes.
     return pkgutil.resolve_name(function)(*pickle.loads(arguments))

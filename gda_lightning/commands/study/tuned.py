@@ -1,16 +1,15 @@
-"""The tuned protocol: find the best real-only classifier, try to beat it, and refit the winner."""
+"""The course of a study: find the best real-only classifier, try to beat it, refit the winner."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.bench import CellBench
+from gda_lightning.commands.study.cell import Cell
 from gda_lightning.commands.study.families import families
-from gda_lightning.commands.study.outcomes import Outcome
-from gda_lightning.commands.study.plan import Cell, Plan
+from gda_lightning.commands.study.plan import Plan
 from gda_lightning.commands.study.search import NO_TIME, Rules, Search
 
 FEWER_LABELS_REPEATS = 2
@@ -21,7 +20,6 @@ class Course:
     """What a tuned study did. `final` is the refit of `choice`, and `shares` has its baseline's."""
 
     search: Search
-    screening: list[Outcome]
     choice: Arm | None = None
     final: Cell | None = None
     shares: dict[float, Arm] | None = None
@@ -40,24 +38,6 @@ def _rules(plan: Plan) -> Rules:
     )
 
 
-def _screened(
-    bench: CellBench, search: Search, proposed: Sequence[tuple[int, list[Arm]]]
-) -> tuple[Sequence[tuple[int, list[Arm]]], list[Outcome]]:
-    """With `study.search=adaptive`, the best on a short schedule, and that schedule's outcomes."""
-    if not (cells := bench.plan.screening([options[0] for _, options in proposed])):
-        return proposed, []
-    bench.begin("Screening", 0)
-    outcomes = bench.run_cells(cells)
-
-    def score(entry: tuple[int, list[Arm]]) -> float:
-        own = [x.scores["validation"].mean() for x in outcomes if x.cell.arm == entry[1][0]]
-        return fmean(own or [-math.inf])
-
-    best = sorted(proposed, key=score, reverse=True)[: bench.plan.study.confirm]
-    search.screened_out = len(proposed) - len(best)
-    return best, outcomes
-
-
 def _final_cell(bench: CellBench, arm: Arm) -> Cell:
     """On all images but the test ones, or on the mS images if the user set their number."""
     plan, own = bench.plan, bench.plan.settings_of(arm)
@@ -70,21 +50,32 @@ def _final_cell(bench: CellBench, arm: Arm) -> Cell:
     return plan.placed(arm, keys, replace(plan.settings.cell_settings(keys), brief=False), "final")
 
 
-def conduct(bench: CellBench) -> Course:
-    plan, board = bench.plan, bench.board
-    search = Search(bench, _rules(plan), families(plan, bench.materials, bench.usual_penalty))
+def _explore(search: Search, tries_variants: bool) -> None:
     search.find_baseline()
     if not search.rivals:
-        return Course(search, [])
-    proposed, screening = _screened(bench, search, search.proposed_arms())
-    search.try_arms(proposed)
-    if plan.study.search == "auto":
+        return
+    search.try_arms(search.proposed_arms())
+    if tries_variants:
         search.try_variants()
     search.repeat()
     search.meet_rivals()
 
+
+def conduct(bench: CellBench) -> Course:
+    plan, board = bench.plan, bench.board
+    search = Search(bench, _rules(plan), families(plan, bench.runs_of))
+    if plan.study.is_grid:
+        search.run_fixed_arms()
+    else:
+        _explore(search, tries_variants=plan.study.search == "auto")
+    if not search.rivals or not plan.study.verdict:
+        return Course(search)
+
     verdict, baseline = search.verdict(), search.rivals[0]
-    final = _final_cell(bench, choice := verdict.choice if verdict else baseline)
+    choice = verdict.choice if verdict else baseline
+    if plan.study.is_grid:  # It trains nothing but its list, so it hands over one of its trials.
+        return Course(search, choice, plan.cells_of(choice, 1)[0])
+    final = _final_cell(bench, choice)
     whole = plan.settings_of(baseline).data.share or 1
     shares = {x: baseline.but({"data.share": whole * x}) for x in more_labels.SHARES}
     bench.begin("Fewer labels, and the refit", 1)
@@ -96,4 +87,4 @@ def conduct(bench: CellBench) -> Course:
     repeats = min(FEWER_LABELS_REPEATS * first, board.repeats(baseline))
     if bench.affordable(chosen, repeats) == chosen:
         bench.run(chosen, repeats)
-    return Course(search, screening, choice, final, shares)
+    return Course(search, choice, final, shares)

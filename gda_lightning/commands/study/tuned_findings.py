@@ -31,18 +31,18 @@ from gda_lightning.commands.study.results import (
     Failure,
     Findings,
     LeftOut,
+    StudyResults,
     Time,
     TriedBaseline,
-    TunedResults,
     Validation,
     study_keys,
 )
 from gda_lightning.commands.study.scoreboard import FairVerdict
 from gda_lightning.commands.study.search import NO_TIME, Search
 from gda_lightning.commands.study.tuned import Course
-from gda_lightning.commands.train.run import versions
 from gda_lightning.metrics.intervals import score_limits
 from gda_lightning.metrics.scores import score
+from gda_lightning.run.run import versions
 from gda_lightning.store.results import as_json
 from gda_lightning.theory import efficient_size
 
@@ -62,13 +62,14 @@ def _baselines(bench: CellBench, search: Search, verdict: FairVerdict | None) ->
     board, tried = bench.board, []
     for arm in search.rivals:
         lead = board.gain(verdict.leader, arm).interval(verdict.tail) if verdict else Interval()
-        stepped = not (own := bench.plan.settings_of(arm)).model.is_solved_at_once
+        learner = bench.materials.learner(bench.plan.settings_of(arm))
+        used = learner.hyperparameters(bench.runs_of(arm))
         tried.append(
             TriedBaseline(
                 ArmName.of(arm),
-                lr=own.optim.lr if stepped else None,
-                weight_decay=own.optim.weight_decay if stepped else None,
-                penalty=None if stepped else bench.usual_penalty(arm),
+                lr=used.get("lr"),
+                weight_decay=used.get("weight_decay"),
+                penalty=used.get("penalty"),
                 steps=bench.outcomes[arm][0].results["steps"],
                 seeds=board.repeats(arm),
                 score=board.mean(arm),
@@ -90,7 +91,7 @@ def _deployed(bench: CellBench, final: Outcome) -> Deployed:
         score=float(final.scores["test"].mean()),
         score_low=low,
         score_high=high,
-        test=score(probabilities_of(final.cell, "test", design.halved), design.test.labels),
+        test=score(probabilities_of(final, "test", design.halved), design.test.labels),
     )
 
 
@@ -108,13 +109,18 @@ def _own_trials(search: Search) -> set[Arm]:
     return search.baselines.keys() - {x for family in search.families for x in family.starts}
 
 
-def _warnings(bench: CellBench, search: Search, final: list[Outcome]) -> list[str]:
+def _warnings(
+    bench: CellBench, search: Search, final: list[Outcome], verdict: FairVerdict | None
+) -> list[str]:
     """The cells of baselines that lost would only warn that they are poor."""
     shown = [*search.rivals[:1], *bench.board.ranked(search.arms)]
-    found = cell_warnings([x for arm in shown for x in bench.outcomes[arm]] + final)
+    outcomes = [x for arm in shown for x in bench.outcomes[arm]] + final
+    found = cell_warnings(list({x.cell.folder: x for x in outcomes}.values()))
+    if bench.plan.study.is_grid and verdict and verdict.word == "helps":
+        found.append("a grid does not tune its baselines, and tuning often gives as much.")
     if not bench.plan.equal_steps:
         found.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
-    if bench.plan.repeats * bench.design.folds < 2:
+    if verdict and bench.plan.repeats * bench.design.folds < 2:
         found.append("one seed cannot show the noise between seeds. Use study.seeds=5.")
     for best in search.rivals[:1]:
         axes = search.families[search.baselines[best]].axes
@@ -132,8 +138,10 @@ def _warnings(bench: CellBench, search: Search, final: list[Outcome]) -> list[st
     return found
 
 
-def _judged(bench: CellBench, course: Course, found: Findings) -> Findings:
-    search, design, verdict = course.search, bench.design, course.search.verdict()
+def _judged(
+    bench: CellBench, course: Course, verdict: FairVerdict | None, found: Findings
+) -> Findings:
+    search, design = course.search, bench.design
     if course.choice and course.final:
         own, real = (bench.outcomes[x] for x in (course.choice, search.rivals[0]))
         held_out = design.held_out("test", bench.metric)
@@ -179,22 +187,22 @@ def _theory(bench: CellBench, verdict: FairVerdict | None) -> object:
     found = efficient_size(
         run["m_S"],
         tv=run["quality"]["tv_lower"],
-        penalty=run["head"] and run["head"]["penalty"],
+        penalty=(run.get("head") or {}).get("penalty"),
         saw_sample=run["provenance"]["seen"]["train"] != 0,
     )
     return found and as_json(found) | {"measured_m_G": verdict.choice.m_G}
 
 
-def tuned_results(bench: CellBench, course: Course, unusable: Mapping[str, str]) -> TunedResults:
+def tuned_results(bench: CellBench, course: Course, unusable: Mapping[str, str]) -> StudyResults:
     plan, board, design, metric = bench.plan, bench.board, bench.design, bench.metric
-    data, search, verdict = bench.materials.data, course.search, course.search.verdict()
+    data, search = bench.materials.data, course.search
+    verdict = search.verdict() if plan.study.verdict else None
     arms = [arm for arm in (*search.baselines, *search.arms) if board.repeats(arm)]
     rows = [cell_row(x, metric) for arm in arms for x in bench.outcomes[arm]]
     final = read_outcomes([course.final] if course.final else [], design.halved, metric)
     found = Findings(
-        [_arm_row(bench, search, x) for x in arms], rows, _warnings(bench, search, final)
+        [_arm_row(bench, search, x) for x in arms], rows, _warnings(bench, search, final, verdict)
     )
-    screening = [cell_row(x, metric) for x in course.screening]
 
     left_out, failed, trials = _left_out(bench, search, unusable), [], _own_trials(search)
     for cell, error in bench.failed.values():
@@ -212,20 +220,19 @@ def tuned_results(bench: CellBench, course: Course, unusable: Mapping[str, str])
         )
     repeats = max(map(board.repeats, arms), default=0)
     groups = None if design.validation.groups is None else len(board.held_out.shares)
-    return TunedResults(
+    return StudyResults(
         data=data.name,
         classes=data.classes,
         m_S=plan.m_S,
         metric=metric,
         study=study_keys(plan.study) | {"seeds": repeats, "folds": design.folds},
-        arms_tried=len(search.arms) + search.screened_out,
+        arms_tried=len(search.arms),
         test_halved=design.halved,
         images={"validation": len(design.validation), "test": len(design.test)},
-        findings=_judged(bench, course, found),
-        screening=screening,
+        findings=_judged(bench, course, verdict, found),
         failed=failed,
         cost=cost_of(
-            [*chain(*bench.outcomes.values()), *course.screening, *final],
+            list({x.cell.folder: x for x in chain(*bench.outcomes.values(), final)}.values()),
             plan,
             [cell for arm in arms for cell in plan.cells_of(arm, plan.repeats)],
         ),

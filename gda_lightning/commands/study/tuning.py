@@ -1,57 +1,27 @@
 """The settings along which a baseline is tuned."""
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
+from gda_lightning.classifier.learner import Results, Tunable
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.search import Axis
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.config.command import Overrides
 
-# Rate times decay times steps. Weights then forget their start, however short the run.
-USUAL_FORGETTING = 0.3
-LIMITS = {"optim.weight_decay": (1e-5, 0.5), "optim.lr": (1e-3, 3.0), "model.penalty": (1e-8, 10.0)}
 MILD: Overrides = {"augment.strength": 0.5}
 # Zoom and colour decide some classes, and cells or parts have no up and down.
 GENTLE: Overrides = {"augment.zoom": False, "augment.colour": False}
 TURNED: Overrides = {"augment.quarter_turns": True, "augment.vertical_flip": True}
 
 
-def rung(origin: float, steps: int) -> float:
-    """Half a decade a step, in round numbers: 0.005, 0.015, 0.05."""
-    return float(f"{origin * 10 ** (steps // 2) * (3 if steps % 2 else 1):.3g}")
-
-
-def _place(origin: float, value: float) -> int:
-    return round(2 * math.log10(value / origin))
-
-
-def first_decay(own: RunSettings, steps: int) -> float:
-    """Short runs from scratch need more than the presets give, which suit long ones."""
-    preset = own.optim.weight_decay or LIMITS["optim.weight_decay"][0]
-    if own.model.saw_outside_data:
-        return preset
-    wanted = min(USUAL_FORGETTING / (own.optim.lr * steps), 0.05)
-    return rung(preset, max(0, _place(preset, wanted)))
-
-
-def ladder(name: str, origin: float) -> Axis:
-    def neighbours(arm: Arm) -> list[Arm]:
-        place, (low, high) = _place(origin, arm.overrides[name]), LIMITS[name]
-        values = rung(origin, place + 1), rung(origin, place - 1)
-        return [arm.but({name: value}) for value in values if low <= value <= high]
-
-    return neighbours
-
-
-def penalties(usual: Callable[[Arm], float]) -> Axis:
-    """A head chooses its own penalty by log loss. The metric may prefer another."""
+def along(tunable: Tunable, runs_of: Callable[[Arm], Sequence[Results]]) -> Axis:
+    """Return the axis of one of a learner's keys. `runs_of` gives an arm's finished trials."""
 
     def neighbours(arm: Arm) -> list[Arm]:
-        name, (low, high) = "model.penalty", LIMITS["model.penalty"]
-        own = float(f"{usual(arm.without([name])):.1g}")
-        values = (float(f"{arm.overrides.get(name, own) * factor:.1g}") for factor in (10, 0.1))
-        return [arm.but({name: x}) for x in values if low <= x <= high and x != own]
+        key, chosen = tunable.key, {}
+        if tunable.chosen_by_runs:
+            chosen = {key: tunable.chosen_by_runs(runs_of(arm.without([key])))}
+        values = tunable.neighbours((chosen | arm.overrides)[key])
+        return [arm.but({key: value}) for value in values if value != chosen.get(key)]
 
     return neighbours
 

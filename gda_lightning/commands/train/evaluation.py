@@ -1,4 +1,4 @@
-"""Scores a fitted classifier on the held-out images, calibrates it, and stores its answers."""
+"""Scores a fitted classifier on the held-out images, calibrates it, and stores predictions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +7,13 @@ import numpy as np
 
 from gda_lightning.callbacks.answers import Logits
 from gda_lightning.classifier import Classifier
-from gda_lightning.commands.train.run import Run
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.trainers import resolve_precision
 from gda_lightning.metrics.calibration import calibrated, fit_temperature
 from gda_lightning.metrics.scores import Scores, no_skill_warning, score
 from gda_lightning.report.confusion_figure import draw_confusion
 from gda_lightning.report.mistakes import draw_mistakes
+from gda_lightning.run.run import Run
 from gda_lightning.store.files import FORMAT, atomic
 from gda_lightning.store.results import ANSWERS
 
@@ -29,7 +29,7 @@ class Evaluation:
 
 
 def _logits(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, np.ndarray]:
-    # Under auto a CPU scores in float32, and so gives the answers that the stored weights give.
+    # Under auto a CPU scores in float32, and so predicts as the stored classifier will.
     precision, kept, found = resolve_precision(run.settings.trainer), Logits(), {}
     trainer = run.ranks.trainer(limit_val_batches=1.0, callbacks=[kept], precision=precision)
     for name, loop in (("validation", trainer.validate), ("test", trainer.test)):
@@ -73,7 +73,7 @@ def evaluate(run: Run, classifier: Classifier, mixed: GDADataModule) -> Evaluati
         name: score(x, data.splits[name].labels) if len(x) else Scores.of_no_images()
         for name, x in probabilities.items()
     }
-    metric = run.settings.metric_for(data)
+    metric = run.plan.metric
     warnings = (no_skill_warning(x, data.classes, metric) for x in reversed(scores.values()) if x.n)
     if warning := next(filter(None, warnings), None):
         run.warn(warning)

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from gda_lightning.report.limit_text import describe_bound, rounded_up
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
 
-FLOOR = 1e-3  # of the log axis
+FLOOR = 1e-3  # The logarithmic axis starts here.
 
 
 def _measured(axes: Axes, results: dict[str, Any]) -> None:
@@ -58,12 +58,12 @@ def _terms(axes: Axes, results: dict[str, Any]) -> None:
 
 
 def draw_gap(results: dict[str, Any], path: Path) -> None:
+    steps = f"{results['steps']:,} steps, " if results["steps"] else ""
     with saved_figure(path, 10, 3.7) as figure:
         # Placed by hand: a layout engine draws everything twice, which a short run notices.
         for left, width, draw in ((0.075, 0.47, _measured), (0.68, 0.3, _terms)):
             draw(figure.add_axes((left, 0.13, width, 0.71)), results)
         figure.suptitle(
             f"{results['data']}: {results['m_S']:,} real and {results['m_G']:,} synthetic images "
-            f"(generator: {results['generator']}), {results['steps']:,} steps, "
-            f"seed {results['seed']}"
+            f"(generator: {results['generator']}), {steps}seed {results['seed']}"
         )

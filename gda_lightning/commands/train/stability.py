@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gda_lightning.commands.train.recipe import fit_classifier, mix, predict
-from gda_lightning.commands.train.run import Run
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.seeding import stream
 from gda_lightning.errors import InputError
+from gda_lightning.run.plan import learner_for
+from gda_lightning.run.run import Run
 from gda_lightning.store.files import FORMAT
 from gda_lightning.theory import total_variation_from_kl
 
@@ -32,7 +32,7 @@ class Stability:
 
 
 def plan_swaps(data: Dataset, count: int, seed: int) -> list[tuple[int, int]]:
-    """Training rows, each with a held-out row of its class, so that class counts stay."""
+    """Pair training rows with held-out rows of the same class, so that the class counts stay."""
     rng = stream(seed, "swaps")
     replaceable = np.flatnonzero(np.isin(data.train.labels, data.heldout.labels))
     if count > len(replaceable):
@@ -57,11 +57,12 @@ def _swapped(data: Dataset, row: int, substitute: int) -> Dataset:
 def _mistakes(
     run: Run, data: Dataset, synthetic: ImageSet | None, seed: int, name: str
 ) -> np.ndarray:
-    settings = replace(run.settings, seed=seed)
+    learner = learner_for(replace(run.settings, seed=seed), run.plan)
     with tempfile.TemporaryDirectory(prefix="gda-") as folder:
-        session, mixed = Session(run.ranks, Path(folder), seed), mix(settings, data, synthetic)
-        classifier, _ = fit_classifier(settings, data, mixed, session, name)
-    return predict(classifier, data.heldout, run.ranks.device)[0] != data.heldout.labels
+        session = Session(run.ranks, Path(folder), seed)
+        fitted = learner.fit(data, learner.mix(data, synthetic), session, name)
+    predictions, _ = learner.predict(fitted.classifier, data.heldout, run.ranks.device)
+    return predictions != data.heldout.labels
 
 
 def _generator_stability(fitted: Any, swapped: ImageSet, m_G: int) -> float:
@@ -98,7 +99,7 @@ def _measure(run: Run, synthetic: ImageSet | None) -> Stability:
 
 
 def measure_stability(run: Run, synthetic: ImageSet | None) -> Stability:
-    """Retrain once per swap, on the same seed and synthetic images. A resumed run does not."""
+    """Retrain once per swap with the same seed and synthetic images, and store the outcome."""
     with run.timed("stability"):
         file = run.out / "stability.json"
         return Stability(**run.ranks.written_once(file, lambda: _measure(run, synthetic)))

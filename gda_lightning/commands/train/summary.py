@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.commands.sample.summary import closing_line, quality_lines
+from gda_lightning.commands.sample.summary import quality_lines, real_images
 from gda_lightning.report.limit_text import describe_bound, limit_lines
 from gda_lightning.report.score_text import score_lines
 
@@ -19,7 +19,8 @@ def _train(results: dict[str, Any]) -> list[str]:
         *limit_lines(results),
         f"Theorem 3.1  {describe_bound(bound)}, mostly its {bound['dominant']} term",
     ]
-    worst = [name for name, x in bound["inputs"].items() if x["source"].startswith("not measured")]
+    inputs = bound["inputs"].items()
+    worst = [name for name, x in inputs if (x["value"], x["label"]) == (1, "guarantee")]
     if worst:
         lines[-1] += f"; {', '.join(worst)} unmeasured, so at the worst case 1"
     if stability := results["stability"]:
@@ -31,4 +32,7 @@ def _train(results: dict[str, Any]) -> list[str]:
 
 
 def summary(results: dict[str, Any], place: Path) -> list[str]:
-    return [*_train(results), closing_line(results, place)]
+    images = real_images(results)
+    if results["m_G"]:
+        images += f" and {results['m_G']:,} synthetic ones from {results['generator']}"
+    return [*_train(results), f"Trained on {images}: {place}"]

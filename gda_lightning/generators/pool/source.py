@@ -14,7 +14,7 @@ from gda_lightning.generators.sources import Source
 from gda_lightning.pools.pool import Pool, open_pool
 from gda_lightning.pools.provenance import Provenance
 from gda_lightning.store.files import content_digest
-from gda_lightning.store.upgrade import warn_of_wrong_levels
+from gda_lightning.store.run_folder import warn_of_earlier_faults
 
 MAX_IMAGES_HASHED = 200_000  # Hashes show which real images a pool of unknown origin holds.
 
@@ -42,7 +42,7 @@ def users_pool(
     path: Path, real: Dataset, cache: Path, options: ReadOptions, data: DataSettings
 ) -> Source:
     """Open a pool in any layout that real images may have."""
-    warn_of_wrong_levels(path.parent)
+    warn_of_earlier_faults(path.parent)
     pool = _read_pool(path, real, cache, options, resize_arrays=data.size is not None)
     shape = pool.samples.shape
     # A pool that is smaller than the data is enlarged later, as a generator's images are.

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from gda_lightning.commands.study.text import verdict_sentence
 from PIL import Image
 
 import gda_lightning
-from gda_lightning.commands.study.text import verdict_sentence
 from gda_lightning.store.files import write_csv
 from tests.helpers import read_csv
 

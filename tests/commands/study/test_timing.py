@@ -4,7 +4,8 @@ import pytest
 
 from gda_lightning.classifier import Classifier
 from gda_lightning.commands.study import timing
-from gda_lightning.commands.train.config import RunSettings
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data
 from tests.helpers import QUICK
 
 
@@ -19,7 +20,7 @@ def test_warming_up_is_not_taken_for_steady_time(monkeypatch):
 
     monkeypatch.setattr(Classifier, "forward", timed)
     monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
-    data = (settings := RunSettings.read(QUICK)).load_data()
+    data = load_data(settings := RunSettings.read(QUICK))
     with timing.as_one_worker(settings, data, 1) as watch:
         step, per_image, _ = timing.classifier_costs(settings, data, watch)
     assert (step, per_image) == pytest.approx((0.001 * settings.batch_size, 0.001))

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gda_lightning.commands.study.verdict import judge
 from scipy import stats
 
 from gda_lightning.commands.study.findings import cell_warnings
 from gda_lightning.commands.study.intervals import PairedGain
 from gda_lightning.commands.study.plan import Arm
-from gda_lightning.commands.study.verdict import judge
 from gda_lightning.metrics.intervals import HeldOut, score_limits
 from gda_lightning.metrics.scores import image_scores
 

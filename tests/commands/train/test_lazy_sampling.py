@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import gda_lightning
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import partial_pool
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data, open_source
 from tests.helpers import QUICK, tiny
 
 LARGE = {"mG": 20_000, "monitor.samples": 100, "finish_on_real": 0.3, "brief": True}
@@ -44,7 +45,7 @@ def test_the_run_is_the_one_that_the_whole_pool_gives(keys, train, sample, monke
 @pytest.mark.parametrize("strength", [None, 0.5])
 def test_any_row_of_a_partial_pool_is_that_of_the_whole(strength, tmp_path):
     settings = RunSettings.read(QUICK | tiny("edm"))
-    generator = settings.open_source(data := settings.load_data()).origin
+    generator = open_source(settings, data := load_data(settings)).origin
     if strength:
         generator.start_from(data.train, strength)
     rng, whole = np.random.default_rng(0), generator.sample(3000, seed=4)

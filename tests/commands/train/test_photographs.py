@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from gda_lightning.commands.train.recipe import build_classifier, mix
 from PIL import Image
 from sklearn import metrics
 from torch import nn
@@ -16,12 +17,12 @@ import gda_lightning
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.backbones.backbone import Backbone
 from gda_lightning.cli import main
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.recipe import build_classifier, mix
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import InputError
 from gda_lightning.metrics.scores import class_weights
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data
 from tests.helpers import random_images, read_csv
 from tests.tiny_models import save_tiny
 
@@ -144,7 +145,7 @@ def test_a_generator_that_saw_the_photographs_at_another_size_never_certifies(ke
 
 def test_weights_follow_the_classes_of_the_pool_too():
     settings = RunSettings.read(SCRATCH | {"generator": "gaussian", "mG": 300, "steps": 1000})
-    data = settings.load_data()
+    data = load_data(settings)
     pool = random_images(300, data.train.shape, classes=3)
     weights = build_classifier(settings, data, mix(settings, data, pool)).class_weights.numpy()
     totals = weights * (data.class_counts + 100)

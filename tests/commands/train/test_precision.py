@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gda_lightning.commands.train.precision import for_a_new_run
 
 import gda_lightning
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.backbones.backbone import Backbone
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.precision import for_a_new_run
+from gda_lightning.run.config import RunSettings
 from tests.helpers import random_images
 from tests.tiny_models import save_tiny
 

@@ -1,16 +1,11 @@
 """Fits the generator once, and samples the images that the cache lacks."""
 
 import logging
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.labelling import choose_rows, labelled_pool
-from gda_lightning.commands.train.run import Run
-from gda_lightning.commands.train.touched import touched_rows
 from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.data.notes import tell
 from gda_lightning.data.splits import Dataset
@@ -29,6 +24,11 @@ from gda_lightning.generators.sources import Source
 from gda_lightning.metrics.scores import balancing_frequencies
 from gda_lightning.pools.pool import Pool, check_pool_size, draw_rows
 from gda_lightning.pools.provenance import Provenance
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import open_source
+from gda_lightning.run.labelling import choose_rows, labelled_pool
+from gda_lightning.run.lazy_sampling import rows_to_sample
+from gda_lightning.run.run import Run
 from gda_lightning.store.files import digest
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Synthetic:
-    """The m_G images, spare ones from the same source, and the generator's file if we fitted it."""
+    """The m_G images, spare ones that never train, and the generator's file if it was fitted."""
 
     images: ImageSet
     spare: ImageSet
@@ -60,7 +60,7 @@ def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> Non
         else:
             log.info("Reusing the fitted generator in %s", file.parent)
     if run.ranks.leads:
-        shutil.rmtree(session.checkpoints[0].parent, ignore_errors=True)
+        session.remove_checkpoints()
     restore(generator, file)
 
 
@@ -79,7 +79,7 @@ def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rou
 def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
     """Refuse more images than the pool has, or than the disk can hold."""
     if isinstance(origin := source.origin, Pool):
-        if m_G > len(origin.samples):  # What was left out may be why.
+        if m_G > len(origin.samples):  # The images that were left out may explain the shortage.
             tell(origin.notes)
         check_pool_size(origin.samples, m_G)
     else:
@@ -89,13 +89,13 @@ def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
 
 
 def checked_source(settings: RunSettings, data: Dataset) -> Source | None:
-    if source := settings.open_source(data):
+    if source := open_source(settings, data):
         check_can_supply(settings, source, settings.mG)
     return source
 
 
 def _balancing_counts(run: Run) -> tuple[int, ...] | None:
-    """Each class's share of the m_G images, if they are to even out the real ones."""
+    """Return how many of the m_G images each class gets, if they are to even out the real ones."""
     if run.settings.balance != "synthetic":
         return None
     m_G = run.settings.mG
@@ -107,7 +107,7 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
     m_G, seed = run.settings.mG, run.settings.seed
     if not (counts := _balancing_counts(run)):
         images, rest = draw_rows(pool.samples, m_G, seed)
-        return images, rest.subset(slice(spare)) if run.settings.model.is_solved_at_once else rest
+        return images, rest.subset(slice(spare))
     shuffled = draw_rows(pool.samples, 0, seed)[1]
     wanted = Task(shuffled.shape, counts).labels(0, m_G + spare)
     rows = choose_rows(wanted, shuffled.labels)
@@ -121,7 +121,7 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
 
 
 def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
-    """Even a generator that was fitted elsewhere has now seen the images that it started from."""
+    """Record each sample's start image, which counts as seen wherever the generator was fitted."""
     assert generator.start_images is not None
     starts, provenance = generator.start_images.fingerprints, pool.provenance
     pool.samples.sources = starts[generator.source_rows(0, len(pool.samples), run.settings.seed)]
@@ -135,7 +135,7 @@ def _sampled(run: Run, generator: Generator, spare: int, folder: Path, lazily: b
     settings, count = run.settings, run.settings.mG + spare
     wanted = generator, count, settings.seed, folder, run.data.classes, run.ranks
     if lazily and not run.ranks.share(pool_is_cached(folder, count, generator.task)):
-        rows = touched_rows(settings, len(run.data.train), generator.task, spare)
+        rows = rows_to_sample(run, generator.task, spare)
         if rows is not None:
             run.tell(
                 f"Training and the measurements touch {len(rows) - spare:,} of the "
@@ -146,7 +146,7 @@ def _sampled(run: Run, generator: Generator, spare: int, folder: Path, lazily: b
 
 
 def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -> Synthetic:
-    """At the generator's own size. `lazily` leaves out those that `gda train` will not read."""
+    """Return the images at the generator's size. `lazily` skips those that will not be read."""
     m_G, origin = run.settings.mG, source.origin
     if (shape := source.real.train.shape) != run.data.train.shape:
         log.info(
@@ -158,7 +158,7 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
         for note in origin.notes:
             run.warn(f"in the pool: {note.text}")
         return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
-    file = None
+    file, spare = None, min(spare, m_G)  # Measuring should not cost more than training does.
     if source.unfitted:
         file = _generator_folder(run.settings, source.identity) / "generator.safetensors"
         _fit_once(run, origin, source.real.train, file)

@@ -6,10 +6,11 @@ from dataclasses import MISSING
 from pathlib import Path
 from typing import NamedTuple
 
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.config.compose import GROUPS, choices, read_file
+from gda_lightning.config.files import choices, read_file
 from gda_lightning.config.keys import FROM_FILE, Key, Settings, flatten, keys_of
 from gda_lightning.config.overrides import as_argument
+from gda_lightning.run.compose import GROUPS
+from gda_lightning.run.config import RunSettings
 
 
 class Section(NamedTuple):
@@ -33,7 +34,7 @@ def _section(
 
 
 def sections(kind: type[Settings], config_dir: Path | None = None) -> Iterator[Section]:
-    """A command that builds on `train` lists only what it adds."""
+    """Yield the sections of a command's help. One that builds on `train` lists what it adds."""
     keys = keys_of(kind)
     if issubclass(kind, RunSettings) and kind is not RunSettings:
         added = keys.keys() - keys_of(RunSettings)

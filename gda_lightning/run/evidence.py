@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.review import Origin
-from gda_lightning.commands.train.run import Run
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.independence import copies_within, held_out_evidence
 from gda_lightning.data.splits import Dataset
 from gda_lightning.pools.pool import Pool
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.review import Origin
+from gda_lightning.run.run import Run
 from gda_lightning.theory import Evidence
 
 
@@ -27,7 +27,7 @@ def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[st
 
 
 def of_training(run: Run, origin: Origin | None, sampled: ImageSet | None) -> Evidence:
-    """`sampled` are the synthetic images, at their generator's size."""
+    """Gather the evidence for `gda train`. `sampled` has the images at the generator's size."""
     settings, data = run.settings, run.data
     given, near, held = settings.monitor, data.prepared_by is not None, 0
     seen = origin.seen[data.heldout_split] if origin else 0
@@ -51,7 +51,7 @@ def of_training(run: Run, origin: Origin | None, sampled: ImageSet | None) -> Ev
 def of_certificate(
     settings: RunSettings, data: Dataset, unknown: tuple[str, ...], declaration: str | None
 ) -> Evidence:
-    """`data.train` is every real image that it uses. Copies in any split put all in doubt."""
+    """Gather the evidence for a certificate, for which copies in any split put all in doubt."""
     found = data.duplicates(near := data.prepared_by is not None)
     same, alike = copies_within(data.train, near)
     return Evidence(

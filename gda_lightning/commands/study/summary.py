@@ -43,40 +43,10 @@ def budget(results: Row) -> str:
     seeds = f"{results['study']['seeds']} seed(s)"
     if results["study"]["budget"] == "epochs":
         return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
-    if (budgets := {cell["steps"] for cell in results["cells"]}) == {1}:
-        return f"each classifier solved in one step, {seeds}"
+    if (budgets := {cell["steps"] for cell in results["cells"]}) <= {0}:
+        return seeds
     steps = f" ({budgets.pop():,})" if len(budgets) == 1 else " within each comparison"
     return f"equal steps{steps}, {seeds}"
-
-
-def verdict_sentence(results: Row) -> str:
-    if "baseline" in results:
-        return study_answer.verdict_sentence(results)
-    word, chosen, settle = results["verdict"], results["recommendation"], results["to_settle"]
-    if word is None:
-        if results["study"]["verdict"]:
-            return "No verdict: too few cells finished."
-        return "No verdict: this study only tabulates."
-    if word == "helps":
-        key = f"test_{metric(results)}"
-        doubt = " The verdict rests on the validation images; the test images do not confirm it."
-        return (
-            f"Synthetic data helps: with {arm_name(results, chosen)}, test {title(results)} is "
-            f"{chosen[key]:.1%} against {chosen['baseline_' + key]:.1%} "
-            f"real-only, {points(chosen['gain'])} points (95% interval {interval(chosen)})."
-        ) + ("" if chosen["gain_low"] > 0 else doubt)
-    if word == "hurts":
-        which = "the best of the screened arms" if results["screening"] else "every arm"
-        return f"Synthetic data hurts here: {which} did worse than real-only training. Use mG=0."
-    sentence = "No clear effect: no arm's interval lies above zero, so use mG=0."
-    highest = max(row["gain_high"] for row in results["arms"] if row["gain"] is not None)
-    sentence += f" A gain above {100 * max(0, highest):.1f} points is ruled out."
-    if settle:
-        sentence += (
-            f" About {settle['validation_images']:,} validation images and {settle['seeds']} "
-            f"seeds would settle a difference of {100 * settle['gain']:.1f} points."
-        )
-    return sentence
 
 
 def arm_table(results: Row) -> list[list[str]]:
@@ -102,7 +72,7 @@ def _dry_run(results: Row) -> list[str]:
         [cell["run"], f"{cell['steps']:,}", "finished" if cell["finished"] else "to run"]
         for cell in results["cells"]
     ]
-    note = ["The screen will choose which arms are confirmed."] if results["adaptive"] else []
+    note = []
     if results["protocol"] == "tuned":
         note = ["The scores will steer the search. This is its course if synthetic data wins."]
     seconds = results["estimated_seconds"]
@@ -118,10 +88,10 @@ def _dry_run(results: Row) -> list[str]:
     ]
 
 
-def study_lines(results: Row, place: Path) -> list[str]:
+def summary(results: Row, place: Path) -> list[str]:
     if results.get("dry_run"):
         return _dry_run(results)
-    if is_tuned := "baseline" in results:
+    if results["study"]["protocol"] == "tuned":
         lines = study_answer.evidence_lines(results) + study_answer.left_out_lines(results)
     else:
         lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
@@ -133,5 +103,5 @@ def study_lines(results: Row, place: Path) -> list[str]:
         lines.append("Half of the test set stands in for validation; the other half reports.")
     if results["recommendation"]:
         lines.append(f"To train it: {results['recommendation']['command']}")
-    lines += ["", *study_answer.answer_lines(results)] if is_tuned else [verdict_sentence(results)]
+    lines += ["", *study_answer.answer_lines(results)]
     return [*lines, f"Report: {place}/report.html"]

@@ -1,19 +1,19 @@
-"""Measures the samples, and finds which real images their generator saw."""
+"""Measures the samples' quality, and finds which real images their generator saw."""
 
 from dataclasses import dataclass, replace
 
-from gda_lightning.commands.train.run import Run
-from gda_lightning.commands.train.synthesis import Synthetic
 from gda_lightning.generators.sources import Source
 from gda_lightning.pools.features import Features
 from gda_lightning.pools.provenance import Provenance
 from gda_lightning.pools.quality import Quality, assess
 from gda_lightning.report.pictures import neighbour_grid
+from gda_lightning.run.run import Run
+from gda_lightning.run.synthesis import Synthetic
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`seen` counts each split's images that the generator saw. None stands for unknown."""
+    """Where samples came from. `seen` counts each split's images that shaped them, if known."""
 
     source: str
     generator_file: str | None
@@ -25,7 +25,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Review:
-    """Both are None in a real-only run."""
+    """The samples' quality and origin. Both are None in a run on real images alone."""
 
     quality: Quality | None = None
     provenance: Origin | None = None
@@ -65,7 +65,7 @@ def _saw_outside_data(provenance: Provenance) -> bool | None:
 
 
 def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
-    """It warns of each fault found."""
+    """Measure the samples, and warn of each fault that is found."""
     assert run.source is not None
     data, settings, images, quality = run.source.real, run.settings, synthetic.images, None
     if run.ranks.leads:

@@ -5,14 +5,13 @@ import os
 import pkgutil
 from typing import Any
 
-from gda_lightning.commands.certify.config import CertifySettings
-from gda_lightning.commands.train.config import RunSettings
 from gda_lightning.engine import srun
 from gda_lightning.engine.console import log, show_messages
 from gda_lightning.engine.hardware import unusable_gpus_hidden
 from gda_lightning.engine.launch import launch, launched_rank, launched_world_size
 from gda_lightning.engine.memory import USUAL_ADVICE, memory_advice
-from gda_lightning.errors import InputError, file_faults_as_input
+from gda_lightning.errors import InputError, counted, file_faults_as_input
+from gda_lightning.run.config import RunSettings
 from gda_lightning.store.results import Finished
 
 
@@ -20,7 +19,7 @@ def on_this_rank(function: str, settings: RunSettings, log_level: int | None = N
     if log_level is not None:
         log.setLevel(logging.ERROR if launched_rank() else log_level)
         show_messages()
-    work = pkgutil.resolve_name(f"gda_lightning.commands.{function}")
+    work = pkgutil.resolve_name(function)
     from gda_lightning.engine.ranks import Ranks
     from gda_lightning.engine.trainers import quiet_lightning
 
@@ -36,7 +35,7 @@ def on_this_rank(function: str, settings: RunSettings, log_level: int | None = N
 
 
 def _check_launcher(per_node: int, nodes: int) -> None:
-    """Processes that are expected and never start would be awaited for hours."""
+    """Refuse a wrong number of processes, since missing ones would be awaited for hours."""
     launched, with_srun = launched_world_size(), srun.command_for(nodes, per_node)
     if launched is None and nodes > 1:
         raise InputError(
@@ -47,18 +46,19 @@ def _check_launcher(per_node: int, nodes: int) -> None:
     even = str(per_node) if nodes == 1 else f"{per_node}(x{nodes})"
     if step and step.tasks_by_node != even:
         raise InputError(
-            f"srun started {step.tasks} tasks on {step.nodes} node(s), as {step.tasks_by_node}, "
-            f"but trainer.devices={per_node} and trainer.num_nodes={nodes}. Give the keys that "
-            f"match, or use: {with_srun}"
+            f"srun started {step.tasks} tasks on {counted(step.nodes, 'node')}, as "
+            f"{step.tasks_by_node}, but trainer.devices={per_node} and trainer.num_nodes={nodes}. "
+            f"Give the keys that match, or use: {with_srun}"
         )
     if launched not in (None, per_node * nodes):
         raise InputError(
-            f"the launcher started {launched} process(es), but trainer.devices x "
-            f"trainer.num_nodes is {per_node} x {nodes}. Make them agree."
+            f"the launcher started {counted(launched or 0, 'process', 'processes')}, but "
+            f"trainer.devices x trainer.num_nodes is {per_node} x {nodes}. Make them agree."
         )
 
 
-def _on_each_rank(function: str, settings: RunSettings) -> Finished:
+def on_each_rank(function: str, settings: RunSettings) -> Finished:
+    """Call "module:function" with the settings and the `Ranks`, in one process per device."""
     per_node, launched = settings.trainer.processes_per_node, launched_world_size()
     folder = settings.folder
     _check_launcher(per_node, settings.trainer.num_nodes)
@@ -68,23 +68,3 @@ def _on_each_rank(function: str, settings: RunSettings) -> Finished:
         job = function, settings, log.getEffectiveLevel()
         return Finished(folder, launch(per_node, f"{__name__}:on_this_rank", *job))
     return Finished(folder, on_this_rank(function, settings))
-
-
-def train(settings: RunSettings) -> Finished:
-    return _on_each_rank("train.command:train", settings)
-
-
-def sample(settings: RunSettings) -> Finished:
-    return _on_each_rank("sample.command:sample", settings)
-
-
-def certify(settings: CertifySettings) -> Finished:
-    if settings.route == "split":
-        return _on_each_rank("certify.split:certify", settings)
-    if settings.route == "stability":
-        return _on_each_rank("certify.stability:certify", settings)
-    if settings.certifies_a_head:
-        return _on_each_rank("certify.head:certify", settings)
-    from gda_lightning.commands.certify.sensitivity import certify_by_sensitivity
-
-    return certify_by_sensitivity(settings)

@@ -1,33 +1,34 @@
-"""What the steps of one run share."""
+"""One run: what its steps share, and the folder that they write to."""
 
 import logging
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 from PIL import Image
 from pytorch_lightning.loggers import Logger
 
-from gda_lightning.commands.train.config import RunSettings
-from gda_lightning.commands.train.precision import for_a_claimed_run, for_a_new_run
+from gda_lightning.classifier.learner import Learner, Plan
 from gda_lightning.data.duplicates import Duplicates
 from gda_lightning.data.preparation import Preparation
 from gda_lightning.data.resizing import resampling
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine import VERSION
-from gda_lightning.engine.fitting import Session
+from gda_lightning.engine.fitting import FINAL_CHECKPOINT, Session
 from gda_lightning.engine.loggers import wandb_logger
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.generators.sources import Source
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.plan import learner_for, make_plan
 from gda_lightning.store.files import atomic
 from gda_lightning.store.results import RESULTS
-from gda_lightning.store.run_folder import Inputs, claimed, recorded_precision
+from gda_lightning.store.run_folder import Inputs, claimed
 
 log = logging.getLogger(__name__)
 
@@ -52,21 +53,41 @@ class RunFacts:
     versions: dict[str, str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Run:
+    """A run's inputs and plan, which never change, and the notes and timings that it gathers."""
+
     settings: RunSettings
     data: Dataset
-    ranks: Ranks
     source: Source | None
-    out: Path
+    plan: Plan
+    ranks: Ranks
     loggers: list[Logger] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    _session_folders: set[Path] = field(default_factory=set)
+
+    @classmethod
+    def planned(
+        cls, settings: RunSettings, data: Dataset, source: Source | None, ranks: Ranks
+    ) -> Self:
+        """Return the run under rank 0's plan. Every rank must call it."""
+        plan = ranks.share(make_plan(settings, data, settings.folder) if ranks.leads else None)
+        assert plan is not None
+        return cls(settings, data, source, plan, ranks.in_precision(plan.precision))
+
+    @property
+    def out(self) -> Path:
+        return self.settings.folder
+
+    @property
+    def learner(self) -> Learner:
+        return learner_for(self.settings, self.plan)
 
     @property
     def resampling(self) -> str:
-        """Of the real images, on their way to the generator."""
+        """How the real images were resized for the generator."""
         return resampling(self.data, (self.source.real if self.source else self.data).train.shape)
 
     @cached_property
@@ -80,23 +101,17 @@ class Run:
 
         Call it after all checks of the input, so that a mistake leaves no folder behind.
         """
-        settings, ranks, inputs = (
-            self.settings,
-            self.ranks,
-            {"data": self.data.digest(), **(inputs or {})},
-        )
+        settings, ranks = self.settings, self.ranks
+        inputs = {"data": self.data.digest(), **(inputs or {})}
         if weights := settings.model.files_digest():
             inputs["model's files"] = weights
         if self.source:
             inputs["generator"] = self.source.identity
-        claim = claimed(settings, self.out, inputs, for_a_new_run(settings, self.data.train.shape))
+        claim = claimed(settings, self.out, inputs, self.plan.precision)
         with ExitStack() as stack:
             if ranks.share(ranks.leads and stack.enter_context(claim)):
                 log.info("This run is already finished.")
                 return ranks.written_once(self.out / RESULTS, work)
-            recorded = ranks.share(recorded_precision(self.out) if ranks.leads else None)
-            ranks.use_precision(for_a_claimed_run(settings, recorded))
-            self.settings = replace(settings, model=settings.model.computing_in(recorded))
             if not settings.data.is_public:
                 log.info("%s", self.data.describe())
                 for note in self.data.notes(self.duplicates):
@@ -106,7 +121,13 @@ class Run:
                 self.loggers.append(
                     stack.enter_context(wandb_logger(self.out, logged["wandb"], logged))
                 )
-            return ranks.written_once(self.out / RESULTS, work)
+            results = ranks.written_once(self.out / RESULTS, work)
+            if ranks.leads:  # The stored classifiers now stand in for the final checkpoints.
+                for folder in self._session_folders:
+                    (folder / FINAL_CHECKPOINT).unlink(missing_ok=True)
+                    with suppress(OSError):
+                        (folder / FINAL_CHECKPOINT).parent.rmdir()
+            return results
 
     def facts(self) -> RunFacts:
         return RunFacts(
@@ -117,7 +138,7 @@ class Run:
             m_G=self.settings.mG,
             seed=self.settings.seed,
             world_size=self.ranks.world_size,
-            computed_in=self.ranks.settings.precision,
+            computed_in=self.plan.precision,
             heldout_split=self.data.heldout_split,
             preparation=self.data.preparation,
             notes=self.notes,
@@ -127,6 +148,7 @@ class Run:
         )
 
     def session(self, folder: Path, logged: bool = True) -> Session:
+        self._session_folders.add(folder)
         every, loggers = self.settings.checkpoint_every, self.loggers if logged else ()
         return Session(self.ranks, folder, self.settings.seed, every, loggers)
 

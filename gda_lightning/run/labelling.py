@@ -6,44 +6,46 @@ from pathlib import Path
 
 import numpy as np
 from safetensors.torch import load_file
+from torch import nn
 
-from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
-from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix, predict
-from gda_lightning.commands.train.run import Run
-from gda_lightning.config.identity import identity, identity_of_part
+from gda_lightning.config.keys import plain
 from gda_lightning.data.resizing import enlarged, resized
 from gda_lightning.errors import RunError
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
 from gda_lightning.pools.pool import Pool
+from gda_lightning.run.plan import learner_for
+from gda_lightning.run.run import Run
 from gda_lightning.store.files import FORMAT, digest
 
-RECIPE = ("model", "optim", "augment", "batch_size", "steps", "seed")
-LATER_RECIPE = ("metric", "balance", "mixup", "cutmix")
-GROWTH = 1.25  # of the candidates, each time they fall short
+# These keys name a labeller in the cache.
+RECIPE = ("model", "optim", "augment", "batch_size", "steps", "seed", "mixup", "cutmix")
+GROWTH = 1.25  # The candidates grow by this factor each time that they fall short.
 
 
-def _labeller(run: Run) -> Classifier:
+def _labeller(run: Run) -> nn.Module:
     settings, data = run.settings.for_steps(run.settings.labelling.steps), run.data
-    recipe = [identity_of_part(settings, name) for name in RECIPE]
-    recipe += [(x, value) for x, value in identity(settings).items() if x in LATER_RECIPE]
-    recipe += filter(None, [settings.model.files_digest()])
-    name = digest(FORMAT, recipe, settings.data.flip, data.train.digest(), data.classes)
+    learner = learner_for(settings, run.plan)
+    recipe = [plain(getattr(settings, name)) for name in RECIPE]
+    plan = run.plan.balance, run.plan.mirrors
+    name = digest(
+        FORMAT, recipe, plan, settings.model.files_digest(), data.train.digest(), data.classes
+    )
     file = settings.cache / "labellers" / name / WEIGHTS
     with run.ranks.cache_entry(file) as missing:
         if missing:
-            session, mixed = run.session(file.parent, logged=False), mix(settings, data)
-            fitted, _ = fit_classifier(settings, data, mixed, session, "Fitting the labeller")
+            session = run.session(file.parent, logged=False)
+            fitted = learner.fit(data, learner.mix(data), session, "Fitting the labeller")
             if run.ranks.leads:
-                save_classifier(fitted.network, settings.model, data, file)
-    labeller = build_classifier(settings, data)
-    labeller.network.load_state_dict(load_file(file))
-    return labeller
+                save_classifier(fitted.classifier.network, settings.model, data, file)
+    network = learner.build(data)
+    network.load_state_dict(load_file(file))
+    return network
 
 
 def choose_rows(wanted: np.ndarray, accepted: np.ndarray) -> np.ndarray:
-    """For each wanted label, the next candidate accepted with that label, or -1 if none is left."""
+    """Give each wanted label the next candidate with that label, or -1 if none is left."""
     rows = np.full(len(wanted), -1)
     for label in np.unique(wanted):
         places, offered = np.flatnonzero(wanted == label), np.flatnonzero(accepted == label)
@@ -52,7 +54,7 @@ def choose_rows(wanted: np.ndarray, accepted: np.ndarray) -> np.ndarray:
 
 
 def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> Pool:
-    """`count` confidently labelled images, in the real images' class frequencies."""
+    """Return `count` confidently labelled images, in the real images' class frequencies."""
     settings, classes, seed = run.settings.labelling, run.data.classes, run.settings.seed
     labeller, wanted = _labeller(run), generator.task.labels(0, count)
     most = settings.candidates * max(count, len(classes))
@@ -61,7 +63,7 @@ def labelled_pool(run: Run, generator: Generator, count: int, folder: Path) -> P
         pool = cached_pool(generator, candidates, seed, folder, classes, run.ranks)
         new = pool.samples.subset(slice(len(accepted), candidates))
         labels, confidence = run.ranks.share(
-            predict(labeller, enlarged(new, run.data.train.shape), run.ranks.device)
+            run.learner.predict(labeller, enlarged(new, run.data.train.shape), run.ranks.device)
         )
         accepted = np.append(accepted, np.where(confidence >= settings.confidence, labels, -1))
         rows = choose_rows(wanted, accepted)

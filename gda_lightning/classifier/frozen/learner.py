@@ -1,0 +1,135 @@
+"""The learner that solves for a linear head on a frozen backbone's features."""
+
+from collections.abc import Collection, Sequence
+from statistics import median
+from typing import cast
+
+import numpy as np
+from pytorch_lightning import Callback
+
+from gda_lightning.classifier.frozen.config import MAX_USUAL_SYNTHETIC, FrozenSettings
+from gda_lightning.classifier.frozen.head import UNVALIDATED_PENALTY, fit_head
+from gda_lightning.classifier.frozen.network import FrozenNetwork
+from gda_lightning.classifier.learner import (
+    Cost,
+    Fitted,
+    HeadFit,
+    Learner,
+    Results,
+    SearchSpace,
+    Tunable,
+)
+from gda_lightning.classifier.module import Classifier
+from gda_lightning.config.command import Overrides
+from gda_lightning.data.images import ImageSet
+from gda_lightning.data.splits import Dataset
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.fitting import Session
+from gda_lightning.engine.ranks import Ranks
+from gda_lightning.engine.stopwatch import Stopwatch
+
+TIMED_IMAGES = 16
+SMALLER_BY = (2, 4)
+PENALTY_RANGE = (1e-8, 10.0)
+
+
+def _usual_penalty(runs: Sequence[Results]) -> float:
+    return median([run["head"]["penalty"] for run in runs] or [UNVALIDATED_PENALTY])
+
+
+def _one_digit(value: float) -> float:
+    return float(f"{value:.1g}")
+
+
+def _neighbouring_penalties(penalty: float) -> list[float]:
+    low, high = PENALTY_RANGE
+    return [x for x in (_one_digit(penalty * 10), _one_digit(penalty / 10)) if low <= x <= high]
+
+
+class FrozenHead(Learner):
+    """Passes each image through the backbone once, and fits a logistic regression."""
+
+    caches_features = True
+    max_heldout_synthetic = 200  # Each costs as much as a training image.
+
+    @property
+    def model(self) -> FrozenSettings:
+        return cast(FrozenSettings, self.settings.model)
+
+    def build(self, data: Dataset) -> FrozenNetwork:
+        network = cast(FrozenNetwork, super().build(data))
+        if self.model.bfloat16 == "auto":
+            network.backbone.in_bfloat16 = str(self.plan.precision).startswith("bf16")
+        return network
+
+    def with_features(self, data: Dataset, sets: Sequence[ImageSet], ranks: Ranks) -> FrozenNetwork:
+        """Return the network, once the ranks have cached the features of `sets` between them."""
+        network = self.build(data).to(ranks.device)
+        network.micro_batch = ranks.settings.micro_batch
+        network.attach_cache(self.settings.cache / "features")
+        for images in sets:
+            network.fill_cache(images, ranks.rank, ranks.world_size)
+        ranks.barrier()
+        return network
+
+    def fit(
+        self,
+        data: Dataset,
+        mixed: GDADataModule,
+        session: Session,
+        name: str,
+        callbacks: Sequence[Callback] = (),
+    ) -> Fitted:
+        ranks, real, synthetic = session.ranks, mixed.real, mixed.synthetic
+        sets = real, synthetic, mixed.heldout_synthetic, mixed.validation, mixed.test
+        network, head = self.with_features(data, sets, ranks), None
+        if ranks.leads:
+            head = fit_head(
+                network.features(real),
+                real.labels,
+                len(data.classes),
+                synthetic=(network.features(synthetic), synthetic.labels),
+                real_share=self.settings.real_fraction,
+                balanced=self.plan.balance == "weights",
+                groups=real.groups,
+                penalty=self.model.penalty,
+                blocks=network.backbone.blocks,
+                seed=self.settings.seed,
+            )
+        head = ranks.share(head)
+        assert head is not None
+        network.set_head(head)
+        classifier = Classifier(network, len(data.classes)).eval()
+        session.measure(classifier, mixed, callbacks)
+        scores = (head.validation.log_loss, head.validation.accuracy) if head.validation else ()
+        return Fitted(classifier, head=HeadFit(head.penalty, *scores))
+
+    def images_shown(self, m_S: int, m_G: int) -> tuple[int, int]:
+        return m_S, m_G
+
+    def synthetic_rows(self, m_S: int, m_G: int, at_most: float) -> np.ndarray | None:
+        return np.arange(m_G) if m_G <= at_most else None
+
+    def max_useful_synthetic(self, m_S: int) -> int:
+        return min(m_S, MAX_USUAL_SYNTHETIC)
+
+    def cost(self, data: Dataset, stopwatch: Stopwatch | None) -> Cost:
+        network = self.build(data)
+        size = sum(weight.nbytes for weight in network.parameters())
+        if not stopwatch:
+            return Cost(size)
+        probe = data.test.subset(slice(TIMED_IMAGES))
+        return Cost(size, per_new_image=self.seconds_per_image(network, probe, stopwatch))
+
+    def search_space(self, data: Dataset, m_S: int, fixed: Collection[str]) -> SearchSpace:
+        starts: list[Overrides] = [{}]
+        if "model.size" not in fixed:
+            starts += [{"model.size": self.model.preferred_side() // x} for x in SMALLER_BY]
+        # Each run chooses its penalty by log loss, and the study's metric may prefer another.
+        penalty = Tunable(
+            "model.penalty", _neighbouring_penalties, lambda runs: _one_digit(_usual_penalty(runs))
+        )
+        return SearchSpace(starts, [] if penalty.key in fixed else [penalty])
+
+    def hyperparameters(self, runs: Sequence[Results]) -> dict[str, float]:
+        return {"penalty": _usual_penalty(runs)}

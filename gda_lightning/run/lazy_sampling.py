@@ -1,0 +1,31 @@
+"""Finds the synthetic images that a run will read, when its budget shows few of the m_G."""
+
+import numpy as np
+
+from gda_lightning.callbacks.gap import subsample_rows
+from gda_lightning.generators import Task
+from gda_lightning.pools.quality import measured_rows
+from gda_lightning.report.pictures import MOST_ROWS, USUAL_COLUMNS
+from gda_lightning.run.run import Run
+
+MAX_FRACTION = 0.5  # Above this the whole pool is sampled, because other runs can use it too.
+
+
+def rows_to_sample(run: Run, task: Task, spare: int) -> np.ndarray | None:
+    """Return the rows in ascending order, with the spare ones after the m_G, or None for all."""
+    settings, m_G = run.settings, run.settings.mG
+    # A declaration is checked against every image, and swaps train in other orders.
+    if settings.monitor.declare or settings.stability.swaps:
+        return None
+    trained = run.learner.synthetic_rows(len(run.data.train), m_G, at_most=MAX_FRACTION * m_G)
+    if trained is None:
+        return None
+    labels = task.labels(0, m_G)
+    pictured = [np.flatnonzero(labels == label)[:USUAL_COLUMNS] for label in range(MOST_ROWS)]
+    measured = [
+        subsample_rows(m_G, settings.monitor.samples),
+        measured_rows(m_G, settings.quality.samples),
+        np.arange(m_G, m_G + spare),
+    ]
+    rows = np.unique(np.concatenate([trained, *pictured, *measured]))
+    return rows if len(rows) <= MAX_FRACTION * (m_G + spare) else None

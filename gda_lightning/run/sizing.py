@@ -1,0 +1,40 @@
+"""Sizes the default budgets of `data=files` to the user's images and hardware."""
+
+from dataclasses import replace
+from typing import Any
+
+from gda_lightning.config.command import Config
+from gda_lightning.run.inputs import load_data, reduced_resolution
+
+EPOCHS = 20
+MIN_STEPS = 600
+MAX_CPU_STEPS = 3000
+MAX_GPU_STEPS = 20_000
+TINY_RESOLUTION = 12
+SMALL_RESOLUTION = 32
+
+
+def sized_keys(resolution: int, m_S: int, batch_size: int, on_gpu: bool) -> dict[str, Any]:
+    """Return the defaults for these images. `generator_budget` scales a generator's steps."""
+    cost = max(1.0, (resolution / SMALL_RESOLUTION) ** 2)
+    max_steps = MAX_GPU_STEPS if on_gpu else MAX_CPU_STEPS / cost
+    steps = round(max(MIN_STEPS, min(EPOCHS * m_S / batch_size, max_steps)))
+    cpu_width = 16 if TINY_RESOLUTION < resolution <= SMALL_RESOLUTION else 8
+    return {
+        "steps": steps,
+        "mG": min(30 * m_S, steps * batch_size // 2),
+        "model.width": 64 if on_gpu else cpu_width,
+        "generator.preset": "tiny" if resolution <= TINY_RESOLUTION else "small",
+        "generator_budget": 5.0 if on_gpu else max(0.25, 1 / cost),
+    }
+
+
+def sized(config: Config[Any]) -> Config[Any]:
+    """Read the images, and return the config with the defaults that suit them."""
+    settings = config.settings
+    train = load_data(settings).train
+    resolution = reduced_resolution(settings, train.shape) or max(train.shape[:2])
+    keys = sized_keys(resolution, len(train), settings.batch_size, settings.trainer.on_gpu)
+    if settings.data.decodes_at_the_models_side:
+        keys["m_S"] = len(train)  # The model sizes some defaults itself, from this.
+    return replace(config, sized=keys)
