@@ -1,0 +1,1 @@
+"""Finds images that belong together, so that splits and folds can keep them together."""
