@@ -130,7 +130,7 @@ def test_a_stored_classifier_prepares_photographs_as_it_did():
 
 def without_removed_keys(settings):
     study = {x: y for x, y in settings.get("study", {}).items() if f"study.{x}" not in REMOVED_KEYS}
-    kept = {x: y for x, y in settings.items() if x != "config_dir"}
+    kept = {x: y for x, y in settings.items() if x not in ("config_dir", "scaled")}
     return kept | ({"study": study} if study else {})
 
 
