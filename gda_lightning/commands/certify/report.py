@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gda_lightning.commands.study.text import aligned, points
 from gda_lightning.report.limit_text import describe_bound, label_lines, rounded_up
+from gda_lightning.report.words import aligned, points
 from gda_lightning.theory.results import caveat
 
 Results = dict[str, Any]
