@@ -1,4 +1,4 @@
-"""What `data=` chooses from."""
+"""The keys `data.*`, and the sources that `data=` chooses from."""
 
 from dataclasses import fields
 from pathlib import Path
@@ -32,13 +32,13 @@ class DataSettings(Component):
     is_public: ClassVar[bool] = False
     """Whether it is the well-known set of its name, which released generators may have seen."""
     scales_the_preset: ClassVar[bool] = False
-    """Whether the budgets follow from the images."""
+    """Whether the default steps and model width are scaled to the images."""
 
     path: Path | None = key(
         None, optional(existing_path), "The folder or file that holds the images.", verbatim=True
     )
     skip_unreadable: bool = key(False, switch, "Leave out image files that cannot be read.")
-    size: int | None = key(None, optional(count(4)), "Scale the images to this many pixels a side.")
+    size: int | None = key(None, optional(count(4)), "Resize the images to this resolution.")
     validation: int | None = key(
         None, optional(count()), "The size of the validation split, where the data has none."
     )
@@ -54,11 +54,11 @@ class DataSettings(Component):
     )
     fold: int = key(0, count(), "The fold that validates. Past the last, they are cut afresh.")
     share: float | None = key(
-        None, optional(probability), "Train on this share of the training images, by seed."
+        None, optional(probability), "Train on this fraction of the training images, by seed."
     )
 
     def read(self, cache: Path) -> "Parts":
-        """All the images, in the splits that the source has. `cache` is for downloads."""
+        """Read all the images, in the splits that the source has. `cache` is for downloads."""
         raise NotImplementedError
 
     def resolved(self) -> Self:
@@ -71,12 +71,12 @@ class DataSettings(Component):
         return self
 
     def read_at(self, cache: Path, side: int | None) -> "Parts":
-        """For a model that prefers this side. Only a source of large images need heed it."""
+        """Read the images for a model that prefers the resolution `side`, if they are larger."""
         return self.read(cache)
 
     @property
     def decodes_at_the_models_side(self) -> bool:
-        """Whether `read_at` heeds the side."""
+        """Whether `read_at` takes the model's resolution into account."""
         return False
 
     @property
@@ -176,7 +176,7 @@ class Digits(DataSettings):
 
 
 class Published(DataSettings):
-    """Downloaded into the cache, or read from their original files at `data.path`."""
+    """A public data set, downloaded into the cache or read from its files at `data.path`."""
 
     built_in_names = ("cifar10", "cifar100", "fashion_mnist", "mnist", "svhn")
     is_public = True

@@ -13,18 +13,18 @@ from gda_lightning.errors import InputError
 if TYPE_CHECKING:  # Reading and inspecting images does without torch.
     from torch import Tensor
 
-Shape = tuple[int, int, int]  # height, width, channels
+Shape = tuple[int, int, int]  # The height, the width and the channels.
 BYTES_PER_BLOCK = 2**24
 ROW_ATTRIBUTES = ("names", "paths", "files", "masks", "groups", "sources")
 
 
 def to_float(pixels: "Tensor") -> "Tensor":
-    """(N, H, W, C) uint8 to (N, C, H, W) float32 in -1..1, channels-last in memory."""
+    """Convert (N, H, W, C) uint8 to (N, C, H, W) float32 in -1..1, channels-last in memory."""
     return pixels.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
 
 
 def to_pixels(images: "Tensor") -> "Tensor":
-    """(N, C, H, W) floats, nominally in -1..1, to (N, H, W, C) uint8."""
+    """Convert (N, C, H, W) floats, nominally in -1..1, to (N, H, W, C) uint8."""
     return (images * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous()
 
 
@@ -93,11 +93,11 @@ class ImageSet:
 
     @property
     def is_stored(self) -> bool:
-        """False if most of its images would first have to be sampled."""
+        """Whether the pixels exist. Those of a lazy pool would first have to be sampled."""
         return isinstance(self._array, np.ndarray)
 
     def named(self, names: Any, groups: Any = None) -> "ImageSet":
-        """The same images, with a name and perhaps a group for each."""
+        """Return the same images, with a name and perhaps a group for each."""
         result = copy.copy(self)
         result.names, result.groups = (
             None if texts is None else np.asarray(texts, object) for texts in (names, groups)
@@ -133,11 +133,11 @@ class ImageSet:
         return chosen
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
-        """A copy of those rows' pixels, (n, H, W, C) uint8."""
+        """Copy those rows' pixels, as (n, H, W, C) uint8."""
         return self._array[rows if self._rows is None else self._rows[rows]]
 
     def gather(self, rows: np.ndarray) -> "Tensor":
-        """`pixels`, as a tensor."""
+        """Copy those rows' pixels into a tensor."""
         import torch
 
         return torch.from_numpy(self.pixels(rows))
@@ -150,12 +150,12 @@ class ImageSet:
         return map(self.gather, self._ranges(size))
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """All the pixels, in pieces that take little memory however large an image is."""
+        """Yield all the pixels, in pieces that take little memory however large an image is."""
         size = max(1, BYTES_PER_BLOCK // max(1, math.prod(self.shape)))
         return map(self.pixels, self._ranges(size))
 
     def fingerprints(self) -> np.ndarray:
-        """A 64-bit hash of each image's pixels, (N,) int64."""
+        """Hash each image's pixels to 64 bits, as (N,) int64."""
         hashes = b"".join(
             hashlib.blake2b(image.tobytes(), digest_size=8).digest()
             for block in self.blocks()
@@ -164,7 +164,7 @@ class ImageSet:
         return np.frombuffer(hashes, "<i8").copy()
 
     def digest(self) -> str:
-        """A name that changes with any pixel or label."""
+        """Return a hash that changes with any pixel or label."""
         content = hashlib.blake2b(self.labels.tobytes() + str(self.shape).encode(), digest_size=8)
         for block in self.blocks():
             content.update(block.tobytes())

@@ -62,12 +62,12 @@ def _keep_labelled(table: ImageTable, is_kept: np.ndarray) -> ImageTable:
         return table.subset(rows)
     names, files = table.images.names, table.images.files
 
-    def order(row: int) -> tuple[object, ...]:
+    def order(row: int) -> tuple[str, str, list[str]]:
         # The rows of a table that holds its images, such as `train.parquet[10]`, keep their order.
         folders = [] if names[row].endswith("]") else names[row].split("/")
         return table.splits[row], table.labels[row], folders
 
-    distinct = {(table.splits[row], files[row]): row for row in rows}
+    distinct = {(table.splits[row], files[row]): row for row in rows.tolist()}
     return table.subset(np.array(sorted(distinct.values(), key=order), np.int64))
 
 
@@ -237,6 +237,8 @@ def read_like(
         classes: The data set's class names, or None if its labels are only numbers.
         split: Which split to take, if the source has held-out ones.
     """
+    if split == "train":  # The known classes decide which labels mean none.
+        options = replace(options, unlabelled=())
     table = _checked_table(path, cache, options)
     if options.split == "none":
         table.splits[:] = split

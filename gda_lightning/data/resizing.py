@@ -1,4 +1,4 @@
-"""Whole sets at another size, as a generator that works smaller than the classifier needs."""
+"""Resizes whole sets, for a generator that works at a lower resolution than the classifier."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,9 @@ from gda_lightning.data.preparation import READER_VERSION, Preparation
 from gda_lightning.data.splits import Dataset
 
 
-def within(shape: Shape, side: int) -> Shape:
-    """The same proportions, with no side longer than `side`."""
-    scale = min(1.0, side / max(shape[:2]))
+def within(shape: Shape, resolution: int) -> Shape:
+    """Scale a shape down, in proportion, until it is no taller or wider than `resolution`."""
+    scale = min(1.0, resolution / max(shape[:2]))
     return max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)), shape[2]
 
 
@@ -36,11 +36,15 @@ def resampling(data: Dataset, shape: Shape) -> str:
     changed = how.range or set(data.survey.sizes) - {data.train.shape[:2]}
     fields = f"shape={how.shape}, fit={how.fit!r}, range={how.range}, reader={READER_VERSION}"
     steps = [f"Preparation({fields})"] if changed else []
-    return "; ".join(steps + [f"shrunk from {data.train.shape}"] * (shape != data.train.shape))
+    if how.bands:
+        steps.append(f"bands {how.bands}")
+    if shape != data.train.shape:
+        steps.append(f"shrunk from {data.train.shape}")
+    return "; ".join(steps)
 
 
 class _Enlarged(ImageSet):
-    """Enlarges rows as they are asked for, so that a pool stays small on disk."""
+    """A set whose rows are enlarged as they are asked for, so that a pool stays small on disk."""
 
     _shape: Shape
 

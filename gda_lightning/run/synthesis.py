@@ -156,7 +156,7 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
         )
     if isinstance(origin, Pool):
         for note in origin.notes:
-            run.warn(f"in the pool: {note.text}")
+            (run.warn if note.warning else run.tell)(f"in the pool: {note.text}")
         return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
     file, spare = None, min(spare, m_G)  # Measuring should not cost more than training does.
     if source.unfitted:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gda_lightning.commands.inspect.inspection import class_picture, inspect_dataset
-from gda_lightning.commands.inspect.report import inspection_lines
+from gda_lightning.commands.inspect.summary import inspection_lines
 from gda_lightning.data.splits import split
 from gda_lightning.report import pictures
 from tests.helpers import random_images
@@ -61,7 +61,7 @@ from pathlib import Path
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.splits import split
 from gda_lightning.data.reading import read_images
-from gda_lightning.commands.inspect.report import inspection_lines
+from gda_lightning.commands.inspect.summary import inspection_lines
 from gda_lightning.commands.inspect.inspection import class_picture, inspect_dataset
 data = split("files", read_images(Path("set"), Path("cache"), ReadOptions()), None, None, 0)
 inspection_lines(vars(inspect_dataset(data))), class_picture(data)

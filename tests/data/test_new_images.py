@@ -52,6 +52,7 @@ def test_folders_and_archives(template, right):
         ("t.csv", "path", "img/{n}.png", UNLABELLED),
         ("t.txt", "", "img/{n}.png", UNLABELLED),
         ("t.csv", "id,camera", "{n},c{part}", UNLABELLED),
+        ("t.csv", "id,sharp,flash", "{n},1,{marks:.1}", UNLABELLED),
         ("t.csv", "path,label,split", "img/{n}.png,{label},later", LABELLED),
         ("test.tsv", "id\tlabel", "{n}\t{number}", LABELLED),
         ("t.jsonl", "", '{{"file_name": "img/{n}.png", "label": "{Label}"}}', LABELLED),

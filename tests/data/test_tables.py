@@ -42,6 +42,7 @@ WHOLE, NUMBERS = expected("train"), expected("train", "{number}")
         ("img/{n}.png", "path,label", "set/img/{n}.png,{label}", WHOLE),
         ("img/{n}.png", "image,ant,bee,cow", "{n},{marks}", WHOLE),
         ("img/{n}.png", "image,age,ant,bee,cow,Unlabeled", "{n},{n},{marks},0", WHOLE),
+        ("img/{n}.png", "Scan,Animal,,\nimage,ant,bee,cow", "{n},{marks}", WHOLE),
         ("img/{n}.png", "image,label", '{n},"[{marks}]"', NUMBERS),
         ("img/{n}.png", "image,ant,bee,cow", "{n},{marks}.0e+00", WHOLE),
         ("img/{n}.png", "image,labels", "{n},['{label}']", WHOLE),

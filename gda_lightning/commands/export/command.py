@@ -14,7 +14,7 @@ from gda_lightning.store.run_folder import unless_finished
 
 @dataclass(frozen=True)
 class ExportResults:
-    """`largest_difference` is between ONNX Runtime's probabilities and torch's, on noise."""
+    """What `gda export` stores. `largest_difference` is between ONNX Runtime and torch."""
 
     classes: list[str]
     preparation: dict[str, Any]
@@ -23,18 +23,20 @@ class ExportResults:
 
 
 def export(settings: ExportSettings) -> Finished:
-    classifier = load_classifier(weights := weights_file(settings.run))
+    weights = weights_file(settings.run)
+    classifier = load_classifier(weights)
     inputs, preparation = {"classifier": content_digest(weights)}, classifier.preparation
     out = settings.out or Path("runs", f"export-{inputs['classifier'][:6]}").absolute()
 
     def write() -> ExportResults:
-        what = (
+        difference = export_onnx(
             classifier.network,
             classifier.classes,
             classifier.shape,
             classifier.temperature or 1.0,
+            preparation.fit,
+            out / "model.onnx",
         )
-        difference = export_onnx(*what, preparation.fit, out / "model.onnx")
         calibrated = classifier.temperature is not None
         return ExportResults(classifier.classes, preparation.to_json(), calibrated, difference)
 

@@ -21,9 +21,10 @@ from gda_lightning.data.images import Shape, to_float
 from gda_lightning.errors import InputError, RunError, import_extra
 from gda_lightning.store.files import FORMAT, atomic
 
-OPSET = 18  # The first with antialiased resizing.
-INPUT, OUTPUT = "images", "probabilities"
-MOST_BYTES = 2**31 - 2**26  # of weights: protobuf's limit, less room for the graph
+OPSET = 18  # This is the first opset with antialiased resizing.
+INPUT = "images"
+OUTPUT = "probabilities"
+MAX_WEIGHT_BYTES = 2**31 - 2**26  # This is protobuf's limit, less some room for the graph.
 TOLERANCE = 1e-4
 CHATTY_LOGGERS = "torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir"
 
@@ -51,7 +52,7 @@ def _quiet() -> Iterator[None]:
 
 
 def _traced(deployed: _Deployed, shape: Shape) -> Any:
-    # Tracing would take sides of 1, or equal sides, to be so always.
+    # Tracing would fix a length of 1, or two equal lengths, in the graph.
     example = torch.zeros(2, shape[0] + 3, shape[0] + shape[1] + 5, shape[2], dtype=torch.uint8)
     try:
         program = torch.onnx.export(
@@ -71,9 +72,9 @@ def _traced(deployed: _Deployed, shape: Shape) -> Any:
     return program.model_proto
 
 
-def _tidy(model: Any, onnx: Any) -> None:
+def _clean_graph(model: Any, onnx: Any) -> None:
     for node in model.graph.node:
-        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+        del node.metadata_props[:]  # These are stack traces, with the user's own paths.
         given = {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
         if node.op_type == "Resize" and given.get("antialias"):
             # torch antialiases as Pillow does, which is not ONNX's default.
@@ -83,7 +84,7 @@ def _tidy(model: Any, onnx: Any) -> None:
 
 
 def _largest_difference(session: Any, deployed: _Deployed, shape: Shape) -> float:
-    """From torch, on noise of three contrasts: another batch size than the traced one."""
+    """Compare the file with torch on noise of three contrasts, at a batch size not traced."""
     noise = np.random.default_rng(0).integers(256, size=(3, *shape))
     pixels = (noise // np.array([1, 2, 8]).reshape(-1, 1, 1, 1)).astype(np.uint8)
     logits = deployed.network(to_float(torch.from_numpy(pixels)))
@@ -104,28 +105,30 @@ def export_onnx(
     """Write `file` if ONNX Runtime agrees with torch, and return their largest difference.
 
     Args:
-        network: From (N, C, H, W) floats in -1..1, for images of `shape` (H, W, C), to logits.
+        network: It maps (N, C, H, W) floats in -1..1, for images of `shape`, to logits.
         fit: How images of another size get to `shape`: "crop", "pad" or "stretch".
         fill: The grey level that "pad" fills with, or None to repeat the image's edge.
     """
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or ONNX Runtime reports to its maker.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime sends usage data otherwise.
     onnx, _, runtime = (
         import_extra(x, "export", "onnx") for x in ("onnx", "onnxscript", "onnxruntime")
     )
     if not 0 < temperature < math.inf:
         raise InputError(f"the temperature must be above 0; got {temperature}.")
     resize = FitToSize(*shape[:2], fit, fill)
-    if (size := 4 * sum(x.numel() for x in network.state_dict().values())) > MOST_BYTES:
+    size = 4 * sum(tensor.numel() for tensor in network.state_dict().values())
+    if size > MAX_WEIGHT_BYTES:
         raise InputError(f"the network takes {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
     deployed = _Deployed(resize, copy.deepcopy(network).cpu().float(), temperature).eval()
     for part in deployed.modules():
         if isinstance(part, Backbone):
             part.in_bfloat16 = False  # The file computes in float32, and so must its check.
-    if (outputs := deployed(torch.zeros(1, *shape, dtype=torch.uint8)).shape[1]) != len(classes):
+    outputs = deployed(torch.zeros(1, *shape, dtype=torch.uint8)).shape[1]
+    if outputs != len(classes):
         raise InputError(f"the network has {outputs} outputs for {len(classes)} class names.")
     with _quiet():
         model = _traced(deployed, shape)
-    _tidy(model, onnx)
+    _clean_graph(model, onnx)
     model.doc_string = (
         f"Takes '{INPUT}', uint8 (N, H, W, {shape[2]}) in {'RGB' if shape[2] == 3 else 'grey'}, of "
         f"any N, H and W. Gives '{OUTPUT}', float32 (N, {len(classes)}), in the order of the "
@@ -139,7 +142,8 @@ def export_onnx(
     options = runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
     session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    if not (difference := _largest_difference(session, deployed, shape)) <= TOLERANCE:
+    difference = _largest_difference(session, deployed, shape)
+    if not difference <= TOLERANCE:  # This also catches nan.
         raise RunError(
             f"the exported probabilities differ from torch's by {difference:.2g}, and at most "
             f"{TOLERANCE:g} is allowed, so {file} was not written."

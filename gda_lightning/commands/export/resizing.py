@@ -15,18 +15,18 @@ def _cubic(distance: Tensor) -> Tensor:
     return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
 
 
-def _weights(centres: Tensor, start: Tensor, step: Tensor, places: Tensor) -> Tensor:
-    """(places, centres): what each new pixel takes from each old one, along one axis."""
-    weights = _cubic((centres - (start + places[:, None] * step)) / step.clamp(min=1))
+def _weights(centres: Tensor, start: Tensor, step: Tensor, positions: Tensor) -> Tensor:
+    """Return how much each new pixel (row) takes from each old one (column), along one axis."""
+    weights = _cubic((centres - (start + positions[:, None] * step)) / step.clamp(min=1))
     return weights / weights.sum(1, keepdim=True)
 
 
-def _whole(levels: Tensor) -> Tensor:
+def _rounded(levels: Tensor) -> Tensor:
     return (levels + 0.5).floor().clamp(0, 255)
 
 
 class FitToSize(nn.Module):
-    """(N, H, W, C) uint8 of any H and W to (N, C, height, width) floats in 0..255.
+    """Resizes (N, H, W, C) uint8 of any H and W to (N, C, height, width) floats in 0..255.
 
     "crop" is `ImageOps.fit`, "stretch" is `Image.resize`, and "pad" is `ImageOps.pad` with the
     grey level `fill` or, if that is None, with the image's edge repeated.
@@ -39,21 +39,23 @@ class FitToSize(nn.Module):
         self.size, self.fit, self.fill = (height, width), fit, fill
 
     def forward(self, pixels: Tensor) -> Tensor:
-        centres = [torch.arange(side).float() + 0.5 for side in pixels.shape[1:3]]
+        centres = [torch.arange(length).float() + 0.5 for length in pixels.shape[1:3]]
         given = torch.stack([x[-1] + 0.5 for x in centres])
         size = torch.tensor(self.size, dtype=torch.float32)
         used = size * (given / size).min() if self.fit == "crop" else given
         drawn = (given / (given / size).max()).round().clamp(min=1) if self.fit == "pad" else size
         margins = ((size - drawn) / 2).round()
         matrices, inside = [], []
-        for axis, side in enumerate(self.size):
-            places = torch.arange(side) - margins[axis]
-            nearest = places.clamp(min=0).minimum(drawn[axis] - 1)
+        for axis, length in enumerate(self.size):
+            positions = torch.arange(length) - margins[axis]
+            nearest = positions.clamp(min=0).minimum(drawn[axis] - 1)
             start, step = (given[axis] - used[axis]) / 2, used[axis] / drawn[axis]
             matrices.append(_weights(centres[axis], start, step, nearest + 0.5))
-            inside.append(places == nearest)
+            inside.append(positions == nearest)
         # Pillow too rounds after each pass.
-        images = _whole(matrices[0] @ _whole(pixels.permute(0, 3, 1, 2).float() @ matrices[1].T))
+        images = _rounded(
+            matrices[0] @ _rounded(pixels.permute(0, 3, 1, 2).float() @ matrices[1].T)
+        )
         if self.fill is None:
             return images
         return torch.where(inside[0][:, None] & inside[1], images, float(self.fill))

@@ -4,12 +4,17 @@ from pathlib import Path
 from typing import Any
 
 
-def summary(results: dict[str, Any], place: Path) -> list[str]:
-    channels, span = results["preparation"]["shape"][2], results["preparation"]["range"]
+def summary(results: dict[str, Any], folder: Path) -> list[str]:
+    preparation = results["preparation"]
     lines = [
-        f"It takes uint8 images (N, H, W, {channels}) of any size, and gives the probabilities of "
-        f"{len(results['classes'])} classes, whose names are in its metadata."
+        f"It takes uint8 images (N, H, W, {preparation['shape'][2]}) of any size, and gives the "
+        f"probabilities of {len(results['classes'])} classes, whose names are in its metadata."
     ]
-    if span:
-        lines.append(f"Scale deep images first, so that {span[0]:g} is 0 and {span[1]:g} is 255.")
-    return [*lines, f"Exported: {place / 'model.onnx'}"]
+    if preparation.get("bands"):
+        lines.append(f"Its channels are the bands {preparation['bands']} of your files.")
+    if preparation.get("mixed_bit_depths"):
+        lines.append("Scale images of fewer than 16 bits, such as 12, to 0..65535 first.")
+    if preparation["range"]:
+        black, white = preparation["range"]
+        lines.append(f"Scale deep images, so that {black:g} is 0 and {white:g} is 255.")
+    return [*lines, f"Exported: {folder / 'model.onnx'}"]

@@ -10,13 +10,14 @@ from gda_lightning.data.notes import by_reason
 from gda_lightning.data.splits import Dataset
 from gda_lightning.report.pictures import class_grid
 
-MOST_LISTED = 1000  # names of one kind; the counts are always whole
-MOST_CLASSES_DRAWN, PICTURE_WIDTH = 100, 1400  # pixels
+MAX_NAMES_LISTED = 1000  # Longer lists of names are cut, but their counts are not.
+MAX_CLASSES_DRAWN = 100
+PICTURE_WIDTH = 1400
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """Every field holds JSON values.
+    """What `gda inspect` stores. Every field holds JSON values.
 
     Attributes:
         counts: For each split, the images of each class, in the order of `classes`.
@@ -45,10 +46,10 @@ class Inspection:
 
 def _sizes(counts: dict[tuple[int, int], int]) -> dict[str, Any]:
     by_area = sorted(counts, key=lambda size: (size[0] * size[1], size))
-    passed = np.cumsum([counts[size] for size in by_area])
+    cumulative = np.cumsum([counts[size] for size in by_area])
     return {
         "smallest": list(by_area[0]),
-        "median": list(by_area[int(np.searchsorted(passed, passed[-1] / 2))]),
+        "median": list(by_area[int(np.searchsorted(cumulative, cumulative[-1] / 2))]),
         "largest": list(by_area[-1]),
         "distinct": len(counts),
         "elongation": round(max(max(size) / min(size) for size in counts), 2),
@@ -75,11 +76,11 @@ def inspect_dataset(data: Dataset) -> Inspection:
         preparation=data.preparation.to_json(),
         groups=groups or None,
         left_out=[
-            {"reason": reason, "count": len(names), "files": names[:MOST_LISTED]}
+            {"reason": reason, "count": len(names), "files": names[:MAX_NAMES_LISTED]}
             for reason, names in by_reason(survey.left_out).items()
         ],
         duplicates={
-            kind: {"count": len(pairs), "pairs": [x._asdict() for x in pairs[:MOST_LISTED]]}
+            kind: {"count": len(pairs), "pairs": [x._asdict() for x in pairs[:MAX_NAMES_LISTED]]}
             for kind, pairs in vars(duplicates).items()
         },
         notes=[note.text for note in notes if not note.warning],
@@ -88,9 +89,9 @@ def inspect_dataset(data: Dataset) -> Inspection:
 
 
 def class_picture(data: Dataset) -> Image.Image:
-    """A row of training images for each class, with the very pixels that the network gets."""
+    """Draw a row of training images for each class, with the pixels that the network gets."""
     columns = int(np.clip(PICTURE_WIDTH // max(64, data.train.shape[1]), 2, 16))
     # Files that sort side by side are often near twins, so the picks are spread.
     shuffled = data.train.subset(np.random.RandomState(0).permutation(len(data.train)))
     heading = "training images, as the network sees them"
-    return class_grid({heading: shuffled}, data.classes, columns, MOST_CLASSES_DRAWN)
+    return class_grid({heading: shuffled}, data.classes, columns, MAX_CLASSES_DRAWN)

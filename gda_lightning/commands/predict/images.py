@@ -160,7 +160,7 @@ def open_new_images(
     stated = _stated_labels(table, path, classes, options)
     matched = match_labels(stated, classes, table.label_names)
     labels = [classes[number] if number >= 0 else None for number in matched.numbers]
-    notes = matched.notes
+    notes = matched.notes + [note for note in table.notes if note.kind == "unused_labels"]
     if matched.unknown:
         sentence = "Images labelled {labels} are not scored: the classifier has no such class."
         notes.append(warning("unknown_labels", sentence, labels=matched.unknown))

@@ -376,7 +376,7 @@ def labels_in(table: Table, options: ReadOptions, free: list[str]) -> Labels | N
                 f"{table.where(row)}: {len(cell):,} characters are too many for a label."
             )
         label = unicodedata.normalize("NFC", unlisted.get(cell, cell))
-        label = " ".join(re.sub(r"^(-?\d+)[.,]0+$", r"\1", label).splitlines())
+        label = re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
         first = first_spelling.setdefault(label.casefold(), label)
         both_missing = MISSING_VALUE.fullmatch(first) and MISSING_VALUE.fullmatch(label)
         if len(label) > 1 and first != label and not both_missing:

@@ -130,13 +130,17 @@ def _lists_these_images(table: Table, locator: Locator, folder: str) -> bool:
     )
 
 
+def _unused_labels(error: InputError) -> Note:
+    return warning("unused_labels", "A table's labels are not used: {error}", error=str(error))
+
+
 def _read_manifests(
-    opened: dict[str, Table], locator: Locator, layout: FolderLayout, options: ReadOptions
+    opened: dict[str, Table], locator: Locator, options: ReadOptions, needs_labels: bool
 ) -> tuple[dict[str, Manifest], list[Note]]:
     """Read the tables that list these images.
 
-    Beside sound class folders, a table whose labels are faulty still gives its splits and its
-    other columns, from which groups are found.
+    Unless its labels are needed, a table in which they are faulty still gives its splits, and the
+    other columns from which groups are found.
     """
     manifests, notes = {}, []
     for path, table in opened.items():
@@ -149,12 +153,9 @@ def _read_manifests(
                 manifests[path] = read_manifest(table, locator, options, folder, split, with_labels)
                 break
             except InputError as error:
-                is_needed = options.label or options.image or not layout.has_classes
-                if is_needed or isinstance(error, BrokenTable):
+                if needs_labels or options.label or options.image or isinstance(error, BrokenTable):
                     raise
-                if with_labels:
-                    sentence = "The classes are the folders' names, and not this: {error}"
-                    notes.append(warning("unused_labels", sentence, error=str(error)))
+                notes.append(_unused_labels(error))
     return manifests, notes
 
 
@@ -232,7 +233,7 @@ def _add_masks(table: ImageTable, tree: Tree, masks: set[str], options: ReadOpti
             table.images.masks[row] = masks_of[path][0]
 
 
-def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> ImageTable:
+def _list_tree(tree: Tree, cache: Path, options: ReadOptions, needs_labels: bool) -> ImageTable:
     masks = _remove_masks(tree, options)
     locator = Locator(tree, lambda: tree.images, options.key("ignore"))
     layout = read_folders(Counter(map(folder_of, tree.images)), options)
@@ -244,7 +245,9 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions) -> ImageTable:
         tree.leave_out(tree.images, UNLISTED)
         table.other_images += map(tree.row, tree.images)
     else:
-        manifests, notes = _read_manifests(opened, locator, layout, options)
+        manifests, notes = _read_manifests(
+            opened, locator, options, needs_labels and not layout.has_classes
+        )
         table, used = merge(tree, layout, list(manifests.values()), options), set(manifests)
         table.notes += notes
         table.doubt = _doubt_about_labels(tree, layout, list(manifests.values()), table, options)
@@ -297,17 +300,26 @@ def _other_split_notes(path: Path, options: ReadOptions) -> list[Note]:
     return [remark("other_tables", sentence, others=others, **fields)] if others else []
 
 
-def _list_table_file(path: Path, cache: Path, options: ReadOptions) -> ImageTable:
+def _list_table_file(
+    path: Path, cache: Path, options: ReadOptions, needs_labels: bool
+) -> ImageTable:
     tree = Tree(str(path.parent), str(path.parent))
     locator = Locator(tree, lambda: _images_near_table(tree, options), options.key("ignore"))
     source = open_table(path.name, locator, cache, options)
-    manifest = read_manifest(source, locator, options, split=split_in(path.stem)[0])
+    split, notes = split_in(path.stem)[0], _other_split_notes(path, options)
+    try:
+        manifest = read_manifest(source, locator, options, split=split)
+    except InputError as error:
+        if needs_labels or options.label:
+            raise
+        manifest = read_manifest(source, locator, options, split=split, with_labels=False)
+        notes.append(_unused_labels(error))
     rows = list({(row.file, row.split): row for row in manifest.rows}.values())
     table = ImageTable.of_files(f"the table {path.name}", rows)
     table.headings, table.left_out = list(source.columns), tree.left_out
     table.has_label_column = manifest.labels is not None
     table.labels_are_guessed = manifest.has_guessed_labels and source.has_header
-    table.notes = manifest.guess_notes() + _other_split_notes(path, options)
+    table.notes = manifest.guess_notes() + notes
     if manifest.labels is None and not options.label:
         table.doubt = _no_label_column(source, options)
     elif manifest.labels and rows and not any(table.labels):
@@ -345,16 +357,16 @@ def read_table(
     elif path is None or not os.path.exists(path):
         raise InputError(f"{path} does not exist." if path else "Give data.path or data.hub.")
     elif path.is_dir():
-        table = _list_tree(walk(path, path, options), cache, options)
+        table = _list_tree(walk(path, path, options), cache, options, needs_labels)
     elif is_npz(path):
         table = read_npz_table(path, cache, options, needs_labels)
     elif is_archive(path):
         folder, not_unpacked = unpack(path, cache)
-        table = _list_tree(walk(folder, path, options), cache, options)
+        table = _list_tree(walk(folder, path, options), cache, options, needs_labels)
         table.layout = f"an archive of {table.layout}"
         table.left_out += not_unpacked
     elif is_table(path):
-        table = _list_table_file(path, cache, options)
+        table = _list_table_file(path, cache, options, needs_labels)
     else:
         raise InputError(
             f"{path} is not a folder, a table (CSV, TSV, JSON, JSONL or Parquet), a zip or tar "

@@ -122,7 +122,7 @@ def _masks_in_their_own_folders(tree: Tree, names: dict[str, tuple[str, str]]) -
     paths_in = defaultdict(list)
     for path in tree.images:
         paths_in[posixpath.dirname(path)].append(path)
-    subfolders, images = defaultdict(set), []
+    subfolders, images = defaultdict(set), list[str]()
     suspects: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for folder, paths in paths_in.items():
         parts, mask_folder = tuple(folder.split("/")), None

@@ -167,15 +167,22 @@ def _table_of(name: str, header: _Row | None, rows: list[_Row], is_image: CellTe
 
 
 def _header_above(rows: list[_Row], first_with_image: int) -> int | None:
-    """Return the topmost of the rows above the data that are shaped like it."""
-    header, width = None, min(len(rows[first_with_image].cells), MAX_EMPTY_COLUMNS)
+    """Find the header among the rows above the first image that are shaped like the data.
+
+    It is the topmost, since the lower ones may list missing files. Only a row of merged cells,
+    which leaves gaps, lies above it.
+    """
+    data = rows[first_with_image].cells[:MAX_EMPTY_COLUMNS]
+    candidates, without_gaps = [], []
     for index in reversed(range(first_with_image)):
         cells = rows[index].cells[:MAX_EMPTY_COLUMNS]
-        is_title = len(cells) != width or sum(map(bool, cells)) < min(2, width)
+        is_title = len(cells) != len(data) or sum(map(bool, cells)) < min(2, len(data))
         if is_title or _is_comment(cells, has_image_suffix):
             break
-        header = index
-    return header
+        candidates.append(index)
+        if all(compress(cells[1:], data[1:])):  # The index column of pandas has no heading.
+            without_gaps.append(index)
+    return min(without_gaps or candidates, default=None)
 
 
 def _read_delimited(
