@@ -84,6 +84,11 @@ class ModelSettings(Component):
         return nn.Sequential(*[x for x in network.modules() if isinstance(x, nn.Linear)][-1:])
 
     @property
+    def how_trained(self) -> str:
+        """The words in which a report says how the network was fitted."""
+        return "trained" if self.saw_outside_data else "trained from scratch"
+
+    @property
     def saw_outside_data(self) -> bool:
         """Whether the network starts from weights that other images may have shaped."""
         return True

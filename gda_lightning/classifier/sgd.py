@@ -57,7 +57,8 @@ def _grid_index(origin: float, value: float) -> int:
     return round(2 * math.log10(value / origin))
 
 
-def _grid_neighbours(key: str, origin: float, value: float) -> list[float]:
+def grid_neighbours(key: str, origin: float, value: float) -> list[float]:
+    """Return the values half a decade above and below `value`, within the key's range."""
     index, (low, high) = _grid_index(origin, value), TUNING_RANGES[key]
     values = _grid_value(origin, index + 1), _grid_value(origin, index - 1)
     return [value for value in values if low <= value <= high]
@@ -186,7 +187,7 @@ class Sgd(Learner):
         if not model.saw_outside_data and not {"steps", "epochs"} & set(fixed):
             shorter = [steps // x for x in SHORTER_BY if steps >= x * MIN_SHORTENED_STEPS]
             starts += [{**starts[-1], **first_values(x), "steps": x} for x in shorter]
-        tunables = [Tunable(key, partial(_grid_neighbours, key, first[key])) for key in first]
+        tunables = [Tunable(key, partial(grid_neighbours, key, first[key])) for key in first]
         return SearchSpace(starts, tunables)
 
     def hyperparameters(self, runs: Sequence[Results]) -> dict[str, float]:

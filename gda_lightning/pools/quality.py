@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gda_lightning.data.images import ImageSet
+from gda_lightning.data.notes import Note, warning
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.pools import distances
 from gda_lightning.pools.copies import find_neighbours
@@ -43,21 +44,21 @@ class Quality:
     def as_dict(self) -> dict[str, Any]:
         return {**asdict(self), "label": "estimate"}
 
-    def warnings(self) -> list[str]:
-        messages = []
+    def warnings(self) -> list[Note]:
+        messages = {}
         if self.copy_rate > MAX_COPY_RATE:
             advice = "Fit the generator for fewer steps, or on more images"
             if self.nearest_to_source is not None:
                 advice = "Raise generator.strength"
-            messages.append(
+            messages["copies"] = (
                 f"{self.copy_rate:.0%} of the samples are copies of training images, which add "
                 f"nothing new. {advice}."
             )
         if self.collapsed:
-            messages.append(
+            messages["collapsed"] = (
                 f"these classes have collapsed to near-identical samples: {self.collapsed}."
             )
-        return messages
+        return [warning(kind, message) for kind, message in messages.items()]
 
 
 def measured_rows(total: int, count: int) -> np.ndarray:

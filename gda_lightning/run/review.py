@@ -42,18 +42,21 @@ def _real_images_seen(run: Run, source: Source, provenance: Provenance) -> dict[
     for name in ("validation", "test"):
         if seen[name]:
             run.warn(
+                f"generator_saw_{name}",
                 f"the generator saw {seen[name]:,} of the {name} images, which leak into "
-                f"training: the {name} figures are too optimistic."
+                f"training: the {name} figures are too optimistic.",
             )
     if public_set and provenance.training_set_of == public_set and len(data.validation):
         run.warn(
+            "generator_saw_whole_set",
             f"the generator saw all of {data.name}'s training images and not only these "
-            f"{len(data.train):,}, so a gain does not show what mS={len(data.train)} can give."
+            f"{len(data.train):,}, so a gain does not show what mS={len(data.train)} can give.",
         )
     if None in (seen["validation"], seen["test"]):
         run.warn(
+            "unknown_provenance",
             "it is unknown which real images the generator saw. If validation or test images "
-            "were among them, their figures are too optimistic."
+            "were among them, their figures are too optimistic.",
         )
     return seen
 
@@ -78,7 +81,7 @@ def review(run: Run, synthetic: Synthetic, features: Features) -> Review:
     quality = run.ranks.share(quality)
     assert quality is not None
     for warning in quality.warnings():
-        run.warn(warning)
+        run.warn(warning.kind, warning.text)
     logged = ("kid", "precision", "recall", "tv_lower", "copy_rate")
     run.log_metrics({f"quality/{name}": getattr(quality, name) for name in logged}, step=0)
     origin = Origin(

@@ -50,6 +50,7 @@ class RunFacts:
     notes: list[str]
     seconds: dict[str, float]
     warnings: list[str]
+    warning_kinds: list[str]  # One for each warning, by which a study merges those of its trials.
     versions: dict[str, str]
 
 
@@ -65,6 +66,7 @@ class Run:
     loggers: list[Logger] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    warning_kinds: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     _session_folders: set[Path] = field(default_factory=set)
 
@@ -115,7 +117,10 @@ class Run:
             if not settings.data.is_public:
                 log.info("%s", self.data.describe())
                 for note in self.data.notes(self.duplicates):
-                    (self.warn if note.warning else self.tell)(note.text)
+                    if note.warning:
+                        self.warn(note.kind, note.text)
+                    else:
+                        self.tell(note.text)
             if ranks.leads and settings.logger == "wandb":
                 logged = settings.as_plain() | {"out": str(self.out)}
                 self.loggers.append(
@@ -144,6 +149,7 @@ class Run:
             notes=self.notes,
             seconds=self.seconds,
             warnings=self.warnings,
+            warning_kinds=self.warning_kinds,
             versions=versions(),
         )
 
@@ -156,8 +162,9 @@ class Run:
         self.notes.append(message)
         log.info("%s", message)
 
-    def warn(self, message: str) -> None:
-        """Tell the user now, and keep it for the results."""
+    def warn(self, kind: str, message: str) -> None:
+        """Warn the user now and in the results. `kind` names the fault, whatever its figures."""
+        self.warning_kinds.append(kind)
         self.warnings.append(message)
         log.warning("%s", message)
 

@@ -50,7 +50,7 @@ def test_copies_are_counted(mirrored, measure, digits):
     )
     found = measure(images, labels)
     assert found.copy_rate == pytest.approx(0.25, abs=0.01)
-    assert "copies" in found.warnings()[0]
+    assert "copies" in found.warnings()[0].text
 
 
 def test_one_grey_level_decides_the_neighbour_of_a_large_dark_image():

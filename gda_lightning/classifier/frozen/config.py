@@ -50,6 +50,10 @@ class FrozenSettings(ModelSettings):
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
         return {"mG": min(m_S, MAX_USUAL_SYNTHETIC)}
 
+    @property
+    def how_trained(self) -> str:
+        return "frozen, under a linear head"
+
     def preferred_side(self) -> int:
         from gda_lightning.classifier.backbones.architectures import describe
 

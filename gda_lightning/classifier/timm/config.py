@@ -94,5 +94,9 @@ class TimmSettings(ModelSettings):
         return nn.Sequential(network.classifier)
 
     @property
+    def how_trained(self) -> str:
+        return "fine-tuned" if self.pretrained else super().how_trained
+
+    @property
     def saw_outside_data(self) -> bool:
         return self.pretrained

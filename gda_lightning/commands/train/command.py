@@ -49,15 +49,17 @@ def _warn_of_unseen(run: Run, steps: int) -> None:
     fraction = run.settings.real_fraction
     if 2 * synthetic < m_G and fraction != 1:
         run.warn(
+            "synthetic_images_unseen",
             f"{steps:,} steps show only {synthetic:,} of the {m_G:,} synthetic images; most "
-            "of the pool stays unseen. Raise steps, lower mG, or use epochs=1."
+            "of the pool stays unseen. Raise steps, lower mG, or use epochs=1.",
         )
     elif synthetic < m_G and fraction != 1:
         run.tell(f"{steps:,} steps show {synthetic:,} of the {m_G:,} synthetic images.")
     if 2 * real < m_S and fraction != 0:
         run.warn(
+            "real_images_unseen",
             f"{steps:,} steps show only {real:,} of the {m_S:,} real images; most stay "
-            f"unseen. Raise steps{', or set real_fraction=0.25' if m_G else ''}."
+            f"unseen. Raise steps{', or set real_fraction=0.25' if m_G else ''}.",
         )
 
 

@@ -76,7 +76,7 @@ def evaluate(run: Run, classifier: Classifier, mixed: GDADataModule) -> Evaluati
     metric = run.plan.metric
     warnings = (no_skill_warning(x, data.classes, metric) for x in reversed(scores.values()) if x.n)
     if warning := next(filter(None, warnings), None):
-        run.warn(warning)
+        run.warn("no_skill", warning)
     if run.ranks.leads:
         _store(run, probabilities, scores["test"])
     return Evaluation(metric, temperature, **scores)
