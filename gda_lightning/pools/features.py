@@ -31,6 +31,7 @@ Network = Callable[[Tensor], Tensor]
 def _random_conv(device: torch.device) -> Network:
     """Build two fixed random layers, pooled over a 3x3 grid, which need no download or training."""
     rng = np.random.RandomState(0)  # NumPy keeps this stream fixed across versions, unlike torch.
+    # He initialisation gives a variance of 2 over the 9 * inputs numbers that a filter reads.
     filters = [
         torch.tensor(rng.randn(outputs, inputs, 3, 3) / math.sqrt(4.5 * inputs)).float().to(device)
         for inputs, outputs in zip((3, RANDOM_CONV_WIDTHS[0]), RANDOM_CONV_WIDTHS, strict=True)

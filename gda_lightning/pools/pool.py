@@ -44,8 +44,9 @@ class Pool:
         check_same_classes(self.classes, classes, name)
 
     def without_variations_of(self, *heldout: ImageSet) -> "Pool":
-        """Training on a variation of an image would spoil that image as a test."""
-        if (sources := self.samples.sources) is None:
+        """Drop the variations of held-out images, which would leak those into training."""
+        sources = self.samples.sources
+        if sources is None:
             return self
         crossing = np.isin(sources, np.concatenate([x.fingerprints() for x in heldout]))
         if not crossing.any():
@@ -56,6 +57,7 @@ class Pool:
 
 
 def check_same_classes(theirs: Sequence[str] | None, ours: Sequence[str], name: str) -> None:
+    """Refuse a pool or a generator that records other class names than the data's."""
     if theirs is not None and list(theirs) != list(ours):
         raise InputError(
             f"{name} was made for the {len(theirs)} classes {list(theirs[:12])}, "

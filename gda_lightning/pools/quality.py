@@ -123,9 +123,8 @@ def assess(
         for part in (synthetic, heldout)
     )
     one_hot = F.one_hot(torch.tensor(reference.labels), len(classes)).float()
-    centres = (
-        one_hot.T @ (reference_features - centre) / scale / one_hot.sum(0).clamp(min=1)[:, None]
-    )
+    class_sizes = one_hot.sum(0).clamp(min=1)[:, None]
+    centres = one_hot.T @ (reference_features - centre) / scale / class_sizes
 
     tv = distances.two_sample(
         _with_label_features(real, heldout.labels, centres),

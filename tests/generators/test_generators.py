@@ -23,19 +23,22 @@ def pool_of(results):
 
 @pytest.mark.parametrize("name", TINY_GENERATORS)
 def test_image_i_depends_on_the_seed_and_on_i_alone(name, sample):
-    small, large = sample(**tiny(name), mG=30), sample(**tiny(name), mG=1100)
+    keys = {**tiny(name), "trainer.sampling_batch": 64}  # The larger pool needs a second batch.
+    small, large = sample(**keys, mG=30), sample(**keys, mG=110)
     images, labels = pool_of(large)
-    assert (images.shape, images.dtype) == ((1100, 8, 8, 1), np.uint8)
-    assert np.bincount(labels).tolist() == [110] * 10
+    assert (images.shape, images.dtype) == ((110, 8, 8, 1), np.uint8)
+    assert np.bincount(labels).tolist() == [11] * 10
     assert np.array_equal(pool_of(small)[0], images[:30])
     generator = load_generator(Path(large["out"]) / "generator.safetensors")
-    assert np.array_equal(generator.sample(1100).images, images)
+    generator.batch_size_override = 64
+    assert np.array_equal(generator.sample(110).images, images)
     assert not np.array_equal(generator.sample(30, seed=1).images, images[:30])
     assert {"kid", "precision", "recall", "tv_lower", "copy_rate"} <= large["quality"].keys()
     assert all((Path(large["out"]) / f"{x}.png").exists() for x in ("samples", "neighbours"))
 
 
 @pytest.mark.parametrize("name", ["edm", "cdcgan", "stylegan2_ada"])
+@pytest.mark.slow
 def test_an_interrupted_fit_continues_to_the_same_generator(name, sample, monkeypatch):
     keys = {**tiny(name), "checkpoint_every": 3}
     whole, update = sample(**keys, out="whole", cache="first"), GeneratorTraining.update_average

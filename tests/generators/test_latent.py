@@ -1,4 +1,4 @@
-"""Latent pipelines: a tiny Stable Diffusion that learns colours, and its untrained successors."""
+"""Latent pipelines: a tiny Stable Diffusion that learns colours, and untrained SDXL, SD3, FLUX."""
 
 import shutil
 from pathlib import Path
@@ -16,6 +16,7 @@ from gda_lightning.data.images import to_float, to_pixels
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Task
+from gda_lightning.generators.diffusers import lora
 from gda_lightning.generators.diffusers.latent import LatentDiffusion
 from gda_lightning.generators.diffusers.lora import LoraRecipe, LoraTraining
 from gda_lightning.pools.pool import open_pool
@@ -190,7 +191,7 @@ def test_blanked_images_are_drawn_again(strength, keys, folder):
         pipeline.save_pretrained("checked")
         return keys(source="checked", strength=strength, sampling__steps=2)
 
-    given = with_checker(threshold=-2)  # Which every cosine passes.
+    given = with_checker(threshold=-2)  # Every cosine similarity exceeds it.
     with pytest.raises(RunError, match=r"'a brick' came out blank.*safety_checker=false"):
         opened(given).origin.sample(1)
     unchecked = opened(given | {"generator.safety_checker": False}).origin.sample(24).images
@@ -238,10 +239,9 @@ def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES[1:])
-def test_the_successors_adapt_and_vary_in_bfloat16(family, keys, sample, monkeypatch):
-    monkeypatch.setattr(
-        "gda_lightning.generators.diffusers.lora.GRADIENT_CHECKPOINTING_PARAMETERS", 0
-    )  # As at full size.
+def test_later_families_adapt_and_vary_in_bfloat16(family, keys, sample, monkeypatch):
+    # Full-size models train with gradient checkpointing, so these tiny ones should too.
+    monkeypatch.setattr(lora, "GRADIENT_CHECKPOINTING_PARAMETERS", 0)
     torch.manual_seed(0)
     getattr(tiny_pipelines, family)().save_pretrained(family)
     given = keys(source=family, strength=0.5, resolution=8, dtype="bfloat16", lora__steps=2)

@@ -161,6 +161,7 @@ def test_a_pickle_cannot_claim_a_huge_table():
         load_generator("bad.pkl")
 
 
+@pytest.mark.slow
 def test_released_weights_are_fetched_with_their_licence_and_converted_once(
     server, sample, monkeypatch, capsys
 ):

@@ -140,7 +140,7 @@ def test_keys_that_would_mislead_are_refused(keys, told, latent, opened):
         ({"lora__steps": 1}, "needs a network with attention"),
     ],
 )
-def test_a_pipeline_on_pixels_refuses_what_it_cannot_do(keys, told, opened):
+def test_a_pixel_space_pipeline_refuses_what_it_cannot_do(keys, told, opened):
     save_pipeline()
     with pytest.raises(InputError, match=told):
         opened(**keys)

@@ -30,8 +30,8 @@ def exact(scheduler):
         clean = MEAN + gain * (x - signal**0.5 * MEAN)
         noise = (x - signal**0.5 * clean) / (1 - signal) ** 0.5
         velocity = signal**0.5 * noise - (1 - signal) ** 0.5 * clean
-        answers = {"epsilon": noise, "sample": clean, "v_prediction": velocity}
-        return answers[scheduler.config.prediction_type]
+        predictions = {"epsilon": noise, "sample": clean, "v_prediction": velocity}
+        return predictions[scheduler.config.prediction_type]
 
     return predict
 

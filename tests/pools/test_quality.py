@@ -99,6 +99,7 @@ def test_a_variation_may_lie_nearer_to_its_source_than_a_copy():
     assert (found.copied.tolist(), found.is_source.tolist()) == ([1, 0, 1, 0], [1, 1, 0, 1])
 
 
+@pytest.mark.slow
 def test_close_variations_of_different_images_have_not_collapsed(digits):
     sources = digits.train.subset(np.tile(np.arange(100), 4))
     pool = ImageSet(jittered(sources.images), sources.labels)
@@ -108,9 +109,9 @@ def test_close_variations_of_different_images_have_not_collapsed(digits):
     assert not assess(pool, *given).collapsed
 
 
-def test_photographs_get_a_pretrained_network_if_it_can_be_had(monkeypatch):
-    def chosen(side):
-        return Features.for_images((side, side, 3), "auto", torch.device("cpu")).name
+def test_photographs_get_a_pretrained_network_if_it_is_available(monkeypatch):
+    def chosen(size):
+        return Features.for_images((size, size, 3), "auto", torch.device("cpu")).name
 
     def offline(_):
         raise RunError("could not download")

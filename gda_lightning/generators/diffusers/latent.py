@@ -152,7 +152,8 @@ class LatentDiffusion(Pretrained):
 
     def _prompts_and_streams(self, labels: Tensor, noise: Noise) -> tuple[list[str], list[Any]]:
         """Give each sample a prompt and a torch.Generator of its own, whatever its batch."""
-        halves = (noise.uniform(2) * 2**16).long().tolist()  # torch's CPU seeds have 32 bits.
+        # torch's CPU seeds have 32 bits, and one uniform number has only 23, so two are joined.
+        halves = (noise.uniform(2) * 2**16).long().tolist()
         streams = [torch.Generator().manual_seed(high << 16 | low) for high, low in halves]
         return pick_prompts(self.prompts, labels, noise.uniform()), streams
 

@@ -149,7 +149,7 @@ class _Block(nn.Module):
 
 
 class _Conditioned(nn.Module):
-    """The base of both networks embeds the noise level, class and augmentation labels."""
+    """Both networks embed the noise level, class and augmentation labels with this base class."""
 
     def __init__(self, classes: int, width: int, embedding: int, augment_labels: int) -> None:
         super().__init__()

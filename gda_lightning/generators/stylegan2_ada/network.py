@@ -35,7 +35,7 @@ def _block_resolutions(resolution: int) -> list[int]:
 
 
 class _Filtered(nn.Module):
-    """The base of the layers that resample holds their low-pass filter."""
+    """Layers that resample get their low-pass filter from this base class."""
 
     resample_filter: Tensor
 
@@ -52,10 +52,7 @@ class _Filtered(nn.Module):
 
 
 class _Blur(torch.autograd.Function):
-    """Applies a fixed depthwise filter, whose second derivative autograd would do slowly.
-
-    Autograd's own version loops over the channels.
-    """
+    """Applies a fixed depthwise filter. Autograd's second derivative would loop over channels."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, taps: Tensor, padding: int) -> Tensor:
@@ -309,9 +306,8 @@ class _Epilogue(nn.Module):
         centred = x
         if labels is not None:
             same_class = (labels[:, None] == labels).to(x)
-            centred = x - (same_class / same_class.sum(1, keepdim=True) @ x.flatten(1)).view(
-                x.shape
-            )
+            class_means = same_class / same_class.sum(1, keepdim=True) @ x.flatten(1)
+            centred = x - class_means.view(x.shape)
         group = math.gcd(min(self.group or count, count), count)
         grouped = centred.unflatten(0, (group, -1))
         std = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
