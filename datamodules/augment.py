@@ -1,4 +1,4 @@
-"""The standard augmentation, applied to a whole batch of uint8 images."""
+"""The interface of an augmentation, and the standard one, for whole batches of uint8 images."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -18,17 +18,17 @@ class Normalisation(NamedTuple):
 
 @runtime_checkable
 class Augment(Protocol):
-    """Drawing apart from applying gives an image the same moves on any number of ranks."""
+    """An augmentation in two stages, so that an image's result is the same on any rank."""
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The random choices, a row for each image of the global batch."""
+        """Return the random parameters, with a row for each image of the global batch."""
 
     def apply(self, pixels: Tensor, draws: Tensor) -> Tensor:
         """Augment (N, H, W, C) uint8 images by their rows of `draws`, on their own device."""
 
 
 def inside_boxes(boxes: Tensor, height: int, width: int) -> Tensor:
-    """(N, 1, H, W) of 0 and 1, for (N, 4) tops, lefts, bottoms and rights as shares of a side."""
+    """Return (N, 1, H, W) masks of (N, 4) boxes: top, left, bottom and right, each in 0..1."""
     top, left, bottom, right = boxes[:, :, None, None, None].unbind(1)
     y = (torch.arange(height, device=boxes.device)[:, None] + 0.5) / height
     x = (torch.arange(width, device=boxes.device) + 0.5) / width
@@ -43,7 +43,7 @@ class CropFlip:
     flip: bool = True
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, 3) int64: each crop's top and left, and whether it is mirrored."""
+        """Return (count, 3) int64: each crop's top and left, and whether it is mirrored."""
         offsets = 2 * self.padding + 1
         return rng.integers(0, (offsets, offsets, 1 + self.flip), size=(count, 3))
 
@@ -51,8 +51,8 @@ class CropFlip:
         """Augment (N, H, W, C) uint8 images, on their own device."""
         if pixels.is_cpu and len(pixels):
             return self._on_host(pixels, *np.asarray(draws).T)
-        moves = torch.as_tensor(draws).to(pixels.device, non_blocking=True)
-        return self._in_fixed_shapes(pixels, *moves.unbind(1))
+        draws_on_device = torch.as_tensor(draws).to(pixels.device, non_blocking=True)
+        return self._in_fixed_shapes(pixels, *draws_on_device.unbind(1))
 
     def _padded(self, pixels: Tensor) -> Tensor:
         return F.pad(pixels, (0, 0, *[self.padding] * 4))
@@ -62,13 +62,15 @@ class CropFlip:
     ) -> Tensor:
         # index_select copies whole lines on every core, where indexing goes byte by byte.
         count, height, width, channels = pixels.shape
-        padded, chosen = self._padded(pixels), np.flatnonzero(mirrored)
+        padded, mirrored_rows = self._padded(pixels), np.flatnonzero(mirrored)
         left = np.where(mirrored, 2 * self.padding - left, left)
         lines = (np.arange(count) * padded.shape[1] + top)[:, None] + np.arange(height)
         starts = torch.from_numpy(lines * padded.shape[2] + left[:, None]).flatten()
         from_each_pixel = padded.flatten().unfold(0, width * channels, channels)
         crops = from_each_pixel.index_select(0, starts).view(pixels.shape)
-        crops.numpy()[chosen] = crops.index_select(0, torch.from_numpy(chosen)).flip(2).numpy()
+        crops.numpy()[mirrored_rows] = (
+            crops.index_select(0, torch.from_numpy(mirrored_rows)).flip(2).numpy()
+        )
         return crops
 
     def _in_fixed_shapes(

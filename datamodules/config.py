@@ -1,4 +1,4 @@
-"""What `augment=` chooses from."""
+"""The settings of the augmentations that `augment=` chooses from."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -10,17 +10,19 @@ from gda_lightning.config.rules import number, switch
 if TYPE_CHECKING:
     from gda_lightning.datamodules.augment import Augment
 
+PADDING_FRACTION = 1 / 8  # The paper pads 32 pixels by 4.
+
 
 class AugmentSettings(Component):
-    """Moves that are applied to each training batch, real and synthetic images alike."""
+    """An augmentation of each training batch, for real and synthetic images alike."""
 
     config_group = "augment"
 
     def build(self, shape: tuple[int, int, int], flip: bool) -> "Augment | None":
-        """For (H, W, C) images. `flip` says whether mirroring them keeps their class.
+        """Build it for (H, W, C) images. `flip` says whether mirroring keeps their class.
 
         The result has `draw(count, rng)`, which gives an array with a row for each image, and
-        `apply(pixels, draws)`, which moves (N, H, W, C) uint8 images by those rows.
+        `apply(pixels, draws)`, which augments (N, H, W, C) uint8 images by those rows.
         """
         raise NotImplementedError
 
@@ -29,22 +31,19 @@ class AugmentSettings(Component):
         return values if len(values) > 1 else self.name
 
 
-SIDE_PER_PADDING = 8  # The paper pads 32 pixels by 4.
-
-
 class Standard(AugmentSettings):
-    """The paper's: pad by an eighth of the side, crop back, and mirror if `data.flip`."""
+    """The paper's augmentation: pad by an eighth, crop back, and mirror if `data.flip`."""
 
     built_in_names = ("standard",)
 
     def build(self, shape: tuple[int, int, int], flip: bool) -> "Augment":
         from gda_lightning.datamodules.augment import CropFlip
 
-        return CropFlip(max(1, round(min(shape[:2]) / SIDE_PER_PADDING)), flip)
+        return CropFlip(max(1, round(min(shape[:2]) * PADDING_FRACTION)), flip)
 
 
 class NoAugment(AugmentSettings):
-    """The images as they are."""
+    """No augmentation."""
 
     built_in_names = ("none",)
 
@@ -53,25 +52,26 @@ class NoAugment(AugmentSettings):
 
 
 class Strong(AugmentSettings):
-    """Warps, colour changes and erasing. Turn off the moves that would change an image's class."""
+    """Affine warps, colour jitter and erasing. Turn off those that change an image's class."""
 
     built_in_names = ("strong",)
-    strength: float = key(1.0, number(0, 3), "Scales every move but the flips and turns.")
-    shift: bool = key(True, switch, "Move by up to an eighth of the side.")
-    rotation: bool = key(True, switch, "Turn by up to 20 degrees.")
+    strength: float = key(1.0, number(0, 3), "Scales everything but flips and quarter turns.")
+    shift: bool = key(True, switch, "Translate by up to an eighth of the image size.")
+    rotation: bool = key(True, switch, "Rotate by up to 20 degrees.")
     zoom: bool = key(True, switch, "Enlarge or shrink up to 1.3 times.")
     shear: bool = key(True, switch, "Slant by up to 10 degrees.")
     brightness: bool = key(True, switch, "Change brightness and contrast.")
     colour: bool = key(True, switch, "Change saturation and hue.")
-    erasing: bool = key(True, switch, "Hide a box in one image of four.")
+    erasing: bool = key(True, switch, "Erase a box in one image of four.")
     vertical_flip: bool = key(
         False, switch, "Mirror up and down. data.flip mirrors left and right."
     )
-    quarter_turns: bool = key(False, switch, "Turn square images by multiples of 90 degrees.")
+    quarter_turns: bool = key(False, switch, "Rotate square images by multiples of 90 degrees.")
 
     def build(self, shape: tuple[int, int, int], flip: bool) -> "Augment":
         from gda_lightning.datamodules.strong import StrongAugment
 
-        moves = {name: x for name, x in asdict(self).items() if name not in ("name", "undeclared")}
-        (augment := StrongAugment(flip=flip, **moves)).check_fits(shape)
+        keys = {name: x for name, x in asdict(self).items() if name not in ("name", "undeclared")}
+        augment = StrongAugment(flip=flip, **keys)
+        augment.check_fits(shape)
         return augment

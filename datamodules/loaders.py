@@ -1,4 +1,4 @@
-"""Iterables of ready batches. They gather whole batches, so they need no worker processes."""
+"""Training and evaluation loaders. They gather whole batches, so they need no worker processes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,23 +17,30 @@ from gda_lightning.datamodules.mixing import MixPlan, batch_count, batch_start
 from gda_lightning.datamodules.transfer import Pixels, prefetched, staged
 from gda_lightning.engine.seeding import stream
 
-# (N, C, H, W) float32 in -1..1, and (N,) int64 or, when blended, (N, classes) probabilities.
+# A batch is (N, C, H, W) float32 images in -1..1, with (N,) int64 labels. Mixup and CutMix make
+# the labels (N, classes) probabilities.
 Batch = tuple[Tensor, Tensor]
 VALUES_IN_A_BURST = 2**18
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Which share of each batch this process takes, where and how it wants it, and how early."""
+    """Which shard of each batch this process takes, and in what form it wants it.
+
+    Attributes:
+        batches_ahead: How many batches a thread prefetches.
+        normalisation: Replaces the range -1..1. Its tensors must be on `device`.
+    """
 
     rank: int
     world_size: int
     device: torch.device
     memory_format: torch.memory_format
     batches_ahead: int = 0
-    normalisation: Normalisation | None = None  # In place of -1..1. On `device`.
+    normalisation: Normalisation | None = None
 
     def finish(self, pixels: Tensor, labels: Tensor) -> Batch:
+        """Turn (N, H, W, C) uint8 pixels and their labels into a batch on the device."""
         images = to_float(pixels.to(self.device, non_blocking=True))
         if self.normalisation:
             mean, std = (x.view(-1, 1, 1) for x in self.normalisation)
@@ -43,7 +50,7 @@ class Placement:
 
 
 class _HostWork(NamedTuple):
-    """All that the host does for one training batch."""
+    """One training batch as the CPU prepares it, before it goes to the device."""
 
     real: Tensor
     synthetic: Tensor
@@ -53,7 +60,10 @@ class _HostWork(NamedTuple):
 
 
 class TrainBatches:
-    """`length` mixed batches per epoch. The ranks' shares add up to the one-process batch."""
+    """Yields `length` mixed batches in each epoch.
+
+    The ranks' shards add up to the batch that a single process would get.
+    """
 
     def __init__(
         self,
@@ -90,7 +100,7 @@ class TrainBatches:
 
     @property
     def _burst_size(self) -> int:
-        """Small batches are made many at a time, while this code is still in the CPU's caches."""
+        """How many batches to make in a row, while this code is still in the CPU's caches."""
         if self.placement.batches_ahead:
             return 1
         return max(1, VALUES_IN_A_BURST // (self.plan.batch_size * prod(self.real.source.shape)))
@@ -99,22 +109,25 @@ class TrainBatches:
         device = self.placement.device
         real_rows, synthetic_rows = self.plan.rows(step)
         real_count, global_size = len(real_rows), len(real_rows) + len(synthetic_rows)
-        places = np.arange(self.placement.rank, global_size, self.placement.world_size)
+        positions = np.arange(self.placement.rank, global_size, self.placement.world_size)
         pairs_and_patches: tuple[Tensor, ...] = ()
         if self.blend:
-            # A rank also prepares its images' partners, even those in another rank's share.
+            # A rank also prepares its images' partners, even those in another rank's shard.
             partners, patches = self.blend.draw(global_size, stream(self.seed, "blend", step))
-            pairs, patches = np.column_stack([places, partners[places]]), patches[places]
-            places = np.unique(pairs)
-            pairs_and_patches = staged(places.searchsorted(pairs), device), staged(patches, device)
-        real_rows = real_rows[places[places < real_count]]
-        synthetic_rows = synthetic_rows[places[places >= real_count] - real_count]
+            pairs, patches = np.column_stack([positions, partners[positions]]), patches[positions]
+            positions = np.unique(pairs)
+            pairs_and_patches = (
+                staged(positions.searchsorted(pairs), device),
+                staged(patches, device),
+            )
+        real_rows = real_rows[positions[positions < real_count]]
+        synthetic_rows = synthetic_rows[positions[positions >= real_count] - real_count]
         labels = [self.real.source.labels[real_rows], self.synthetic.source.labels[synthetic_rows]]
         draws = None
-        augmented = places if self.augment_synthetic else places[places < real_count]
+        augmented = positions if self.augment_synthetic else positions[positions < real_count]
         if self.augment and len(augmented):
-            everyones = self.augment.draw(global_size, stream(self.seed, "augment", step))
-            draws = staged(everyones[augmented], device)
+            all_draws = self.augment.draw(global_size, stream(self.seed, "augment", step))
+            draws = staged(all_draws[augmented], device)
         requests = self.real.request(real_rows), self.synthetic.request(synthetic_rows)
         return _HostWork(
             *requests, staged(np.concatenate(labels), device), draws, pairs_and_patches
@@ -123,13 +136,13 @@ class TrainBatches:
     def _batch(self, work: _HostWork) -> Batch:
         pixels = torch.cat([self.real.deliver(work.real), self.synthetic.deliver(work.synthetic)])
         if self.augment and work.draws is not None:
-            moved = self.augment.apply(pixels[: len(work.draws)], work.draws)
-            rest = pixels[len(moved) :]
-            pixels = torch.cat([moved, rest]) if len(rest) else moved
+            augmented = self.augment.apply(pixels[: len(work.draws)], work.draws)
+            rest = pixels[len(augmented) :]
+            pixels = torch.cat([augmented, rest]) if len(rest) else augmented
         images, labels = self.placement.finish(pixels, work.labels)
         if self.blend:
-            arrived = (x.to(images.device, non_blocking=True) for x in work.pairs_and_patches)
-            images, labels = self.blend.apply(images, labels, *arrived)
+            on_device = (x.to(images.device, non_blocking=True) for x in work.pairs_and_patches)
+            images, labels = self.blend.apply(images, labels, *on_device)
         return images.contiguous(memory_format=self.placement.memory_format), labels
 
     @property
@@ -149,7 +162,7 @@ class TrainBatches:
 
 
 class EvaluationBatches:
-    """Each image once over all ranks, with no padding and as many batches on every rank."""
+    """Yields each image once over all ranks, unpadded, in as many batches on every rank."""
 
     def __init__(self, source: ImageSet, batch_size: int, placement: Placement) -> None:
         self.source, self.placement = source, placement
@@ -159,6 +172,7 @@ class EvaluationBatches:
         return batch_count(len(self.source), self.global_size)
 
     def rows(self) -> Iterator[np.ndarray]:
+        """Yield the rows of `source` that each of this rank's batches holds."""
         for index in range(len(self)):
             start = batch_start(index, len(self.source), self.global_size)
             stop = batch_start(index + 1, len(self.source), self.global_size)

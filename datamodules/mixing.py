@@ -1,4 +1,4 @@
-"""Which images each training step shows: pure arithmetic on the seed and the step."""
+"""Decides which images each training step shows, by arithmetic on the seed and the step."""
 
 from fractions import Fraction
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gda_lightning.engine.hardware import check_batch_size
 from gda_lightning.engine.seeding import stream
-from gda_lightning.errors import InputError
+from gda_lightning.errors import InputError, counted
 
 
 def batch_count(total: int, batch_size: int) -> int:
@@ -14,7 +14,7 @@ def batch_count(total: int, batch_size: int) -> int:
 
 
 def batch_start(index: int, total: int, batch_size: int) -> int:
-    """Where a batch starts when `total` items are shown once each.
+    """Return where a batch starts when `total` items are shown once each.
 
     A last batch under half the size would give a noisy gradient, and could leave a rank with
     nothing, so then the last two batches share their items equally.
@@ -28,11 +28,12 @@ def batch_start(index: int, total: int, batch_size: int) -> int:
 
 
 class _Shuffled:
-    """An endless run of shuffled passes over `count` rows."""
+    """An endless sequence of shuffled passes over `count` rows."""
 
     def __init__(self, count: int, seed: int, name: str) -> None:
         self.count, self.seed, self.name = count, seed, name
-        self._latest = -1, np.empty(0, np.int64)  # One tuple, so that threads swap it whole.
+        # The pass's number and its order are one tuple, so that threads replace both at once.
+        self._latest = -1, np.empty(0, np.int64)
 
     def take(self, start: int, stop: int) -> np.ndarray:
         known, order = self._latest
@@ -48,7 +49,7 @@ class _Shuffled:
 
 
 class MixPlan:
-    """Training as one line of slots, of which an exact, evenly spread share is real.
+    """Treats training as a sequence of slots, with the real ones spread evenly among them.
 
     With `full_batches` every step takes `batch_size` slots and may straddle two epochs.
     Otherwise each epoch of m_S + m_G slots ends with a batch of its own. From the step
@@ -85,14 +86,14 @@ class MixPlan:
         return epochs * self.epoch_size + batch_start(index, self.epoch_size, self.batch_size)
 
     def shown(self, steps: int) -> tuple[int, int]:
-        """How many real and synthetic images the first `steps` steps show, repeats included."""
+        """Count the real and synthetic images in the first `steps` steps, repeats included."""
         mixing = steps if self.real_only_from is None else min(steps, self.real_only_from)
         mixed = self._slots(mixing)
         synthetic = mixed - int(mixed * self.real_share + Fraction(1, 2))
         return self._slots(steps) - synthetic, synthetic
 
     def rows(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """The real and the synthetic rows of that step's global batch."""
+        """Return the real and the synthetic rows of that step's global batch."""
         real_start, synthetic_start = self.shown(step)
         real_stop, synthetic_stop = self.shown(step + 1)
         return (
@@ -101,7 +102,7 @@ class MixPlan:
         )
 
     def synthetic_rows(self, steps: int) -> np.ndarray:
-        """Those of the first `steps` steps, in order."""
+        """Return the synthetic rows of the first `steps` steps, in order."""
         return self._synthetic.take(0, self.shown(steps)[1])
 
     @property
@@ -113,7 +114,7 @@ class MixPlan:
         check_batch_size(self.batch_size, world_size)
         if self.smallest_batch // world_size < at_least:
             raise InputError(
-                f"the smallest batch has {self.smallest_batch} image(s) for {world_size} "
-                f"process(es), and each needs {at_least}. Use a batch size of "
-                f"{2 * at_least * world_size} or more, more images or fewer devices."
+                f"the smallest batch has {counted(self.smallest_batch, 'image')} for "
+                f"{counted(world_size, 'process', 'processes')}, and each needs {at_least}. Use a "
+                f"batch size of {2 * at_least * world_size} or more, more images or fewer devices."
             )

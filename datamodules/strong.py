@@ -11,19 +11,28 @@ from gda_lightning.data.images import Shape, describe_shape
 from gda_lightning.datamodules.augment import inside_boxes
 from gda_lightning.errors import InputError
 
-# The largest moves at strength 1.
-SHIFT = 0.125  # of the side
-ROTATION, SHEAR, HUE = np.radians([20, 10, 12])
-ZOOM = BRIGHTNESS = CONTRAST = SATURATION = 1.3  # as factors, up or down
-ERASED_SIDES, ERASED_SHARE_OF_IMAGES = (0.15, 0.45), 0.25
+# These are the largest changes at strength 1.
+SHIFT = 0.125  # This is a fraction of the image size.
+ROTATION = np.radians(20)
+SHEAR = np.radians(10)
+HUE = np.radians(12)
+# These four are factors, which apply up or down.
+ZOOM = 1.3
+BRIGHTNESS = 1.3
+CONTRAST = 1.3
+SATURATION = 1.3
+
+ERASED_SIZE_RANGE = (0.15, 0.45)
+ERASE_PROBABILITY = 0.25
 # Resampling blurs, so some images must stay as sharp as those that are evaluated.
-WARPED_SHARE_OF_IMAGES = 0.6
-MOST_STRENGTH = 3
+WARP_PROBABILITY = 0.6
+MAX_STRENGTH = 3
 PIXELS_IN_CPU_CACHE = 2**16
 
 RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 YIQ_TO_RGB = np.linalg.inv(RGB_TO_YIQ)
-COLUMNS = 4, 2, 9, 1, 1, 4  # linear map, shift, colour matrix, brightness, contrast, erased box
+# A row of draws holds a linear map, a shift, a colour matrix, brightness, contrast and a box.
+COLUMNS = (4, 2, 9, 1, 1, 4)
 
 
 def _rotations(angles: np.ndarray) -> np.ndarray:
@@ -32,21 +41,21 @@ def _rotations(angles: np.ndarray) -> np.ndarray:
 
 
 def _warped(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
-    """`linear` says where each pixel comes from, in pixels about the centre."""
+    """Resample the images. `linear` maps each pixel to its source, about the centre."""
     height, width = images.shape[2:]
     x = torch.arange(width, device=images.device) - (width - 1) / 2
     y = torch.arange(height, device=images.device)[:, None] - (height - 1) / 2
     sources = []
-    for axis, side in enumerate((width, height)):
+    for axis, size in enumerate((width, height)):
         from_x, from_y = linear[:, 2 * axis : 2 * axis + 2, None, None].unbind(1)
-        whole_pixels = (shift[:, axis, None, None] * side).round()
-        sources.append(from_x * x * (2 / side) + (from_y * y + whole_pixels) * (2 / side))
+        whole_pixels = (shift[:, axis, None, None] * size).round()
+        sources.append(from_x * x * (2 / size) + (from_y * y + whole_pixels) * (2 / size))
     grid = torch.stack(sources, 3)
     return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
 def _recoloured(images: Tensor, matrices: Tensor) -> Tensor:
-    # Not a matrix product, whose rounding can depend on the size of the batch.
+    # A matrix product would round differently for different batch sizes.
     columns = matrices.view(-1, 3, 3, 1, 1)
     mixed = images[:, :1] * columns[:, :, 0]
     for channel in (1, 2):
@@ -56,10 +65,10 @@ def _recoloured(images: Tensor, matrices: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class StrongAugment:
-    """Random warps, colour changes and erasing. Turn off the families that change your labels.
+    """Random affine warps, colour jitter and erasing. Turn off those that change your labels.
 
     Args:
-        strength: Scales every move but the flips and quarter turns, from 0 to 3.
+        strength: Scales everything but the flips and quarter turns, from 0 to 3.
         brightness: Brightness and contrast.
         colour: Saturation and hue. Grey images have neither.
         flip: Mirror left and right.
@@ -79,8 +88,8 @@ class StrongAugment:
     quarter_turns: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 <= self.strength <= MOST_STRENGTH:
-            raise InputError(f"strength must lie in 0..{MOST_STRENGTH}; got {self.strength}.")
+        if not 0 <= self.strength <= MAX_STRENGTH:
+            raise InputError(f"strength must lie in 0..{MAX_STRENGTH}; got {self.strength}.")
 
     def check_fits(self, shape: Shape) -> None:
         if self.quarter_turns and shape[0] != shape[1]:
@@ -90,18 +99,18 @@ class StrongAugment:
             )
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, 21) float32. Turning one family off leaves the draws of the others alone."""
+        """Return (count, 21) float32. Turning one transform off leaves the other draws alone."""
         parts = *self._geometry(count, rng), *self._colours(count, rng), self._boxes(count, rng)
         return np.column_stack(parts).astype(np.float32)
 
-    def _amounts(self, family: bool, count: int, rng: np.random.Generator) -> np.ndarray:
-        return family * self.strength * rng.uniform(-1, 1, count)
+    def _amounts(self, enabled: bool, count: int, rng: np.random.Generator) -> np.ndarray:
+        return enabled * self.strength * rng.uniform(-1, 1, count)
 
     def _geometry(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        warped = rng.random(count) < WARPED_SHARE_OF_IMAGES
+        warped = rng.random(count) < WARP_PROBABILITY
         angle, zoom, shear = (
-            warped * self._amounts(family, count, rng)
-            for family in (self.rotation, self.zoom, self.shear)
+            warped * self._amounts(enabled, count, rng)
+            for enabled in (self.rotation, self.zoom, self.shear)
         )
         turns = self.quarter_turns * rng.integers(4, size=count)
         mirrored = rng.integers(2, size=(count, 1, 2)) * (self.flip, self.vertical_flip)
@@ -113,8 +122,8 @@ class StrongAugment:
 
     def _colours(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         hue, saturation, brightness, contrast = (
-            self._amounts(family, count, rng)
-            for family in (self.colour, self.colour, self.brightness, self.brightness)
+            self._amounts(enabled, count, rng)
+            for enabled in (self.colour, self.colour, self.brightness, self.brightness)
         )
         in_yiq = np.tile(np.eye(3), (count, 1, 1))
         in_yiq[:, 1:, 1:] = _rotations(HUE * hue) * SATURATION ** saturation[:, None, None]
@@ -122,24 +131,26 @@ class StrongAugment:
         return matrices.reshape(count, 9), BRIGHTNESS**brightness, CONTRAST**contrast
 
     def _boxes(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        erased = rng.random((count, 1)) < self.erasing * self.strength * ERASED_SHARE_OF_IMAGES
-        sides = erased * rng.uniform(*ERASED_SIDES, (count, 2))
-        corners = rng.random((count, 2)) * (1 - sides)
-        return np.hstack([corners, corners + sides])
+        erased = rng.random((count, 1)) < self.erasing * self.strength * ERASE_PROBABILITY
+        sizes = erased * rng.uniform(*ERASED_SIZE_RANGE, (count, 2))
+        corners = rng.random((count, 2)) * (1 - sizes)
+        return np.hstack([corners, corners + sizes])
 
     def apply(self, pixels: Tensor, draws: np.ndarray | Tensor) -> Tensor:
         """Augment (N, H, W, C) uint8 images, on their own device."""
         _, height, width, channels = pixels.shape
         self.check_fits((height, width, channels))
-        moves = torch.as_tensor(draws).to(pixels.device, non_blocking=True)
+        parameters = torch.as_tensor(draws).to(pixels.device, non_blocking=True)
         if not pixels.is_cpu:
-            return self._moved(pixels, moves)
+            return self._augmented(pixels, parameters)
         count = max(1, PIXELS_IN_CPU_CACHE // (height * width)) * torch.get_num_threads()
-        return torch.cat([*map(self._moved, pixels.split(count), moves.split(count))])
+        return torch.cat([*map(self._augmented, pixels.split(count), parameters.split(count))])
 
-    def _moved(self, pixels: Tensor, moves: Tensor) -> Tensor:
+    def _augmented(self, pixels: Tensor, parameters: Tensor) -> Tensor:
         _, height, width, channels = pixels.shape
-        linear, shift, colours, brightness, contrast, boxes = moves.split_with_sizes(COLUMNS, 1)
+        linear, shift, colours, brightness, contrast, boxes = parameters.split_with_sizes(
+            COLUMNS, 1
+        )
         images = pixels.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
         images = _warped(images, linear, shift)
         if self.colour and channels == 3:

@@ -14,11 +14,12 @@ from gda_lightning.data.images import ImageSet
 
 T = TypeVar("T")
 U = TypeVar("U")
-RESIDENT_SHARE_OF_FREE_MEMORY = 0.25
+# A set stays on the GPU if it takes less than this fraction of the free memory.
+MAX_MEMORY_FRACTION = 0.25
 
 
 def staged(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """On the host, and pinned for a GPU: only then does the copy there not block."""
+    """Return a CPU tensor, pinned if it is bound for a GPU so that the copy does not block."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
     if device.type != "cuda":
         return tensor
@@ -27,7 +28,7 @@ def staged(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 
 def prefetched(prepare: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
-    """`map`, with a thread that works `ahead` items in advance."""
+    """Act as `map`, with a thread that works `ahead` items in advance."""
     if not ahead:
         yield from map(prepare, items)
         return
@@ -45,10 +46,11 @@ def prefetched(prepare: Callable[[T], U], items: Iterable[T], ahead: int) -> Ite
 
 
 def has_room(source: ImageSet, device: torch.device) -> bool:
+    """Tell whether the whole set can stay in the device's memory."""
     if device.type != "cuda" or not source.is_stored:
         return False
     free, _ = torch.cuda.mem_get_info(device)
-    return len(source) * prod(source.shape) < RESIDENT_SHARE_OF_FREE_MEMORY * free
+    return len(source) * prod(source.shape) < MAX_MEMORY_FRACTION * free
 
 
 class Pixels:
@@ -67,10 +69,10 @@ class Pixels:
                 filled += len(chunk)
 
     def request(self, rows: np.ndarray) -> Tensor:
-        """The host's part of the work."""
+        """Do the CPU's part of fetching these rows. Give the result to `deliver`."""
         return staged(self.source.gather(rows) if self.resident is None else rows, self.device)
 
     def deliver(self, request: Tensor) -> Tensor:
-        """The rows' pixels, on the device."""
-        arrived = request.to(self.device, non_blocking=True)
-        return arrived if self.resident is None else self.resident[arrived]
+        """Return the requested pixels, on the device."""
+        on_device = request.to(self.device, non_blocking=True)
+        return on_device if self.resident is None else self.resident[on_device]

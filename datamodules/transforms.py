@@ -1,7 +1,7 @@
-"""A user's torchvision transform or callable as an augmentation.
+"""Adapts a user's torchvision transform or callable into an augmentation.
 
-The transform is first tried on a few images, to learn what kind of image it takes, in what units
-it answers, and whether training batches would still be comparable with evaluation batches.
+The transform is first tried on a few images, to learn what kind of image it takes, what range it
+returns, and whether training batches would still be comparable with evaluation batches.
 """
 
 import logging
@@ -25,11 +25,12 @@ from gda_lightning.errors import InputError
 log = logging.getLogger(__name__)
 Transform = Callable[[Any], Any]
 TRIALS = 16
-FLOAT_RANGES = (0, 1), (0, 255), (-1, 1)  # black and white
-TRIED_GREYS = 0, 96, 255
-GREY_TOLERANCE = 0.15  # of the range
+# A transform may return floats in any of these ranges, from black to white.
+FLOAT_RANGES = ((0, 1), (0, 255), (-1, 1))
+TRIED_GREYS = (0, 96, 255)
+GREY_TOLERANCE = 0.15  # This is a fraction of the range.
 ARRAY = "an (H, W, C) uint8 array"
-# From (H, W, C) uint8, in the order in which they are tried.
+# These convert an (H, W, C) uint8 tensor for the transform, and are tried in this order.
 INPUT_KINDS: dict[str, Callable[[Tensor], Any]] = {
     "a (C, H, W) uint8 tensor": lambda x: x.permute(2, 0, 1).contiguous(),
     "a PIL image": lambda x: Image.fromarray(x.squeeze(2).numpy()),
@@ -40,13 +41,13 @@ INPUT_KINDS: dict[str, Callable[[Tensor], Any]] = {
 
 @contextmanager
 def _random_state_kept() -> Iterator[None]:
-    of_python, of_numpy = random.getstate(), np.random.get_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def _channels_last(result: Any) -> Tensor:
@@ -63,16 +64,16 @@ def _channels_last(result: Any) -> Tensor:
 
 @dataclass(frozen=True)
 class PerImage:
-    """Calls `transform` on the host, with torch, NumPy and `random` seeded for each image."""
+    """Calls `transform` on the CPU, with torch, NumPy and `random` seeded for each image."""
 
     transform: Transform
     input_kind: str
     float_range: tuple[float, float] = (0, 1)
-    normalize: Normalisation | None = None  # The transform's own, in the units of `float_range`.
+    normalize: Normalisation | None = None  # This is in the units of `float_range`.
 
     @property
     def normalisation(self) -> Normalisation | None:
-        """What the loaders apply to every batch, since `apply` gives plain pixels."""
+        """The normalisation that the loaders must apply, since `apply` gives plain pixels."""
         if self.normalize is None:
             return None
         (black, white), (mean, std) = self.float_range, self.normalize
@@ -82,7 +83,7 @@ class PerImage:
         return rng.integers(2**32, size=count)
 
     def call(self, image: Tensor, seed: int) -> Tensor:
-        """The (H, W, C) result, uint8 or float, with Normalize undone."""
+        """Transform one image into (H, W, C) uint8 or float, with any Normalize undone."""
         torch.default_generator.manual_seed(seed)
         np.random.seed(seed)
         random.seed(seed)
@@ -118,7 +119,7 @@ class PerImage:
 
 
 def _steps(transform: Any) -> list[Any]:
-    """The transforms that a pipeline applies to every image."""
+    """List the transforms that a pipeline applies to every image."""
     if isinstance(transform, v1.Compose | v2.Compose):
         return [step for part in transform.transforms for step in _steps(part)]
     if isinstance(transform, nn.Sequential):
@@ -127,6 +128,7 @@ def _steps(transform: Any) -> list[Any]:
 
 
 def _check_steps(steps: list[Any], images: ImageSet) -> None:
+    """Refuse the steps that would make training images unlike validation and test images."""
     height, width, channels = images.shape
     enlarged = False
     for step in steps:
@@ -159,7 +161,7 @@ def _normalize_of(steps: list[Any]) -> Normalisation | None:
     return None
 
 
-def _with_units(augment: PerImage, images: ImageSet) -> PerImage:
+def _with_output_range(augment: PerImage, images: ImageSet) -> PerImage:
     """Find the range of the results from what becomes of plain black, grey and white images."""
     plain = [torch.full(images.shape, grey, dtype=torch.uint8) for grey in TRIED_GREYS]
     medians = [
@@ -205,7 +207,7 @@ def _try_on_real_images(augment: PerImage, images: ImageSet) -> None:
 
 
 def per_image(transform: Transform, images: ImageSet) -> PerImage:
-    """`transform` as an augmentation for `images`, or an InputError that says why it is none."""
+    """Wrap `transform` as an augmentation for `images`, or raise an InputError that says why."""
     if not callable(transform):
         raise InputError(
             f"augment must be a transform or a function of one image; got {transform!r}. "
@@ -218,14 +220,14 @@ def per_image(transform: Transform, images: ImageSet) -> PerImage:
         try:
             with _random_state_kept():
                 augment = PerImage(transform, kind, normalize=_normalize_of(steps))
-                augment = _with_units(augment, images)
+                augment = _with_output_range(augment, images)
             _try_on_real_images(augment, images)
             return augment
         except Exception as error:  # A user's code refuses a kind of image with any error.
             failures[kind] = error
-    if refusals := [error for error in failures.values() if isinstance(error, InputError)]:
+    refusals = [error for error in failures.values() if isinstance(error, InputError)]
+    if refusals:
         raise refusals[0]
     lines = "".join(f"\n  on {kind}: {error!r}" for kind, error in failures.items())
-    raise InputError(f"augment fails on every kind of image:{lines}") from next(
-        iter(failures.values())
-    )
+    first_failure = next(iter(failures.values()))
+    raise InputError(f"augment fails on every kind of image:{lines}") from first_failure

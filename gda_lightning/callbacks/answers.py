@@ -1,4 +1,4 @@
-"""Each validation and test image's logits, for scores, calibration and paired comparisons."""
+"""Records each validation and test image's logits, for scoring and calibration."""
 
 from typing import Any
 
@@ -11,10 +11,10 @@ from gda_lightning.datamodules.loaders import EvaluationBatches
 
 
 class Logits(Callback):
-    """Keeps what a `Classifier`'s network gives during a validation or test loop."""
+    """Records the outputs of a `Classifier`'s network during a validation or test loop."""
 
     def __init__(self) -> None:
-        self._mine: list[np.ndarray] = []
+        self._batches: list[np.ndarray] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._hook = pl_module.get_submodule("network").register_forward_hook(self._keep)
@@ -23,14 +23,15 @@ class Logits(Callback):
         self._hook.remove()
 
     def _keep(self, network: Any, inputs: Any, logits: Tensor) -> None:
-        self._mine.append(logits.float().cpu().numpy())
+        self._batches.append(logits.float().cpu().numpy())
 
     def collect(self, batches: EvaluationBatches) -> np.ndarray:
-        """All ranks' logits for these batches, in the images' order. Every rank must call it."""
-        shares = [(np.concatenate(list(batches.rows())), self._mine)]
-        if (world_size := batches.placement.world_size) > 1:
-            dist.all_gather_object(shares := shares * world_size, shares[0])
-        rows = np.concatenate([rows for rows, _ in shares])
-        logits = np.concatenate([batch for _, some in shares for batch in some])
-        self._mine = []
+        """Return all ranks' logits, in the images' order. Every rank must call it."""
+        by_rank = [(np.concatenate(list(batches.rows())), self._batches)]
+        if batches.placement.world_size > 1:
+            by_rank *= batches.placement.world_size
+            dist.all_gather_object(by_rank, by_rank[0])
+        rows = np.concatenate([rows for rows, _ in by_rank])
+        logits = np.concatenate([batch for _, kept in by_rank for batch in kept])
+        self._batches = []
         return logits[np.argsort(rows)]

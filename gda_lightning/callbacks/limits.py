@@ -1,4 +1,4 @@
-"""One evaluation's limits on the true error and on the gap, each with its label."""
+"""Computes one evaluation's upper limits on the true error and on the gap, with their labels."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,11 +10,12 @@ from gda_lightning.callbacks.error_rates import ErrorRate
 from gda_lightning.data.images import ImageSet
 from gda_lightning.theory import Bound, Evidence, held_out
 
-SHARE_OF_A_SUBSAMPLE = 0.1  # of delta, for each training set that is not measured whole
+# Each training set that is measured on a subsample takes this fraction of delta.
+SUBSAMPLE_DELTA_FRACTION = 0.1
 
 
 def _training_floor(training: Mapping[str, ErrorRate], delta: float) -> float:
-    """Under the error on the real training images, and under that on all of them."""
+    """Return a lower limit on both the real and the overall training error."""
     floors = {
         name: held_out.subsample_floor(x.errors, x.n, delta) if x.n < x.population else x.rate
         for name, x in training.items()
@@ -32,28 +33,39 @@ def limits(
     delta: float,
     confidence: float,
 ) -> dict[str, Any]:
-    """`delta` is this evaluation's share, and `confidence` that of all evaluations together."""
+    """Return the limits on the gap, the error and the balanced error, as plain values.
+
+    Args:
+        wrong: (N,) bool, for the `heldout` images.
+        real: The real training images.
+        training: The error rates on the real and the synthetic training images.
+        delta: This evaluation's part of the failure probability.
+        confidence: The confidence of all the evaluations together.
+    """
 
     def described(bound: Bound, facts: Evidence) -> dict[str, Any]:
-        said = {"value": bound.total, "confidence": confidence, "reasons": facts.reasons}
-        return said | facts.labelled(bound).as_dict()
+        fields = {"value": bound.total, "confidence": confidence, "reasons": facts.reasons}
+        return fields | facts.labelled(bound).as_dict()
 
     evidence = evidence.discounting(len(heldout))
-    for_subsample = SHARE_OF_A_SUBSAMPLE * delta
-    left = delta - for_subsample * sum(x.n < x.population for x in training.values())
-    thin_share, lacking = held_out.thin_classes(real.labels, heldout.labels)
-    error = held_out.error_limit(wrong, heldout.groups, left, evidence.discounted)
-    error = replace(error, terms={**error.terms, "thin_classes": lacking})
-    gap = replace(error, terms={**error.terms, "train": -_training_floor(training, for_subsample)})
+    subsample_delta = SUBSAMPLE_DELTA_FRACTION * delta
+    heldout_delta = delta - subsample_delta * sum(x.n < x.population for x in training.values())
+    thin_share, shortfall = held_out.thin_classes(real.labels, heldout.labels)
+    error = held_out.error_limit(wrong, heldout.groups, heldout_delta, evidence.discounted)
+    error = replace(error, terms={**error.terms, "thin_classes": shortfall})
+    gap = replace(
+        error, terms={**error.terms, "train": -_training_floor(training, subsample_delta)}
+    )
     classes = len(np.union1d(real.labels, heldout.labels))
     balanced = held_out.balanced_error_limit(
         wrong, heldout.labels, classes, heldout.groups, delta, evidence.discounted
     )
-    by_shares = replace(evidence, thin_share=thin_share)  # Balanced accuracy needs no shares.
+    # Thin classes do not affect balanced accuracy, which ignores the class proportions.
+    with_thin_classes = replace(evidence, thin_share=thin_share)
     return {
-        "gap_limit": described(gap, by_shares),
-        "error_limit": described(error, by_shares),
+        "gap_limit": described(gap, with_thin_classes),
+        "error_limit": described(error, with_thin_classes),
         "balanced_error_limit": described(balanced, evidence),
         "independent_images": held_out.independent_count(np.ones(len(wrong)), heldout.groups),
-        "evidence": by_shares.as_dict(),
+        "evidence": with_thin_classes.as_dict(),
     }

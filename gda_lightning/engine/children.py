@@ -1,4 +1,4 @@
-"""The one way to start a child process. Ranks and a study's workers both use it.
+"""Starts and supervises child processes, for DDP ranks and for a study's workers.
 
 A call and its result travel as files in a private folder. A byte on the child's standard input
 announces a call, and the end of that input ends the child, so none outlives its parent.
@@ -24,16 +24,18 @@ from gda_lightning.engine.process import tune_own_process
 from gda_lightning.engine.signals import DeferredSignals, exit_for_signal
 from gda_lightning.errors import InputError, RunError
 
-POLL_SECONDS, SECONDS_TO_SAVE, SECONDS_TO_END = 0.05, 60, 10
+POLL_SECONDS = 0.05
+SECONDS_TO_SAVE = 60
+SECONDS_TO_END = 10
 
 
 def python_path() -> str:
-    """What lets a child import whatever this process can."""
+    """Return the PYTHONPATH that lets a child import whatever this process can."""
     return os.pathsep.join(entry or os.getcwd() for entry in sys.path)
 
 
 class Worker(Protocol):
-    """Runs one call of a "module:function" at a time, elsewhere."""
+    """Runs one call of a "module:function" at a time, in another process."""
 
     def start(self, function: str, *arguments: Any) -> None: ...
     def done(self) -> bool: ...
@@ -46,10 +48,8 @@ class Child:
     """A Python process that serves one call after another, so that it imports torch once."""
 
     def __init__(self, environment: Mapping[str, str], name: str = "its process") -> None:
-        self._environment, self._name = (
-            {**os.environ, **environment, "PYTHONPATH": python_path()},
-            name,
-        )
+        self._environment = {**os.environ, **environment, "PYTHONPATH": python_path()}
+        self._name = name
         self._folder = tempfile.TemporaryDirectory(prefix="gda-")
         self._call, self._result = (Path(self._folder.name, x) for x in ("call", "result"))
         self._process: subprocess.Popen[bytes] | None = None
@@ -60,7 +60,7 @@ class Child:
         if self._process is None or self._process.poll() is not None:
             command = [sys.executable, "-m", __name__, self._folder.name]
             self._process = subprocess.Popen(
-                command, 0, stdin=subprocess.PIPE, env=self._environment
+                command, bufsize=0, stdin=subprocess.PIPE, env=self._environment
             )
         assert self._process.stdin
         with suppress(BrokenPipeError):
@@ -74,7 +74,8 @@ class Child:
             raise RunError(
                 f"{self._name} ended with status {self._process and self._process.wait()}."
             )
-        if isinstance(value := pickle.loads(self._result.read_bytes()), InputError | RunError):
+        value = pickle.loads(self._result.read_bytes())
+        if isinstance(value, InputError | RunError):
             raise value
         return value
 
@@ -94,7 +95,10 @@ class Child:
 
 @contextmanager
 def interruptible(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
-    """Yield a pause for the polling loop. On a signal it lets the workers save, and exits."""
+    """Yield a function that sleeps in a polling loop, and handles signals.
+
+    On a signal it interrupts the workers, waits for them to save their work, and exits.
+    """
 
     def pause() -> None:
         time.sleep(POLL_SECONDS)
@@ -116,17 +120,18 @@ def interruptible(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def supervised(workers: Sequence[Worker]) -> Iterator[Callable[[], None]]:
-    """`interruptible`, for workers that end with it."""
+    """Act as `interruptible`, and close the workers at the end."""
     try:
         with interruptible(workers) as pause:
             yield pause
     finally:
-        # All at once: a rank that outlived another would bury the message in connection errors.
+        # They close together, because a rank that outlives another prints connection errors.
         with ThreadPoolExecutor(len(workers)) as threads:
             list(threads.map(lambda worker: worker.close(), workers))
 
 
 def _serve(folder: Path) -> None:
+    """Run the parent's calls, in the child, until its standard input ends."""
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:

@@ -1,4 +1,4 @@
-"""torch.compile for one batch size, so that nothing is compiled twice."""
+"""Applies torch.compile to one batch size only, so that nothing is compiled twice."""
 
 import logging
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def _compiled_forward() -> Callable[[nn.Module, Tensor], Tensor]:
 
 
 class CompiledFor:
-    """Calls a module: compiled for batches of this size, and as it is for an epoch's last ones."""
+    """Calls a module, compiled for batches of `batch_size` and uncompiled for any others."""
 
     def __init__(self, batch_size: int | None) -> None:
         self.batch_size = batch_size
@@ -34,7 +34,8 @@ class CompiledFor:
                 return _compiled_forward()(module, images)
             except torch.OutOfMemoryError:
                 raise
-            except Exception as error:  # Such as no compiler. The module's own would recur below.
+            except Exception as error:
+                # There may be no C compiler. An error in the module itself is raised again below.
                 reason = str(error).strip().partition("\n")[0]
                 log.warning("torch.compile failed, so training goes on without it: %s", reason)
                 self.batch_size = None

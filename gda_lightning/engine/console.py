@@ -36,7 +36,7 @@ def show_messages() -> None:
 
 @contextmanager
 def messages_into(file: Path) -> Iterator[None]:
-    """And not to the terminal."""
+    """Write the package's messages to a file instead of the terminal."""
     file.parent.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
     before, log.handlers = log.handlers, [handler]
@@ -48,7 +48,7 @@ def messages_into(file: Path) -> Iterator[None]:
 
 
 def progress_bar(description: str, total: int, unit: str, done: int = 0) -> "tqdm":
-    """A bar with the time remaining. It stays hidden for quick work, and is sparse in a file."""
+    """Return a progress bar, which stays hidden for quick work and updates rarely in a file."""
     from tqdm import tqdm
 
     interval = 0.5 if sys.stderr.isatty() else 10

@@ -1,4 +1,4 @@
-"""Which CUDA GPUs torch can use, asked of the driver so that torch need not be imported."""
+"""Finds the CUDA GPUs that torch can use, by asking the driver instead of importing torch."""
 
 import ctypes
 import importlib.util
@@ -10,18 +10,22 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-NO_DEVICE, CAPABILITY_ATTRIBUTES = 100, (75, 76)  # cuda.h
+# These values come from cuda.h.
+NO_DEVICE = 100
+CAPABILITY_ATTRIBUTES = (75, 76)
+
 Version = tuple[int, ...]
 
 
 class Gpus(NamedTuple):
-    """`problem` says why the GPU after the `usable` ones cannot be used, if there is one."""
+    """The number of usable GPUs, and why the next one cannot be used, if there is one."""
 
     usable: int = 0
     problem: str | None = None
 
 
 def _torchs_cuda() -> Version | None:
+    """Return the CUDA version that torch was built for, without importing it."""
     package = importlib.util.find_spec("torch")
     assert package
     found = runpy.run_path(str(Path(package.origin or "").with_name("version.py")))["cuda"]
@@ -29,7 +33,10 @@ def _torchs_cuda() -> Version | None:
 
 
 def has_kernels_for(capability: Version, architectures: Sequence[str]) -> bool:
-    """Machine code runs on later cards of its generation, and PTX on any later card."""
+    """Tell whether a build for these architectures runs on a GPU of this compute capability.
+
+    Machine code runs on later cards of its generation, and PTX on any later card.
+    """
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures)):
         built = int(major), int(minor)
         if built <= capability and (kind == "compute" or built[0] == capability[0]):
@@ -39,7 +46,7 @@ def has_kernels_for(capability: Version, architectures: Sequence[str]) -> bool:
 
 def _supports(capability: Version, cuda: Version) -> bool:
     if (7, 5) <= capability <= ((12, 0) if cuda >= (12, 8) else (9, 0)):
-        return True  # As all of PyTorch's own builds do.
+        return True  # All of PyTorch's own builds support these.
     import torch
 
     return has_kernels_for(capability, torch.cuda.get_arch_list())
@@ -47,6 +54,7 @@ def _supports(capability: Version, cuda: Version) -> bool:
 
 @cache
 def survey() -> Gpus:
+    """Count the usable GPUs, up to the first one that is not."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
@@ -56,11 +64,14 @@ def survey() -> Gpus:
         getattr(driver, function)(ctypes.byref(answer := ctypes.c_int()), *arguments)
         return answer.value
 
-    if (status := driver.cuInit(0)) not in (0, NO_DEVICE):
+    status = driver.cuInit(0)
+    if status not in (0, NO_DEVICE):
         return Gpus(0, f"NVIDIA's driver fails with error {status}. See what nvidia-smi says.")
-    if not (count := ask("cuDeviceGetCount")):
+    count = ask("cuDeviceGetCount")
+    if not count:
         return Gpus()
-    if not (cuda := _torchs_cuda()):
+    cuda = _torchs_cuda()
+    if not cuda:
         return Gpus(0, "this torch was built without CUDA. Install one that has it.")
     major, minor = divmod(ask("cuDriverGetVersion") // 10, 100)
     if major < cuda[0]:

@@ -17,13 +17,15 @@ from gda_lightning.engine.hardware import usable_cores
 
 
 def launched_world_size() -> int | None:
-    """The number of processes, if torchrun, srun or `launch` started this one."""
+    """Return the number of processes if torchrun, srun or `launch` started this one."""
     if "LOCAL_RANK" in os.environ:
         return int(os.environ.get("WORLD_SIZE", 1))
-    return step.tasks if (step := srun.step()) else None
+    step = srun.step()
+    return step.tasks if step else None
 
 
 def launched_rank() -> int:
+    """Return this process's global rank, which is 0 if no launcher started it."""
     if launched_world_size() is None:
         return 0
     return int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0)))
@@ -31,7 +33,7 @@ def launched_rank() -> int:
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
-    """A free port. On Linux it stays held, or another program could take it before rank 0 does."""
+    """Yield a free port. Linux lets us hold it, so that no other program takes it first."""
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -51,7 +53,10 @@ def _environment(rank: int, count: int, port: int) -> dict[str, str]:
 
 
 def launch(count: int, function: str, *arguments: Any) -> Any:
-    """Call "module:function" on `count` ranks, for rank 0's result. One failure ends them all."""
+    """Call "module:function" on `count` ranks, and return rank 0's result.
+
+    If one rank fails, all of them end.
+    """
     with reserved_port() as port:
         ranks = [
             Child(_environment(x, count, port), f"the process of rank {x}") for x in range(count)
@@ -59,6 +64,8 @@ def launch(count: int, function: str, *arguments: Any) -> Any:
         with supervised(ranks) as pause:
             for rank in ranks:
                 rank.start(function, *arguments)
-            while len(results := [rank.result() for rank in ranks if rank.done()]) < count:
+            while True:
+                results = [rank.result() for rank in ranks if rank.done()]
+                if len(results) == count:
+                    return results[0]
                 pause()
-            return results[0]

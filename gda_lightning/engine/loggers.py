@@ -1,4 +1,4 @@
-"""metrics.csv, which is always written, and W&B."""
+"""Lightning loggers for metrics.csv, which is always written, and for W&B."""
 
 import csv
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ SAVE_EVERY_SECONDS = 30
 
 
 def worth_logging(trainer: Trainer, step: int) -> bool:
-    """Whether the loggers, or callbacks at an epoch's end, will read what this step logs.
+    """Tell whether a logger or a callback will read what this step logs.
 
     Lightning's `log` takes a twentieth of a small network's step, also when it writes nothing.
     """
@@ -27,7 +27,7 @@ def worth_logging(trainer: Trainer, step: int) -> bool:
 
 
 class MetricsCsv(Logger):
-    """One row per step. Lightning's CSVLogger would erase the rows of a resumed run."""
+    """Writes one row for each step. Lightning's CSVLogger would erase a resumed run's rows."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -44,13 +44,14 @@ class MetricsCsv(Logger):
         return 0
 
     def resume(self, step: int) -> None:
+        """Read back the rows up to `step`, where the run continues."""
         if self.path.exists():
             with self.path.open(newline="") as file:
                 rows = {int(row["step"]): row for row in csv.DictReader(file)}
             self.rows = {number: row for number, row in rows.items() if number <= step}
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """The run's config.yaml holds these."""
+        """Do nothing, since the run's config.yaml holds the hyperparameters."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.rows.setdefault(step or 0, {"step": step or 0}).update(metrics)
@@ -66,7 +67,7 @@ class MetricsCsv(Logger):
         self._saved_at = monotonic()
 
     def save(self) -> None:
-        """Lightning asks after every logged step, so rewrite the file at a bounded rate."""
+        """Rewrite the file now and then. Lightning calls this after every logged step."""
         if monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             self.finalize("running")
 
@@ -75,6 +76,7 @@ class MetricsCsv(Logger):
 def wandb_logger(
     out: Path, keys: Mapping[str, Any], config: dict[str, Any]
 ) -> Iterator[WandbLogger]:
+    """Yield Lightning's logger for a new W&B run, whose charts count training steps."""
     with wandb_run(out, keys, config=config) as run:
         run.define_metric("trainer/global_step")
         run.define_metric("*", step_metric="trainer/global_step")

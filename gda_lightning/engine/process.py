@@ -1,4 +1,4 @@
-"""This process's environment variables, garbage collector and memory allocator."""
+"""Controls this process's lazy imports, environment variables and memory allocator."""
 
 import atexit
 import ctypes
@@ -10,13 +10,16 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
-KEPT_WHEN_FREE, LARGEST_REUSED = 2**28, 2**25  # bytes; the second is glibc's limit
+# These two options come from glibc's malloc.h.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
+TRIM_THRESHOLD_BYTES = 2**28
+MMAP_THRESHOLD_BYTES = 2**25  # glibc allows no more.
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """For large imports, whose objects the collector would search again and again in vain."""
+def _garbage_collection_paused() -> Iterator[None]:
+    """Speed up a large import, whose objects the collector would scan again and again."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -29,29 +32,32 @@ def collector_paused() -> Iterator[None]:
 def lazy_names(
     package: str, **modules: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, which import each public name on first use.
+    """Return a package's `__getattr__` and `__dir__`, which import each name on first use.
 
-    The settings lie in these packages too, and help and mistakes must not wait for torch.
+    These packages also hold settings, and help and error messages must not wait for torch.
     """
 
     def find(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        with collector_paused():
+        with _garbage_collection_paused():
             return getattr(import_module(f"gda_lightning.{modules[name]}"), name)
 
     return find, lambda: sorted({*vars(sys.modules[package]), *modules})
 
 
 def tune_own_process() -> None:
-    """This lasts until the process ends, so a caller's Python process never gets it."""
-    atexit.register(gc.freeze)  # Leaving would otherwise take torch apart object by object.
+    """Speed up memory allocation and exit.
+
+    The changes last until the process ends, so they are never made in a caller's Python process.
+    """
+    atexit.register(gc.freeze)  # Otherwise exiting frees torch's objects one by one.
     if sys.platform == "linux":
         # glibc returns each step's activations to the kernel, and faults them in again.
         with suppress(OSError, AttributeError):
             mallopt = ctypes.CDLL(None).mallopt
-            mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)
-            mallopt(M_TRIM_THRESHOLD, KEPT_WHEN_FREE)
+            mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES)
+            mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD_BYTES)
 
 
 def _assign(values: Mapping[str, str | None]) -> None:
@@ -64,7 +70,7 @@ def _assign(values: Mapping[str, str | None]) -> None:
 
 @contextmanager
 def environment(values: Mapping[str, str | None]) -> Iterator[None]:
-    """None removes a variable."""
+    """Set environment variables for a while. A value of None removes the variable."""
     before = {name: os.environ.get(name) for name in values}
     _assign(values)
     try:
@@ -73,6 +79,6 @@ def environment(values: Mapping[str, str | None]) -> Iterator[None]:
         _assign(before)
 
 
-def defaults(values: Mapping[str, str]) -> dict[str, str]:
-    """Those that the user has not set."""
+def not_yet_set(values: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the environment variables that the user has not set."""
     return {name: value for name, value in values.items() if name not in os.environ}

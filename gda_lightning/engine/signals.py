@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, put off until the work can be saved."""
+"""Defers SIGTERM and Ctrl-C until the work can be saved."""
 
 import signal
 import threading
@@ -12,21 +12,22 @@ class DeferredSignals:
         self.number = 0
         self._replaced: dict[int, Any] = {}
 
-    def _note(self, number: int, _: object) -> None:
+    def _record(self, number: int, _: object) -> None:
         self.number = number
 
     def start(self) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                self._replaced[number] = signal.signal(number, self._note)
+                self._replaced[number] = signal.signal(number, self._record)
 
     def end(self) -> None:
         for number, handler in self._replaced.items():
-            if signal.getsignal(number) == self._note:  # Lightning may have put back its own.
+            if signal.getsignal(number) == self._record:  # Lightning may have put back its own.
                 signal.signal(number, handler)
 
 
 def exit_for_signal(number: int) -> NoReturn:
+    """End the process as that signal would have, with the shell's exit status for it."""
     if number == signal.SIGINT:
         raise KeyboardInterrupt from None
     raise SystemExit(128 + number) from None

@@ -8,20 +8,23 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.engine.process import defaults, environment
+from gda_lightning.engine.process import environment, not_yet_set
 from gda_lightning.errors import InputError
 
 log = logging.getLogger(__name__)
-USUAL_PROJECT = "gda_lightning"
-WITHOUT_A_SERVER = ("offline", "dryrun", "disabled")  # wandb's modes
+DEFAULT_PROJECT = "gda_lightning"
+OFFLINE_MODES = ("offline", "dryrun", "disabled")
 
 
 def _why_not_online() -> str | None:
-    """Asked before `wandb.init`, which would prompt for a key, or wait 90 s for a lost server."""
+    """Return the reason why the run must be offline, or None if it can be online.
+
+    Without this check, `wandb.init` would prompt for a key, or wait 90 s for a lost server.
+    """
     import wandb
 
-    if wandb.run:  # The caller's own run, beside which `login` does nothing.
-        return "like your own run" if wandb.run.settings.mode in WITHOUT_A_SERVER else None
+    if wandb.run:  # The caller has a run open, and `login` would do nothing.
+        return "like your own run" if wandb.run.settings.mode in OFFLINE_MODES else None
     try:
         return None if wandb.login(prompt=False) else "as `wandb login` has not been run"
     except wandb.errors.Error as error:
@@ -36,15 +39,15 @@ def _why_not_online() -> str | None:
 def _start(folder: Path, keys: Mapping[str, Any], reason: str | None, **arguments: Any) -> Any:
     import wandb
 
-    theirs = wandb.setup().settings
-    if theirs.mode in WITHOUT_A_SERVER:
+    wandb_settings = wandb.setup().settings
+    if wandb_settings.mode in OFFLINE_MODES:
         reason = "as its settings ask"
     elif reason:
         arguments["mode"] = "offline"
     arguments |= {name: value for name, value in keys.items() if value}
-    arguments.setdefault("name", theirs.run_name or folder.name)
-    if arguments.get("project", USUAL_PROJECT) == USUAL_PROJECT:
-        arguments["project"] = theirs.project or USUAL_PROJECT
+    arguments.setdefault("name", wandb_settings.run_name or folder.name)
+    if arguments.get("project", DEFAULT_PROJECT) == DEFAULT_PROJECT:
+        arguments["project"] = wandb_settings.project or DEFAULT_PROJECT
     arguments |= {
         "dir": os.environ.get("WANDB_DIR") or folder,
         "reinit": "create_new",
@@ -69,19 +72,20 @@ def _start(folder: Path, keys: Mapping[str, Any], reason: str | None, **argument
 
 @contextmanager
 def wandb_run(out: Path, keys: Mapping[str, Any], **arguments: Any) -> Iterator[Any]:
-    """A new run, also when training resumes: syncing a resumed one erases its history.
+    """Yield a new W&B run, even when training resumes: syncing a resumed run erases its history.
 
-    Those of the `wandb.*` keys that are set come before wandb's own settings.
+    The `wandb.*` keys that are set take priority over wandb's own settings.
     """
     folder = out.resolve()
     folders = {f"WANDB_{kind}_DIR": str(folder / "wandb") for kind in ("CACHE", "DATA")}
-    with environment(defaults(folders | {"WANDB_SILENT": "true"})), ExitStack() as stack:
+    with environment(not_yet_set(folders | {"WANDB_SILENT": "true"})), ExitStack() as stack:
         import wandb
 
         if not wandb.run:  # Its service would keep writing logs under this run's folder.
             stack.callback(wandb.teardown)
-        if reason := _why_not_online():
-            stack.enter_context(environment(defaults({"WANDB_ERROR_REPORTING": "false"})))
+        reason = _why_not_online()
+        if reason:
+            stack.enter_context(environment(not_yet_set({"WANDB_ERROR_REPORTING": "false"})))
         run, status = _start(folder, keys, reason, **arguments), 1
         try:
             yield run

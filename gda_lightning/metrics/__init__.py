@@ -1,1 +1,1 @@
-"""How good answers are: the table of metrics, and calibration. It loads torch only to score."""
+"""Classification metrics, their confidence intervals, and calibration."""

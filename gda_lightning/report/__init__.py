@@ -1,1 +1,1 @@
-"""Figures and summaries. They read results as stored, so they can show any release's."""
+"""The figures and lines of text that several commands share."""

@@ -1,4 +1,4 @@
-"""Users' names as one line of legible text in a Pillow picture, in any script."""
+"""Fits class and file names, in any script, into the pictures that Pillow draws."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from PIL import Image, ImageFont
 
 from gda_lightning.store.files import atomic
 
-USUAL_FONT = str(Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf")
-MOST_LETTERS = 120
+DEFAULT_FONT = str(Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf")
+MAX_CHARACTERS = 120
 
 
 @cache
-def _letters_in(file: str) -> frozenset[int]:
+def _code_points(file: str) -> frozenset[int]:
+    """Return the characters that a font file can draw."""
     try:
         face = FT2Font(file)
     except (OSError, RuntimeError):  # A font that FreeType cannot open is of no use here.
@@ -32,23 +33,24 @@ def _installed_fonts() -> list[str]:
 
 
 @cache
-def font(size: int, file: str = USUAL_FONT) -> ImageFont.FreeTypeFont:
+def font(size: int, file: str = DEFAULT_FONT) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(file, size)
 
 
 def fitted(text: str, size: int, width: float) -> tuple[str, ImageFont.FreeTypeFont]:
-    """`text`, shortened in the middle to `width` pixels, and a font that has its letters.
+    """Return `text`, shortened in the middle to `width` pixels, and a font that can draw it.
 
-    Letters that no installed font has become escapes, which unlike empty boxes can be told apart.
+    Characters that no installed font has become escapes, which unlike empty boxes can be told
+    apart.
     """
     text = " ".join(unicodedata.normalize("NFC", text).split())
-    needed, file = set(map(ord, text)), USUAL_FONT
-    if not needed <= _letters_in(file):
-        file = next((x for x in _installed_fonts() if needed <= _letters_in(x)), file)
-        text = "".join(x if ord(x) in _letters_in(file) else ascii(x)[1:-1] for x in text)
-    chosen, shown, kept = font(size, file), text, min(len(text), MOST_LETTERS)
-    while kept and (length := chosen.getlength(shown)) > width:
-        kept = min(kept - 1, int(kept * width / length))
+    needed, file = set(map(ord, text)), DEFAULT_FONT
+    if not needed <= _code_points(file):
+        file = next((x for x in _installed_fonts() if needed <= _code_points(x)), file)
+        text = "".join(x if ord(x) in _code_points(file) else ascii(x)[1:-1] for x in text)
+    chosen, shown, kept = font(size, file), text, min(len(text), MAX_CHARACTERS)
+    while kept and chosen.getlength(shown) > width:
+        kept = min(kept - 1, int(kept * width / chosen.getlength(shown)))
         shown = f"{text[: (kept + 1) // 2]}…{text[len(text) - kept // 2 :]}"
     return shown, chosen
 
@@ -56,7 +58,7 @@ def fitted(text: str, size: int, width: float) -> tuple[str, ImageFont.FreeTypeF
 def distinct_names(
     classes: Sequence[str], labels: Sequence[int], size: int, width: float
 ) -> list[str]:
-    """Those classes' names, with their labels in front if shortening would make two the same."""
+    """Return the names of `labels`, numbered if shortening would make two of them the same."""
     names = [classes[label] for label in labels]
     if len({fitted(name, size, width)[0] for name in names}) == len(names):
         return names

@@ -1,5 +1,6 @@
-"""A picture of the mistakes that a classifier is surest of. Wrong labels tend to show up here."""
+"""Draws a classifier's most confident mistakes. Wrong labels tend to show up among them."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,23 +10,34 @@ from PIL import Image, ImageDraw, ImageOps
 from gda_lightning.data.images import ImageSet
 from gda_lightning.report.lettering import distinct_names, fitted, font, save_picture
 
-MOST_SHOWN, COLUMNS, FEWEST_COLUMNS = 18, 6, 3
-SIDE, CELL_WIDTH, MARGIN, HEADER, LINE, TEXT_SIZE = 128, 176, 12, 40, 16, 12  # pixels
-CELL_HEIGHT, TEXT_WIDTH, PREFIX_WIDTH = SIDE + 3 * LINE + 16, CELL_WIDTH - 10, 38
-RED, GREY = "#B84A00", "#666666"
+MAX_SHOWN = 18
+MAX_COLUMNS = 6
+MIN_COLUMNS = 3
+RED = "#B84A00"
+GREY = "#666666"
+# These sizes are in pixels.
+THUMBNAIL_HEIGHT = 128
+MARGIN = 12
+HEADER = 40
+LINE_HEIGHT = 16
+TEXT_SIZE = 12
+PREFIX_WIDTH = 38
+CELL_WIDTH = 176
+CELL_HEIGHT = THUMBNAIL_HEIGHT + 3 * LINE_HEIGHT + 16
+TEXT_WIDTH = CELL_WIDTH - 10
 
 
 def most_confident_mistakes(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The rows of all wrong answers, the surest first."""
+    """Return the rows of all wrong predictions, the most confident first."""
     wrong = np.flatnonzero(probabilities.argmax(1) != labels)
     return wrong[np.argsort(-probabilities.max(1)[wrong], kind="stable")]
 
 
 def _thumbnail(pixels: np.ndarray) -> Image.Image:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    tiny = 2 * max(image.size) <= SIDE
-    scale = min((CELL_WIDTH - 12) / image.width, (SIDE - 2) / image.height)
-    width, height = (max(1, round(side * scale)) for side in image.size)
+    tiny = 2 * max(image.size) <= THUMBNAIL_HEIGHT
+    scale = min((CELL_WIDTH - 12) / image.width, (THUMBNAIL_HEIGHT - 2) / image.height)
+    width, height = (max(1, round(length * scale)) for length in image.size)
     method = Image.Resampling.NEAREST if tiny else Image.Resampling.BILINEAR
     # The frame shows where a white image ends.
     return ImageOps.expand(image.resize((width, height), method, reducing_gap=2), 1, "#CCCCCC")
@@ -41,12 +53,13 @@ def draw_mistakes(
 ) -> None:
     """Write a PNG. `probabilities` (N, classes) and `files` have a row for each of `images`."""
     mistakes = most_confident_mistakes(probabilities, images.labels)
-    shown = mistakes[:MOST_SHOWN]
+    shown = mistakes[:MAX_SHOWN]
     title = f"No mistakes on {len(images):,} {split} images"
     if len(shown):
         title = f"Most confident mistakes: {len(shown)} of {len(mistakes):,}"
         title += f", on {len(images):,} {split} images"
-    columns, rows = int(np.clip(len(shown), FEWEST_COLUMNS, COLUMNS)), -(-len(shown) // COLUMNS)
+    columns = int(np.clip(len(shown), MIN_COLUMNS, MAX_COLUMNS))
+    rows = math.ceil(len(shown) / MAX_COLUMNS)
     size = 2 * MARGIN + columns * CELL_WIDTH, HEADER + rows * CELL_HEIGHT
     page = Image.new("RGB", size, "white")
     pen = ImageDraw.Draw(page)
@@ -56,18 +69,20 @@ def draw_mistakes(
         text, its_font = fitted(text, TEXT_SIZE, width)
         pen.text((left, top), text, colour, its_font, "ls")
 
-    name_width, answers = TEXT_WIDTH - PREFIX_WIDTH, probabilities[shown].argmax(1)
-    labels = np.union1d(images.labels[shown], answers).tolist()
+    name_width, predictions = TEXT_WIDTH - PREFIX_WIDTH, probabilities[shown].argmax(1)
+    labels = np.union1d(images.labels[shown], predictions).tolist()
     names = dict(zip(labels, distinct_names(classes, labels, TEXT_SIZE, name_width), strict=True))
-    for place, (row, pixels) in enumerate(zip(shown, images.pixels(shown), strict=True)):
-        left, top = MARGIN + place % COLUMNS * CELL_WIDTH, HEADER + place // COLUMNS * CELL_HEIGHT
+    for position, (row, pixels) in enumerate(zip(shown, images.pixels(shown), strict=True)):
+        left = MARGIN + position % MAX_COLUMNS * CELL_WIDTH
+        top = HEADER + position // MAX_COLUMNS * CELL_HEIGHT
         thumbnail = _thumbnail(pixels)
-        page.paste(thumbnail, (left, top + SIDE - thumbnail.height))
-        true, predicted = names[images.labels[row]], names[answers[place]]
+        bottom = top + THUMBNAIL_HEIGHT
+        page.paste(thumbnail, (left, bottom - thumbnail.height))
+        true, predicted = names[images.labels[row]], names[predictions[position]]
         lines = ("true", true, "black"), (f"{probabilities[row].max():.0%}", predicted, RED)
         for line, (prefix, name, colour) in enumerate(lines, 1):
-            write(left, top + SIDE + line * LINE, prefix, colour, PREFIX_WIDTH)
-            write(left + PREFIX_WIDTH, top + SIDE + line * LINE, name, colour, name_width)
+            write(left, bottom + line * LINE_HEIGHT, prefix, colour, PREFIX_WIDTH)
+            write(left + PREFIX_WIDTH, bottom + line * LINE_HEIGHT, name, colour, name_width)
         source = f"image {row}" if files is None else Path(files[row]).name
-        write(left, top + SIDE + 3 * LINE, source, GREY, TEXT_WIDTH)
+        write(left, bottom + 3 * LINE_HEIGHT, source, GREY, TEXT_WIDTH)
     save_picture(page, path)

@@ -1,4 +1,4 @@
-"""Grids of images with a caption on each row."""
+"""Draws grids of images with a caption on each row."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,18 @@ from PIL import Image, ImageDraw
 from gda_lightning.data.images import ImageSet
 from gda_lightning.report.lettering import distinct_names, fitted, font
 
-CELL, SPACE, GROUP_SPACE, HEADER = 56, 2, 14, 24  # pixels
-MOST_ROWS, FONT_SIZE, CAPTION_WIDTH = 20, 14, 190
-USUAL_COLUMNS, SET_WIDTH = 8, 900  # Large images get fewer columns.
-Row = tuple[str, Sequence[np.ndarray]]  # A caption, and groups of (n, H, W, C) images.
+MOST_ROWS = 20
+USUAL_COLUMNS = 8
+# These sizes are in pixels.
+CELL = 56
+SPACE = 2
+GROUP_SPACE = 14
+HEADER = 24
+FONT_SIZE = 14
+CAPTION_WIDTH = 190
+SET_WIDTH = 900  # Large images get fewer columns, to stay within it.
+# A row is a caption, and groups of (n, H, W, C) images.
+Row = tuple[str, Sequence[np.ndarray]]
 
 
 def _draw(
@@ -52,7 +60,7 @@ def class_grid(
     columns: int | None = None,
     most_rows: int = MOST_ROWS,
 ) -> Image.Image:
-    """A row for each of the first classes, with each named set's first images side by side."""
+    """Draw a row for each class, with the first images of each named set side by side."""
     shape = next(iter(sets.values())).shape
     columns = columns or max(2, min(USUAL_COLUMNS, SET_WIDTH // shape[1]))
     rows = [
@@ -65,7 +73,10 @@ def class_grid(
 def neighbour_grid(
     samples: ImageSet, train: ImageSet, classes: Sequence[str], pairs: int = 6
 ) -> Image.Image:
-    """Each class's first samples, each beside its nearest training image as it matches."""
+    """Draw each class's first samples beside their nearest training images.
+
+    A training image is shown mirrored if that is how it matches.
+    """
     import torch  # `gda inspect` draws the other grid without it.
 
     from gda_lightning.pools.copies import find_neighbours

@@ -1,4 +1,4 @@
-"""A classifier's scores in words."""
+"""Puts a classifier's scores into words."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,25 +7,27 @@ from gda_lightning.metrics.scores import METRICS
 from gda_lightning.report.words import aligned
 
 Row = Mapping[str, Any]
-MOST_CLASSES_SHOWN, LONGEST_NAME = 12, 24
+MAX_CLASSES_SHOWN = 12
+MAX_NAME_LENGTH = 24
 
 
-def _percent(share: float | None) -> str:
-    return "undefined" if share is None else f"{share:.1%}"
+def _percent(fraction: float | None) -> str:
+    return "undefined" if fraction is None else f"{fraction:.1%}"
 
 
 def headline(metric: str, splits: Mapping[str, Row]) -> str:
+    """Give one metric on each split that has images, in one line."""
     title = METRICS[metric].title
     parts = [f"{name} {_percent(x[metric])} of {x['n']:,}" for name, x in splits.items() if x["n"]]
     return f"{title[0].upper() + title[1:]:<12} {', '.join(parts)}"
 
 
 def detail_lines(split: str, scores: Row, classes: Sequence[str]) -> list[str]:
-    """Every metric, then the confusion matrix and recalls, or for many classes the worst ones."""
+    """Give every metric and the confusion matrix, or for many classes the worst recalls."""
     metrics = (f"{x.title} {_percent(scores.get(name))}" for name, x in METRICS.items())
     lines = [f"{split:<12} {', '.join(metrics)}"]
-    names = [" ".join(name.split())[:LONGEST_NAME] for name in classes]
-    if len(classes) > MOST_CLASSES_SHOWN:
+    names = [" ".join(name.split())[:MAX_NAME_LENGTH] for name in classes]
+    if len(classes) > MAX_CLASSES_SHOWN:
         known = sorted(
             (x, name) for x, name in zip(scores["recall"], names, strict=True) if x is not None
         )
@@ -41,16 +43,16 @@ def detail_lines(split: str, scores: Row, classes: Sequence[str]) -> list[str]:
 
 
 def score_lines(results: Row) -> list[str]:
-    """Of `gda train`. A run that release 0.1 finished has accuracies alone."""
+    """Describe the scores in the results of `gda train`."""
     budget = f"{results['steps']:,} steps"
-    if head := results.get("head"):
-        budget = f"head solved at penalty {head['penalty']:.2g}"
+    if results.get("head"):
+        budget = f"head solved at penalty {results['head']['penalty']:.2g}"
     if results.get("balance", "none") != "none":
         budget += f", balance={results['balance']}"
     splits = {name: results[name] for name in ("test", "validation")}
     first = (
         f"{headline(results.get('metric', 'accuracy'), splits)} ({budget}, seed {results['seed']})"
     )
-    if "confusion" not in results["test"]:
+    if "confusion" not in results["test"]:  # A stored run may have accuracies alone.
         return [first]
     return [*detail_lines("Test", results["test"], results["classes"]), first]

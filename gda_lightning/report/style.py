@@ -9,11 +9,16 @@ from matplotlib.figure import Figure
 
 from gda_lightning.store.files import atomic
 
-BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#777777"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+GREY = "#777777"
 
 
 @contextmanager
 def saved_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """Yield a figure of this size in inches, and save it to `path` afterwards."""
     with matplotlib.rc_context(
         {
             "font.size": 9,

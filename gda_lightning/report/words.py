@@ -1,4 +1,4 @@
-"""How a study's figures are written."""
+"""Formats the numbers and tables in a command's summary."""
 
 from typing import Any
 
@@ -8,26 +8,31 @@ Row = dict[str, Any]
 
 
 def metric(results: Row) -> str:
+    """Return the name of the metric that the results were judged by."""
     return results.get("metric", "accuracy")
 
 
 def title(results: Row) -> str:
+    """Return that metric as messages write it."""
     return METRICS[metric(results)].title
 
 
 def points(gain: float) -> str:
+    """Format a gain in percentage points, with its sign. A zero is never negative."""
     return f"{round(100 * gain, 1) + 0:+.1f}"
 
 
-def percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.0%}"
+def percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{fraction:.0%}"
 
 
 def interval(row: Row) -> str:
+    """Format the confidence interval of a row's gain."""
     return f"{points(row['gain_low'])} to {points(row['gain_high'])}"
 
 
 def aligned(table: list[list[str]]) -> list[str]:
+    """Pad a table's columns, the first to the left and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()

@@ -1,6 +1,8 @@
-"""The theory, as plain functions. See docs/theory.md and docs/certificates.md."""
+"""Generalization bounds and certificates, as plain functions that import no torch.
 
-from gda_lightning.theory.advice import efficient_size
+See docs/theory.md and docs/certificates.md.
+"""
+
 from gda_lightning.theory.certificates import (
     Certificate,
     gaussian_kl,
@@ -26,10 +28,9 @@ from gda_lightning.theory.deep import (
 )
 from gda_lightning.theory.evidence import Evidence
 from gda_lightning.theory.finite import FiniteProblem, gibbs_problem, toy_problem, toy_risk
-from gda_lightning.theory.held_out import balanced_error_limit, error_limit
+from gda_lightning.theory.held_out import balanced_error_limit, error_limit, held_out_bound
 from gda_lightning.theory.measured import (
     decompose_gap,
-    held_out_bound,
     total_variation_from_errors,
     total_variation_from_kl,
 )
@@ -63,6 +64,7 @@ from gda_lightning.theory.stability import (
     augmentation_sizes,
     compare_rates,
     dependence_graph_bound,
+    efficient_size,
     gda_bound,
     gda_bound_with_constants,
     iid_bound,

@@ -1,4 +1,4 @@
-"""Limits on the risk of a randomised classifier, from the binary KL divergence."""
+"""PAC-Bayes bounds on the risk of a randomised classifier, from the binary KL divergence."""
 
 import math
 from dataclasses import dataclass
@@ -12,19 +12,23 @@ from gda_lightning.theory.results import Bound
 
 
 def kl_inverse(q: float, budget: float) -> float:
-    """The largest p with kl(q || p) <= budget, rounded up."""
+    """Return the largest p with kl(q || p) <= budget, rounded up."""
     domain.in_unit_range(q=q)
     if not budget >= 0:
         raise ValueError(f"budget must be 0 or more; got {budget}.")
     low, high = q, 1.0 if budget else q
-    while low < (middle := (low + high) / 2) < high:
-        within = rel_entr(q, middle) + rel_entr(1 - q, 1 - middle) <= budget
-        low, high = (middle, high) if within else (low, middle)
-    return high
+    while True:
+        middle = (low + high) / 2
+        if not low < middle < high:  # No float lies between the two ends.
+            return high
+        if rel_entr(q, middle) + rel_entr(1 - q, 1 - middle) <= budget:
+            low = middle
+        else:
+            high = middle
 
 
 def gaussian_kl(mean_q: ArrayLike, std_q: ArrayLike, mean_p: ArrayLike, std_p: ArrayLike) -> float:
-    """KL(Q || P) of two diagonal Gaussians."""
+    """Return KL(Q || P) for two diagonal Gaussians."""
     values = np.array(np.broadcast_arrays(mean_q, std_q, mean_p, std_p), float)
     if not np.isfinite(values).all() or not (values[[1, 3]] > 0).all():
         raise ValueError("the means must be finite, and the deviations finite and above 0.")
@@ -40,7 +44,10 @@ def _risk_limit(emp_risk: float, budget: float) -> Bound:
 def pac_bayes_kl(
     emp_risk: float, kl: float, n: int, delta: float = 0.05, n_priors: int = 1
 ) -> Bound:
-    """Guarantee, for a prior chosen among `n_priors` that do not depend on the n points."""
+    """Return the PAC-Bayes-kl bound on the risk (guarantee).
+
+    The prior may be chosen among `n_priors`, none of which depends on the n points.
+    """
     domain.not_negative(kl=kl)
     domain.whole(1, n=n, n_priors=n_priors)
     domain.failure_probability(delta)
@@ -49,6 +56,8 @@ def pac_bayes_kl(
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate(Bound):
+    """A bound that holds with probability `confidence`."""
+
     confidence: float
 
 
@@ -62,7 +71,7 @@ def split_certificate(
     n_priors: int = 1,
     n_posteriors: int = 1,
 ) -> Certificate:
-    """`pac_bayes_kl` when the empirical risk is a mean over `n_mc` draws of the weights."""
+    """Return `pac_bayes_kl` for an empirical risk estimated from `n_mc` draws of the weights."""
     domain.whole(1, n_mc=n_mc, n_posteriors=n_posteriors)
     domain.failure_probability(delta_mc)
     domain.failure_probability(delta + delta_mc)
@@ -75,9 +84,10 @@ def split_certificate(
 def private_prior_bound(
     emp_risk: float, kl: float, m: int, epsilon: float, delta: float = 0.05
 ) -> Bound:
-    """Dziugaite and Roy (2018), for a prior that an epsilon-private mechanism *drew*.
+    """Return the bound of Dziugaite and Roy (2018) for a differentially private prior.
 
-    The mechanism's own distribution, such as a Gibbs prior, does not qualify.
+    An epsilon-private mechanism must have *drawn* the prior. The mechanism's own distribution, such
+    as a Gibbs prior, does not qualify.
     """
     domain.not_negative(kl=kl, epsilon=epsilon)
     domain.whole(1, m=m)
@@ -87,7 +97,7 @@ def private_prior_bound(
 
 
 def gibbs_prior(errors: ArrayLike, epsilon: float) -> np.ndarray:
-    """A distribution with proven sensitivity `epsilon`, from each hypothesis's error *count*."""
+    """Return a prior of proven sensitivity `epsilon`, from each hypothesis's error *count*."""
     counts = np.asarray(errors, float)
     domain.not_negative(epsilon=epsilon)
     if counts.ndim != 1 or not counts.size or not ((counts >= 0) & (counts < math.inf)).all():

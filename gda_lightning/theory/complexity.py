@@ -1,7 +1,7 @@
-"""Rademacher complexities and covers.
+"""Rademacher complexities and covering numbers.
 
-Only the limits that hold for every sample may enter a guarantee. What is computed from one
-matrix of losses, (hypotheses, points), describes that sample, and is an estimate as an input.
+Only the upper limits that hold for every sample may enter a guarantee. A value computed from one
+(hypotheses, points) matrix of losses describes that sample alone, so it is an estimate.
 """
 
 import math
@@ -14,29 +14,30 @@ from numpy.typing import ArrayLike
 from gda_lightning.theory import domain
 from gda_lightning.theory.results import Input, Label
 
-MOST_ENUMERATED = 20  # points
+MAX_ENUMERATED_POINTS = 20
 SIGNS_PER_CHUNK = 1024
 
 
 def transductive_scale(m: int, n: int) -> float:
+    """Return the factor (1/m + 1/n)³ m n that the transductive bounds share."""
     domain.whole(1, m=m, n=n)
     return (1 / m + 1 / n) ** 3 * m * n
 
 
 def rademacher_limit(n_hyp: int, m: int) -> float:
-    """Massart's limit for `n_hyp` hypotheses, on any data."""
+    """Return Massart's upper limit on the complexity of `n_hyp` hypotheses, on any data."""
     domain.whole(1, n_hyp=n_hyp, m=m)
     return min(0.5, math.sqrt(math.log(n_hyp) / (2 * m)))
 
 
 def transductive_rademacher_limit(n_hyp: int, m: int, n: int) -> float:
-    """The same for m + n points, of which m are the sample."""
+    """Return Massart's limit for m + n points, of which m are the sample."""
     domain.whole(1, n_hyp=n_hyp)
     return math.sqrt(transductive_scale(m, n) * math.log(2 * n_hyp) / 2)
 
 
 def transductive_from_ordinary(rademacher: float, m: int) -> float:
-    """Lemma 8, corrected, at n = m. `rademacher` is that of the 2m points."""
+    """Return Lemma 8's limit, corrected, at n = m, from the complexity of the 2m points."""
     domain.not_negative(rademacher=rademacher)
     domain.whole(1, m=m)
     return 4 * rademacher + math.sqrt(2 / m)
@@ -45,28 +46,28 @@ def transductive_from_ordinary(rademacher: float, m: int) -> float:
 def sample_rademacher(
     losses: ArrayLike, m: int | None = None, draws: int | None = None, seed: int = 0
 ) -> Input:
-    """One sample's complexity: ordinary, or transductive if `m` of its points are the sample.
+    """Estimate one sample's Rademacher complexity, transductive if `m` of its points train.
 
-    It is exact over all signs, or a mean over `draws` random ones.
+    The mean is taken exactly over all signs, or over `draws` random ones.
     """
     table = np.asarray(losses, float)
     if table.ndim != 2 or not table.size or not ((table >= 0) & (table <= 1)).all():
         raise ValueError("losses must be a (hypotheses, points) matrix of values in 0..1.")
-    points, chance, up, down = table.shape[1], 0.5, 1.0, -1.0
+    points, probability, up, down = table.shape[1], 0.5, 1.0, -1.0
     if m is not None:
         domain.whole(1, m=m, **{"points - m": points - m})
-        chance, up, down = 1 - m / points, points / (points - m), -points / m
-    if draws is None and points > MOST_ENUMERATED:
-        raise ValueError(f"draws must be given for more than {MOST_ENUMERATED} points.")
+        probability, up, down = 1 - m / points, points / (points - m), -points / m
+    if draws is None and points > MAX_ENUMERATED_POINTS:
+        raise ValueError(f"draws must be given for more than {MAX_ENUMERATED_POINTS} points.")
     count, total, rng = 2**points if draws is None else draws, 0.0, np.random.default_rng(seed)
     domain.whole(1, draws=count)
     for start in range(0, count, SIGNS_PER_CHUNK):
         numbers = np.arange(start, min(count, start + SIGNS_PER_CHUNK))
         if draws is None:
             ups = (numbers[:, None] >> np.arange(points) & 1).astype(bool)
-            weights = np.where(ups, chance, 1 - chance).prod(1)
+            weights = np.where(ups, probability, 1 - probability).prod(1)
         else:
-            ups = rng.random((len(numbers), points)) < chance
+            ups = rng.random((len(numbers), points)) < probability
             weights = np.full(len(numbers), 1 / count)
         sums = np.where(ups, up, down) @ table.T / points
         total += float(weights @ (sums if m is None else np.abs(sums)).max(1))
@@ -76,7 +77,7 @@ def sample_rademacher(
 def cover_radius(
     n_hyp: int, m: int, n: int, epsilon: float, distance: Literal["renyi", "l1"] = "renyi"
 ) -> float:
-    """The radius at which one centre covers all epsilon-sensitive priors that ignore order."""
+    """Return the radius at which one centre covers all symmetric epsilon-sensitive priors."""
     domain.whole(1, n_hyp=n_hyp, m=m, n=n)
     domain.not_negative(epsilon=epsilon)
     _check_distance(distance)
@@ -90,6 +91,8 @@ def _check_distance(distance: str) -> None:
 
 @dataclass(frozen=True)
 class Cover:
+    """The rows that serve as a cover's centres, and the log of their number."""
+
     centres: list[int]
     log_cover: float
     label: Label = "estimate"
@@ -98,7 +101,10 @@ class Cover:
 def greedy_cover(
     priors: ArrayLike, alpha: float, distance: Literal["renyi", "l1"] = "renyi"
 ) -> Cover:
-    """Rows of (priors, hypotheses) that cover the rest. Priors that were not sampled may escape."""
+    """Choose rows of (priors, hypotheses) that cover the rest within `alpha`.
+
+    Priors that were not sampled may lie outside the cover, so it is an estimate.
+    """
     table = np.asarray(priors, float)
     if table.ndim != 2 or not table.size or (table < 0).any() or not np.allclose(table.sum(1), 1):
         raise ValueError("each row of priors must be a probability distribution.")
@@ -108,8 +114,8 @@ def greedy_cover(
         covers = np.array([np.abs(table - centre).sum(1) <= alpha for centre in table])
     else:
         covers = np.array([(table * math.exp(-alpha) <= centre).all(1) for centre in table])
-    left, centres = np.ones(len(table), bool), []
-    while left.any():
-        centres.append(int(covers[:, left].sum(1).argmax()))
-        left &= ~covers[centres[-1]]
+    uncovered, centres = np.ones(len(table), bool), []
+    while uncovered.any():
+        centres.append(int(covers[:, uncovered].sum(1).argmax()))
+        uncovered &= ~covers[centres[-1]]
     return Cover(centres, math.log(len(centres)))

@@ -25,7 +25,10 @@ class Capacity:
 
 
 def network_capacity(norms: Sequence[float], d: int) -> Capacity:
-    """Lemma B.10. A ResNet is outside its assumptions, and there it is only an indicator."""
+    """Return the constants of Lemma B.10.
+
+    A ResNet is outside the lemma's assumptions, so for one they are only an indicator.
+    """
     domain.whole(1, d=d, layers=len(norms))
     for norm in norms:
         domain.positive(norm=norm)
@@ -39,6 +42,8 @@ def network_capacity(norms: Sequence[float], d: int) -> Capacity:
 
 @dataclass(frozen=True, kw_only=True)
 class SGDConstants(Capacity):
+    """A network's capacity, with the log of SGD's uniform stability beta."""
+
     log_beta: float
 
     @property
@@ -47,7 +52,10 @@ class SGDConstants(Capacity):
 
 
 def sgd_constants(norms: Sequence[float], d: int, m: int, steps: int, c: float) -> SGDConstants:
-    """Lemmas B.10 and B.11: `steps` single-example steps of size c / (smoothness t) on m points."""
+    """Return the constants of Lemmas B.10 and B.11.
+
+    SGD takes `steps` single-example steps on m points, with a learning rate of c / (smoothness t).
+    """
     domain.whole(1, m=m, steps=steps)
     domain.positive(c=c)
     if steps <= m:
@@ -58,7 +66,7 @@ def sgd_constants(norms: Sequence[float], d: int, m: int, steps: int, c: float) 
 
 
 def gan_total_variation(d: int, depth: int, m: int) -> Bound:
-    """Lemma B.12 (order): the expected tv of a perfectly trained GAN with `depth` layers."""
+    """Return Lemma B.12's expected tv (order) of a perfectly trained GAN of `depth` layers."""
     domain.whole(1, d=d, depth=depth)
     domain.whole(2, m=m, **{"d * depth": d * depth})
     size = float(d) * depth
@@ -76,7 +84,10 @@ def deep_bound(
     tau: float = 1.0,
     delta: float = 0.05,
 ) -> LogBound:
-    """Theorem 3.3 (order). `depth` is the generator's. The paper leaves tau unbounded."""
+    """Return Theorem 3.3's bound (order), for a generator of `depth` layers.
+
+    The paper does not bound tau, so it defaults to its worst case.
+    """
     check_inputs(m_S, m_G, 1, 0, 0, tau, delta)
     constants = sgd_constants(norms, d, m_S + m_G, steps, c)
     tv = gan_total_variation(d, depth, m_S).total

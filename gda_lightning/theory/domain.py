@@ -1,4 +1,4 @@
-"""Checks that arguments lie where a theorem holds. NaN fails them all."""
+"""Checks that arguments lie where a theorem holds. Each raises a ValueError, also for NaN."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,8 @@ def _require(holds: Callable[[float], bool], needed: str, values: dict[str, floa
             raise ValueError(f"{name} must be {needed}; got {value}.")
 
 
-def whole(least: int, **values: float) -> None:
-    _require(lambda x: x >= least and x == int(x), f"a whole number, {least} or more", values)
+def whole(minimum: int, **values: float) -> None:
+    _require(lambda x: x >= minimum and x == int(x), f"a whole number, {minimum} or more", values)
 
 
 def positive(**values: float) -> None:

@@ -1,18 +1,22 @@
-"""The one place that decides whether a limit on real images is a guarantee."""
+"""Decides whether a limit on real images is a guarantee or only an estimate."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from gda_lightning.errors import counted
 from gda_lightning.theory.results import Bound, Label, weakest
 
-FEWEST_OF_A_CLASS = 5  # held-out images, below which a class is thinly measured
-MOST_DISCOUNTED = 0.02  # Among more near copies than this share, others probably went unnoticed.
-MOST_THIN_SHARE = 0.01  # of the training images, that may lie in such classes
+# A class with fewer held-out images than this is called thin.
+MIN_IMAGES_PER_CLASS = 5
+# Thin classes may hold this fraction of the training images.
+MAX_THIN_FRACTION = 0.01
+# If a larger fraction of the images are near copies, others have probably gone unnoticed.
+MAX_NEAR_COPY_FRACTION = 0.02
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What is known against the images that a limit rests on. The default knows of nothing.
+    """The known violations of a limit's assumptions. By default there are none.
 
     Attributes:
         duplicates: Images that are exact copies of others.
@@ -20,7 +24,7 @@ class Evidence:
         discounted: How many fewer images the limit counts, to allow for near copies.
         shared_groups: Groups with both training and held-out images.
         unused_groups: Whether the data seems to have groups, which the run was not told of.
-        thin_share: The share of the training images whose class has too few held-out ones.
+        thin_share: The fraction of the training images whose class has too few held-out ones.
         chose_model: Whether the images picked this model among others.
         seen_by_generator: How many of the images the generator learnt from.
         unknown_origins: The pretrained parts that may have learnt from them.
@@ -44,35 +48,48 @@ class Evidence:
 
     @property
     def reasons(self) -> list[str]:
-        """Why the limit is only an estimate. There are none for a guarantee."""
-        faults = {
-            f"{self.duplicates:,} image(s) are duplicates of others": self.duplicates,
-            f"about {self.near_copies:,} image(s) look nearly the same as others": (
-                self.near_copies > self.discounted
-            ),
-            f"{self.shared_groups:,} group(s) lie in two splits": self.shared_groups,
-            "the images seem to come in groups, and data.group is not set": self.unused_groups,
-            f"classes with under {FEWEST_OF_A_CLASS} held-out images make up "
-            f"{self.thin_share:.0%} of the training images": self.thin_share > MOST_THIN_SHARE,
-            "these images chose the model": self.chose_model,
-            f"the generator saw {self.seen_by_generator:,} of these images": self.seen_by_generator,
-            f"{' and '.join(self.unknown_origins)} may have seen these images, and nothing was "
-            "declared": self.unknown_origins and not (self.declaration or "").strip(),
-            "these images set the intensity range, and data.range did not": self.measured_range,
-            "untouched_heldout does not say that these images steered nothing": not self.vouched,
-        }
-        return [reason for reason, found in faults.items() if found]
+        """The reasons why the limit is only an estimate. A guarantee has none."""
+        reasons = []
+        if self.duplicates:
+            duplicates = counted(self.duplicates, "image is a duplicate", "images are duplicates")
+            reasons.append(f"{duplicates} of others")
+        if self.near_copies > self.discounted:
+            copies = counted(self.near_copies, "image looks", "images look")
+            reasons.append(f"about {copies} nearly the same as others")
+        if self.shared_groups:
+            groups = counted(self.shared_groups, "group lies", "groups lie")
+            reasons.append(f"{groups} in two splits")
+        if self.unused_groups:
+            reasons.append("the images seem to come in groups, and data.group is not set")
+        if self.thin_share > MAX_THIN_FRACTION:
+            reasons.append(
+                f"classes with under {MIN_IMAGES_PER_CLASS} held-out images make up "
+                f"{self.thin_share:.0%} of the training images"
+            )
+        if self.chose_model:
+            reasons.append("these images chose the model")
+        if self.seen_by_generator:
+            reasons.append(f"the generator saw {self.seen_by_generator:,} of these images")
+        if self.unknown_origins and not (self.declaration or "").strip():
+            parts = " and ".join(self.unknown_origins)
+            reasons.append(f"{parts} may have seen these images, and nothing was declared")
+        if self.measured_range:
+            reasons.append("these images set the intensity range, and data.range did not")
+        if not self.vouched:
+            reasons.append("untouched_heldout does not say that these images steered nothing")
+        return reasons
 
     @property
     def label(self) -> Label:
         return "estimate" if self.reasons else "guarantee"
 
     def discounting(self, images: int) -> Self:
-        """For a limit on this many images, which can allow for a few near copies."""
-        few = self.near_copies <= MOST_DISCOUNTED * images
+        """Allow for the near copies in a limit on this many images, if they are few enough."""
+        few = self.near_copies <= MAX_NEAR_COPY_FRACTION * images
         return replace(self, discounted=self.near_copies if few else 0)
 
     def labelled(self, bound: Bound) -> Bound:
+        """Return the bound, downgraded to an estimate if there is a reason to."""
         return replace(bound, label=weakest(bound.label, self.label))
 
     def as_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Certificates on all the data, for a finite class and a prior of proven sensitivity."""
+"""Certificates from all the data, for a finite hypothesis class and a sensitive prior."""
 
 import math
 from dataclasses import dataclass
@@ -12,8 +12,11 @@ from gda_lightning.theory.certificates import gibbs_prior, pac_bayes_kl, private
 from gda_lightning.theory.results import Bound
 
 THRESHOLDS = np.linspace(-2, 2, 65)
-TOY_SHIFT, TOY_SIGMA = 0.5, 0.6
-GENERATOR_SHARPNESS, POSTERIOR_SHARPNESS = 50, 200
+TOY_SHIFT = 0.5
+TOY_SIGMA = 0.6
+# These are the inverse temperatures of two Gibbs distributions.
+GENERATOR_SHARPNESS = 50
+POSTERIOR_SHARPNESS = 200
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,11 @@ class FiniteProblem:
         return min(1.0, float(self.posterior @ self.errors) / self.m)
 
     def kl_from(self, prior: np.ndarray | float) -> float:
+        """Return KL(posterior || prior)."""
         return max(0.0, float(rel_entr(self.posterior, prior).sum()))
 
     def bounds(self, delta: float = 0.05) -> dict[str, Bound]:
-        """Limits on the posterior's risk. Each holds alone with probability 1 - delta."""
+        """Return limits on the posterior's risk. Each holds alone with probability 1 - delta."""
         m, epsilon, n_hyp, kl = self.m, self.epsilon, len(self.errors), self.kl_from(self.prior)
         ordinary = complexity.rademacher_limit(n_hyp, m)
         transductive = complexity.transductive_rademacher_limit(n_hyp, m, m)
@@ -64,23 +68,25 @@ class FiniteProblem:
         }
 
 
-def _tilted(prior: np.ndarray, error_rates: np.ndarray) -> np.ndarray:
+def _gibbs_posterior(prior: np.ndarray, error_rates: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return softmax(np.log(prior) - POSTERIOR_SHARPNESS * error_rates)
 
 
 def gibbs_problem(errors: ArrayLike, m: int, epsilon: float, seed: int = 0) -> FiniteProblem:
-    """For any class that was fixed before the m points were seen."""
+    """Build the problem of any hypothesis class that was fixed before seeing the m points."""
     counts, prior = np.asarray(errors), gibbs_prior(errors, epsilon)
     domain.whole(max(1, counts.max()), m=m)
     drawn = np.full(len(prior), 0.5 / len(prior))
     drawn[np.random.default_rng(seed).choice(len(prior), p=prior)] += 0.5
     floor = math.exp(-epsilon * m / 2) / len(prior)
-    return FiniteProblem(m, epsilon, counts, _tilted(prior, counts / m), prior, floor, drawn)
+    return FiniteProblem(
+        m, epsilon, counts, _gibbs_posterior(prior, counts / m), prior, floor, drawn
+    )
 
 
 def threshold_errors(x: np.ndarray, positive: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """For each threshold, the mistakes of calling the points above it positive."""
+    """Count each threshold's errors, when the points above it are predicted positive."""
     missed, rejected = (
         np.searchsorted(np.sort(x[members]), thresholds, "right")
         for members in (positive, ~positive)
@@ -89,14 +95,14 @@ def threshold_errors(x: np.ndarray, positive: np.ndarray, thresholds: np.ndarray
 
 
 def toy_risk(threshold: ArrayLike, shift: ArrayLike, sigma: float) -> np.ndarray:
-    """The error of sign(x - threshold), when y is a fair ±1 and x is N(shift + y, sigma^2)."""
+    """Return the error of sign(x - threshold), for a fair y = ±1 and x ~ N(shift + y, sigma²)."""
     domain.positive(sigma=sigma)
     offset = np.subtract(threshold, shift)
     return (ndtr((offset - 1) / sigma) + ndtr((-offset - 1) / sigma)) / 2
 
 
 def toy_problem(m: int = 50_000, epsilon: float = 1e-3, seed: int = 0) -> FiniteProblem:
-    """Augmentation with a privately chosen generator: the toy model, at one of 65 shifts."""
+    """Build a toy augmentation problem, whose generator is chosen privately among 65 shifts."""
     domain.whole(1, m=m)
     rng = np.random.default_rng(seed)
 
@@ -110,6 +116,6 @@ def toy_problem(m: int = 50_000, epsilon: float = 1e-3, seed: int = 0) -> Finite
     risks = toy_risk(THRESHOLDS, THRESHOLDS[:, None], TOY_SIGMA)
     by_generator = np.exp(log_softmax(-GENERATOR_SHARPNESS * risks, 1))
     drawn, prior = rng.choice(len(choice), p=choice), choice @ by_generator
-    posterior = _tilted(prior, (errors + errors_on_a_sample(THRESHOLDS[drawn])) / (2 * m))
+    posterior = _gibbs_posterior(prior, (errors + errors_on_a_sample(THRESHOLDS[drawn])) / (2 * m))
     floor = float(by_generator.min())
     return FiniteProblem(m, epsilon, errors, posterior, prior, floor, by_generator[drawn])

@@ -1,17 +1,16 @@
-"""From measured errors to the gap's parts, and to confidence limits."""
+"""The gap's decomposition and the total variation, from measured errors."""
 
 import math
 from dataclasses import dataclass
 
-from scipy.special import betainccinv
-
 from gda_lightning.theory import domain
+from gda_lightning.theory.held_out import held_out_bound
 from gda_lightning.theory.results import Bound, Label
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Signed values, with gap = heldout - train = divergence + mixed exactly."""
+    """The gap and its signed parts: gap = heldout - train = divergence + mixed, exactly."""
 
     train: float
     heldout: float
@@ -38,32 +37,18 @@ def decompose_gap(
     if train_synthetic is None:
         raise ValueError(f"m_G = {m_G} needs the loss on the synthetic training points.")
     domain.not_negative(train_synthetic=train_synthetic, heldout_synthetic=heldout_synthetic or 0)
-    share = m_G / (m_S + m_G)
-    train = (1 - share) * train_real + share * train_synthetic
+    synthetic_fraction = m_G / (m_S + m_G)
+    train = (1 - synthetic_fraction) * train_real + synthetic_fraction * train_synthetic
     gap = heldout_real - train
     if heldout_synthetic is None:
         return Gap(train, heldout_real, gap, None, None)
-    divergence = share * (heldout_real - heldout_synthetic)
+    divergence = synthetic_fraction * (heldout_real - heldout_synthetic)
     return Gap(train, heldout_real, gap, divergence, gap - divergence)
-
-
-def held_out_bound(errors: int, n: int, delta: float = 0.05, n_models: int = 1) -> Bound:
-    """Clopper-Pearson's limit on the true error rate (guarantee), for `n_models` at once.
-
-    The n points must be independent, and must not have steered the models.
-    """
-    domain.whole(0, errors=errors)
-    domain.whole(1, n=n, n_models=n_models)
-    domain.failure_probability(delta)
-    if errors > n:
-        raise ValueError(f"errors must be at most n = {n}; got {errors}.")
-    limit = 1.0 if errors == n else float(betainccinv(errors + 1, n - errors, delta / n_models))
-    return Bound({"observed": errors / n, "margin": limit - errors / n}, "guarantee")
 
 
 @dataclass(frozen=True)
 class TwoSample:
-    """`lower` is a guaranteed lower limit of tv. Samples can give no upper one."""
+    """An estimate of tv, and a guaranteed lower limit. Samples can give no upper limit."""
 
     estimate: float
     lower: float
@@ -72,7 +57,7 @@ class TwoSample:
 def total_variation_from_errors(
     errors_real: int, n_real: int, errors_synthetic: int, n_synthetic: int, delta: float = 0.05
 ) -> TwoSample:
-    """From a real-or-synthetic classifier's errors on points that nothing was fitted on."""
+    """Estimate tv from the held-out errors of a classifier that tells real from synthetic."""
     domain.failure_probability(delta)
     real = held_out_bound(errors_real, n_real, delta / 2)
     synthetic = held_out_bound(errors_synthetic, n_synthetic, delta / 2)
@@ -83,7 +68,7 @@ def total_variation_from_errors(
 
 
 def total_variation_from_kl(kl: float, n: int = 1) -> Bound:
-    """The tv between n-fold products: the lower of Pinsker's and Bretagnolle-Huber's limits."""
+    """Bound the tv between n-fold products, by Pinsker's or Bretagnolle-Huber's inequality."""
     domain.whole(0, n=n)
     if not kl >= 0:
         raise ValueError(f"kl must be 0 or more; got {kl}.")

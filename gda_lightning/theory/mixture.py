@@ -31,6 +31,8 @@ class MixtureConstants:
 
 
 def _constants(d: int, m_S: int, m_G: int, delta: float | None) -> MixtureConstants:
+    """With a `delta` of None, log(a / delta) is read as log a, or as 1 where a = 1."""
+
     def log(count: float) -> float:
         if delta is None:
             return math.log(count) if count > 1 else 1.0
@@ -47,28 +49,29 @@ def _constants(d: int, m_S: int, m_G: int, delta: float | None) -> MixtureConsta
     )
 
 
-def _bound(m_S: int, m_G: int, at: MixtureConstants, confidence: float) -> Bound:
-    return Bound(order_terms(m_S, m_G, at.M, at.beta, at.tv, at.tau, confidence), "order", at.M)
+def _bound(m_S: int, m_G: int, constants: MixtureConstants, confidence: float) -> Bound:
+    M, beta, tv, tau = constants.M, constants.beta, constants.tv, constants.tau
+    return Bound(order_terms(m_S, m_G, M, beta, tv, tau, confidence), "order", M)
 
 
 def mixture_constants(d: int, m_S: int, m_G: int, delta: float = 0.05) -> MixtureConstants:
-    """Lemmas B.5 (M), B.6 (beta), B.7 (tv) and B.9 (tau), as orders."""
+    """Return the orders of Lemmas B.5 (M), B.6 (beta), B.7 (tv) and B.9 (tau)."""
     domain.failure_probability(delta)
     return _constants(d, m_S, m_G, delta)
 
 
 def mixture_bound(d: int, m_S: int, m_G: int, delta: float = 0.05) -> Bound:
-    """Theorem 3.2 in the form of eq. (19) (order)."""
+    """Return Theorem 3.2's bound (order), in the form of eq. (19)."""
     return _bound(m_S, m_G, mixture_constants(d, m_S, m_G, delta), -math.log(delta))
 
 
 def mixture_prediction(d: int, m_S: int, m_G: int) -> Bound:
-    """The prediction that the paper states: eq. (19) with log(a/delta) read as log a, or 1."""
+    """Return the paper's stated prediction: eq. (19) with log(a/delta) read as log a, or 1."""
     return _bound(m_S, m_G, _constants(d, m_S, m_G, None), 1.0)
 
 
 def mixture_plotted_curve(d: int, m_S: int, m_G: int) -> Bound:
-    """The curve that the paper's authors plotted. docs/theory.md lists how it differs."""
+    """Return the curve that the paper's authors plotted. docs/theory.md lists the changes."""
     domain.whole(1, d=d)
     domain.sample_sizes(m_S, m_G)
     m_T, loss_range = m_S + m_G, d + math.log(m_S)
@@ -96,7 +99,7 @@ class FitAccuracy:
 
 
 def mixture_fit_accuracy(d: int, m: int, delta: float = 0.05) -> FitAccuracy:
-    """Lemma B.8 (guarantee): how close the generator fitted on m points is to the mixture."""
+    """Bound how far a generator fitted on m points is from the mixture (Lemma B.8)."""
     domain.whole(1, d=d, m=m)
     domain.failure_probability(delta)
     epsilon = math.sqrt(36 * math.log(16 * d / delta) / m)
@@ -105,7 +108,7 @@ def mixture_fit_accuracy(d: int, m: int, delta: float = 0.05) -> FitAccuracy:
 
 
 def mixture_kl(means_p: ArrayLike, var_p: ArrayLike, means_q: ArrayLike, var_q: ArrayLike) -> float:
-    """KL(p || q) between labelled mixtures with (2, d) class means and (d,) shared variances."""
+    """Return KL(p || q) for labelled mixtures with (2, d) means and (d,) shared variances."""
     means, variances = np.array([means_p, means_q], float), np.array([var_p, var_q], float)
     if variances.ndim != 2 or means.shape != (2, 2, variances.shape[1]):
         raise ValueError("the means must have shape (2, d) and the variances shape (d,).")
@@ -117,12 +120,14 @@ def mixture_kl(means_p: ArrayLike, var_p: ArrayLike, means_q: ArrayLike, var_q: 
 
 @dataclass(frozen=True)
 class Expectation:
+    """The expected signed gap and true risk."""
+
     gap: float
     risk: float
 
 
 def mixture_expectation(d: int, m_S: int, m_G: int) -> Expectation:
-    """The exact mean signed gap and true risk, for balanced classes. No m_G lowers that risk."""
+    """Return the exact expected gap and risk, for balanced classes. No m_G lowers the risk."""
     domain.whole(1, d=d)
     domain.whole(4, m_S=m_S)
     domain.whole(0, m_G=m_G)

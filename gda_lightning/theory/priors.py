@@ -18,12 +18,14 @@ LOG_2 = math.log(2)
 
 @dataclass(frozen=True)
 class KLBall:
+    """The radius `mu` of a KL ball about the prior, and the failure probability spent on it."""
+
     mu: float
     delta: float
 
 
 def kl_ball(kl: float, delta: float) -> KLBall:
-    """Lemma 3: taken at this radius and delta, a bound for a KL ball holds for every Q."""
+    """Return the ball at which a bound for one KL ball holds for every Q (Lemma 3)."""
     domain.not_negative(kl=kl)
     domain.failure_probability(delta)
     return KLBall(2 * max(kl, 2.0), delta / max(kl, 2.0))
@@ -43,7 +45,10 @@ def renyi_cover_gap(
     delta: float = 0.05,
     inputs: Label = "guarantee",
 ) -> Bound:
-    """Theorem 1, for priors with a cover of radius `alpha` in the infinite Rényi divergence."""
+    """Return Theorem 1's bound, for priors with a cover of radius `alpha` in Rényi divergence.
+
+    The divergence is that of infinite order.
+    """
     domain.not_negative(alpha=alpha, log_cover=log_cover)
     ball = kl_ball(kl, delta)
     complexity = math.sqrt(2 * (ball.mu + alpha + log_cover) * transductive_scale(m, n))
@@ -60,7 +65,7 @@ def l1_cover_gap(
     delta: float = 0.05,
     inputs: Label = "guarantee",
 ) -> Bound:
-    """Theorem 1, for priors with a cover of radius `alpha` in L1."""
+    """Return Theorem 1's bound, for priors with a cover of radius `alpha` in L1."""
     domain.not_negative(alpha=alpha, log_cover=log_cover, trans_rademacher=trans_rademacher)
     ball = kl_ball(kl, delta)
     terms = {
@@ -79,7 +84,7 @@ def stable_family_gap(
     delta: float = 0.05,
     inputs: Label = "guarantee",
 ) -> Bound:
-    """Theorem 3, for Q in a family that one replaced point moves by at most `beta` in TV."""
+    """Return Theorem 3's bound, for a family that one point moves by at most `beta` in TV."""
     domain.whole(1, m=m)
     domain.not_negative(beta=beta, rademacher=rademacher, family_rademacher=family_rademacher)
     domain.failure_probability(delta)
@@ -89,25 +94,25 @@ def stable_family_gap(
 
 
 def l1_prior_stability(epsilon: float, mu: float, d_inf: float) -> float:
-    """Lemma 5: beta of a KL ball, for L1 sensitivity and Q / P_S' at most `d_inf`."""
+    """Return a KL ball's beta, for L1 sensitivity and Q / P_S' at most `d_inf` (Lemma 5)."""
     domain.not_negative(epsilon=epsilon, mu=mu, d_inf=d_inf)
     by_radius = epsilon * d_inf / math.sqrt(2 * mu) if mu else math.inf
     return min(by_radius, math.sqrt(epsilon * d_inf / 2))
 
 
 def renyi_prior_stability(epsilon: float, mu: float) -> float:
-    """Lemma 6: beta of a KL ball of radius `mu`."""
+    """Return the beta of a KL ball of radius `mu` (Lemma 6)."""
     return min(2 * epsilon, l1_prior_stability(epsilon, mu, 1))
 
 
 def l1_ball_stability(epsilon: float) -> float:
-    """Lemma 7: beta of an L1 ball, for L1 sensitivity."""
+    """Return the beta of an L1 ball, for L1 sensitivity (Lemma 7)."""
     domain.not_negative(epsilon=epsilon)
     return epsilon / 2
 
 
 def neighbouring_priors_kl(epsilon: float) -> float:
-    """Lemma 14: the most that KL(P_S || P_S') can be."""
+    """Return the largest possible KL(P_S || P_S') (Lemma 14)."""
     domain.not_negative(epsilon=epsilon)
     return 2 * epsilon**2
 
@@ -122,7 +127,7 @@ def _by_sensitivity(epsilon: float, rademacher: float) -> float:
 
 
 def family_complexity(mu: float, m: int, epsilon: float, rademacher: float) -> float:
-    """Lemma 10: a limit on the Rademacher complexity of KL balls about a sensitive prior."""
+    """Bound the Rademacher complexity of KL balls about a sensitive prior (Lemma 10)."""
     _check_family(mu, m, epsilon, rademacher)
     square = (2 * mu + 4 * LOG_2) / m + 2 * epsilon**2 + 2 * epsilon * math.sqrt(LOG_2 / m)
     return max(2 * math.sqrt(square), 4 * _by_sensitivity(epsilon, rademacher)) + m**-0.5
@@ -131,13 +136,17 @@ def family_complexity(mu: float, m: int, epsilon: float, rademacher: float) -> f
 def private_family_complexity(
     mu: float, m: int, epsilon: float, rademacher: float, log_delta_dp: float, c: float
 ) -> Bound:
-    """Lemma 11 (order): the same for approximately private priors. The paper never gives `c`."""
+    """Bound that complexity for approximately private priors (Lemma 11).
+
+    The paper never gives the constant `c`, so the result is only an order.
+    """
     _check_family(mu, m, epsilon, rademacher)
     domain.positive(c=c)
     if not 0 < epsilon <= 1 / 2:
         raise ValueError(f"epsilon must be above 0 and at most 1/2; got {epsilon}.")
-    if not log_delta_dp <= (most := math.log(epsilon) - 16 * m - 2 * math.log(2 * c * m)):
-        raise ValueError(f"log_delta_dp must be at most {most:.6g}; got {log_delta_dp}.")
+    largest = math.log(epsilon) - 16 * m - 2 * math.log(2 * c * m)
+    if not log_delta_dp <= largest:
+        raise ValueError(f"log_delta_dp must be at most {largest:.6g}; got {log_delta_dp}.")
     root = math.sqrt((2 * mu + 6 * LOG_2) / m + 300 * epsilon**2)
     terms = {
         "complexity": max(2 * root, 30 * _by_sensitivity(epsilon, rademacher)) + m**-0.5,
@@ -155,7 +164,7 @@ def floored_prior_gap(
     delta: float = 0.05,
     inputs: Label = "guarantee",
 ) -> Bound:
-    """Theorem 4, for a sensitive prior that gives each hypothesis at least `eta` on any sample."""
+    """Return Theorem 4's bound, for a sensitive prior that is always at least `eta`."""
     ball = kl_ball(kl, delta)
     _check_family(ball.mu, m, epsilon, rademacher)
     if not 0 < eta <= 1:
@@ -174,7 +183,7 @@ def sensitive_prior_gap(
     delta: float = 0.05,
     inputs: Label = "guarantee",
 ) -> Bound:
-    """Theorem 5, for any sensitive prior."""
+    """Return Theorem 5's bound, for any sensitive prior."""
     ball = kl_ball(kl, delta)
     family = family_complexity(ball.mu, m, epsilon, rademacher)
     return stable_family_gap(m, 2 * epsilon, rademacher, family, ball.delta, inputs)
@@ -190,7 +199,10 @@ def private_prior_gap(
     delta: float = 0.05,
     inputs: Label = "guarantee",
 ) -> Bound:
-    """Theorem 6 (order), for (epsilon, delta_dp)-private priors. DP-SGD is outside its domain."""
+    """Return Theorem 6's bound (order), for (epsilon, delta_dp)-private priors.
+
+    DP-SGD is outside its domain.
+    """
     ball = kl_ball(kl, delta)
     family = private_family_complexity(ball.mu, m, epsilon, rademacher, log_delta_dp, c).total
     label = weakest("order", inputs)

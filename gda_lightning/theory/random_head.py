@@ -15,34 +15,47 @@ from gda_lightning.theory.priors import renyi_cover_gap, sensitive_prior_gap
 from gda_lightning.theory.results import Bound
 from gda_lightning.theory.stable_head import class_sums, unit_rows
 
-PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1)  # on the KL, against a sum of losses
-ITERATIONS, SOFTMAX_LIKE_A_DRAW = 40, 1.3
-NODE_STEP, NODES_END = 0.2, 8
-EPSILON_SHARES = (1, 0.1, 0.01)  # A smaller sensitivity may serve the theorems better.
-SHARPNESSES = (4, 32)  # of a prior head's logits, against noise of deviation 1
-WORST_RADEMACHER = 0.5  # No sample of practical size gives a wide head a lower one.
+# Each posterior is fitted with one of these weights on the KL, against a sum of losses.
+PENALTIES = (300, 100, 30, 10, 3, 1, 0.3, 0.1)
+ITERATIONS = 40
+# A softmax at this inverse temperature resembles an argmax under standard normal noise.
+SOFTMAX_SCALE = 1.3
+# The quadrature over the noise takes this step, out to this many standard deviations.
+QUADRATURE_STEP = 0.2
+QUADRATURE_RANGE = 8
+# These fractions of epsilon are tried, since a smaller sensitivity may give a lower bound.
+EPSILON_FRACTIONS = (1, 0.1, 0.01)
+# A prior head's logits are multiplied by each of these, against noise of standard deviation 1.
+SHARPNESSES = (4, 32)
+# No sample of practical size gives a wide head a lower Rademacher complexity.
+WORST_RADEMACHER = 0.5
 
 
 def unit_features(features: np.ndarray) -> np.ndarray:
-    """Of norm exactly 1, each from its own image alone."""
+    """Centre and scale each row of (N, D) features to norm exactly 1, using no other row."""
     points = unit_rows(features.astype(float) - features.mean(1, keepdims=True))
     points[~points.any(1), 0] = 1
     return points
 
 
 def randomised_error(scores: np.ndarray, labels: np.ndarray) -> float:
-    """The mean error when independent standard normal noise is added to each (N, classes) score."""
-    right = np.arange(scores.shape[1]) == labels[:, None]
-    leads = scores[right][:, None] - scores[~right].reshape(len(scores), -1)
-    nodes = np.arange(-NODES_END, NODES_END + NODE_STEP, NODE_STEP)
+    """Return the mean error when standard normal noise is added to (N, classes) scores."""
+    is_true = np.arange(scores.shape[1]) == labels[:, None]
+    margins = scores[is_true][:, None] - scores[~is_true].reshape(len(scores), -1)
+    nodes = np.arange(-QUADRATURE_RANGE, QUADRATURE_RANGE + QUADRATURE_STEP, QUADRATURE_STEP)
     weights = softmax(-(nodes**2) / 2)
-    chance = sum(x * ndtr(leads + at).prod(1).mean() for at, x in zip(nodes, weights, strict=True))
-    return float(np.clip(1 - chance, 0, 1))
+    accuracy = sum(
+        x * ndtr(margins + at).prod(1).mean() for at, x in zip(nodes, weights, strict=True)
+    )
+    return float(np.clip(1 - accuracy, 0, 1))
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """Scores are `sharpness` times a prior head's logits, plus N(`mean`, I) times the features."""
+    """A Gaussian distribution over linear heads, and its empirical risk.
+
+    The scores are `sharpness` times a prior head's logits, plus N(`mean`, I) times the features.
+    """
 
     mean: np.ndarray
     sharpness: float
@@ -50,25 +63,28 @@ class Posterior:
 
     @property
     def kl(self) -> float:
-        """From N(0, I)."""
+        """The KL divergence from the prior N(0, I)."""
         return float(np.square(self.mean).sum() / 2)
 
 
 def posteriors(
     points: np.ndarray, labels: np.ndarray, logits: np.ndarray, sharpness: float = 0
 ) -> list[Posterior]:
-    """From the prior to a close fit. Each bound picks its own, as it holds for all at once."""
+    """Fit a path of posteriors, from the prior to a close fit.
+
+    Each bound may pick its best one, because it holds for all posteriors at once.
+    """
     targets, offset = np.eye(logits.shape[1])[labels], sharpness * logits
-    mean, quick = np.zeros((logits.shape[1], points.shape[1])), points.astype(np.float32)
+    mean, points32 = np.zeros((logits.shape[1], points.shape[1])), points.astype(np.float32)
 
     def loss(flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
-        scores = offset + quick @ flat.reshape(mean.shape).T.astype(np.float32)
-        chances = softmax(SOFTMAX_LIKE_A_DRAW * scores, 1)
+        scores = offset + points32 @ flat.reshape(mean.shape).T.astype(np.float32)
+        probabilities = softmax(SOFTMAX_SCALE * scores, 1)
         # The square root keeps a hopeless class learning, as the error itself would not.
-        root = np.sqrt((chances * targets).sum(1, keepdims=True))
-        slopes = (SOFTMAX_LIKE_A_DRAW * root * (chances - targets)).astype(np.float32)
+        root = np.sqrt((probabilities * targets).sum(1, keepdims=True))
+        gradients = (SOFTMAX_SCALE * root * (probabilities - targets)).astype(np.float32)
         value = 2 * (1 - root).sum() + penalty * flat @ flat / 2
-        return value, (slopes.T @ quick).ravel() + penalty * flat
+        return value, (gradients.T @ points32).ravel() + penalty * flat
 
     found = [Posterior(mean, sharpness, randomised_error(offset, labels))]
     for penalty in PENALTIES:
@@ -80,13 +96,13 @@ def posteriors(
 
 
 def generator_centre(sums: np.ndarray, epsilon: float) -> np.ndarray:
-    """A Gaussian generator's head, from `class_sums`, shrunk to give a prior this sensitivity."""
+    """Shrink a Gaussian generator's head, from `class_sums`, to a prior of this sensitivity."""
     domain.not_negative(epsilon=epsilon)
     return epsilon / (2 * math.sqrt(sums.size)) * sums
 
 
 def kl_from_generator_prior(mean: np.ndarray, centre: np.ndarray) -> float:
-    """At least KL(N(mean, I) || P), where P's density falls as exp(-sqrt(d) |W - centre|)."""
+    """Bound KL(N(mean, I) || P), where P's density falls as exp(-sqrt(d) |W - centre|)."""
     d = mean.size
     log_normaliser = math.log(2) + d / 2 * math.log(math.pi / d) + gammaln(d) - gammaln(d / 2)
     distance = math.sqrt(float(np.square(mean - centre).sum()) + d)
@@ -95,7 +111,10 @@ def kl_from_generator_prior(mean: np.ndarray, centre: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Choice:
-    """A bound on n points, and its best posterior. `epsilon` is a sample-dependent prior's."""
+    """A bound on n points, with the posterior that minimises it.
+
+    `epsilon` is the prior's sensitivity, if the prior depends on the sample.
+    """
 
     bound: Bound
     n: int
@@ -104,7 +123,7 @@ class Choice:
     epsilon: float | None = None
 
 
-def _least(choices: list[Choice]) -> Choice:
+def _tightest(choices: list[Choice]) -> Choice:
     return min(choices, key=lambda x: x.bound.total)
 
 
@@ -112,8 +131,8 @@ class HeadProblem:
     """Five certificates from m independent points.
 
     Args:
-        points: (m, D), from `unit_features`.
-        logits: (n, classes), on the last n points, of a head that saw only the others.
+        points: (m, D) features from `unit_features`.
+        logits: (n, classes) logits on the last n points, from a head that saw only the others.
         epsilon: The largest sensitivity to try for the prior that sees every point.
         discounted: How many points may be copies. Theorems 1 and 5 do not allow for any.
     """
@@ -139,27 +158,31 @@ class HeadProblem:
         ]
 
     def choices(self, delta: float = 0.05) -> dict[str, Choice]:
-        """Each holds alone with probability 1 - delta."""
+        """Return the five certificates. Each holds alone with probability 1 - delta."""
         n = len(self.wrong)
         return {
-            **self._by_the_theorems(delta / len(EPSILON_SHARES)),
-            "data_free": self._by_a_fixed_prior(self._on_all, self.m, delta, 1),
-            "split": self._by_a_fixed_prior(self._on_last, n, delta, len(SHARPNESSES)),
+            **self._with_sample_dependent_priors(delta / len(EPSILON_FRACTIONS)),
+            "data_free": self._with_fixed_prior(self._on_all, self.m, delta, 1),
+            "split": self._with_fixed_prior(self._on_last, n, delta, len(SHARPNESSES)),
             "held_out": Choice(error_limit(self.wrong, None, delta, self.discounted), n),
         }
 
-    def _by_a_fixed_prior(
-        self, among: list[Posterior], n: int, delta: float, priors: int
+    def _with_fixed_prior(
+        self, candidates: list[Posterior], n: int, delta: float, priors: int
     ) -> Choice:
         kept = n - self.discounted
-        bounds = (pac_bayes_kl(min(1, x.risk * n / kept), x.kl, kept, delta, priors) for x in among)
-        return _least([Choice(bound, n, x, x.kl) for bound, x in zip(bounds, among, strict=True)])
+        bounds = (
+            pac_bayes_kl(min(1, x.risk * n / kept), x.kl, kept, delta, priors) for x in candidates
+        )
+        return _tightest(
+            [Choice(bound, n, x, x.kl) for bound, x in zip(bounds, candidates, strict=True)]
+        )
 
-    def _by_the_theorems(self, delta: float) -> dict[str, Choice]:
+    def _with_sample_dependent_priors(self, delta: float) -> dict[str, Choice]:
         found: dict[str, list[Choice]] = {"theorem_1_renyi": [], "theorem_5": []}
         m = self.m
-        for share, x in product(EPSILON_SHARES, self._on_all):
-            epsilon = share * self.epsilon
+        for fraction, x in product(EPSILON_FRACTIONS, self._on_all):
+            epsilon = fraction * self.epsilon
             kl = kl_from_generator_prior(x.mean, generator_centre(self._sums, epsilon))
             gaps = (
                 renyi_cover_gap(kl, m, m, epsilon * m, 0, delta),
@@ -168,4 +191,4 @@ class HeadProblem:
             for choices, gap in zip(found.values(), gaps, strict=True):
                 bound = Bound({"observed": x.risk, **gap.terms}, gap.label)
                 choices.append(Choice(bound, m, x, kl, epsilon))
-        return {name: _least(choices) for name, choices in found.items()}
+        return {name: _tightest(choices) for name, choices in found.items()}

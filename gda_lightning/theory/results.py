@@ -1,4 +1,4 @@
-"""What the theory returns: numbers that know how far they can be trusted."""
+"""The types that the theory returns: values with a label that says how far to trust them."""
 
 import math
 from dataclasses import dataclass
@@ -11,11 +11,12 @@ STRONGEST_FIRST: tuple[Label, ...] = ("guarantee", "order", "estimate")
 
 
 def weakest(*labels: Label) -> Label:
+    """Return the least trustworthy of the labels."""
     return max(labels, key=STRONGEST_FIRST.index)
 
 
 def caveat(label: str, vacuous: bool) -> str:
-    """What follows a bound wherever it is printed."""
+    """Return the label in brackets, as it follows a bound wherever that is printed."""
     return f"({label}{', vacuous' if vacuous else ''})"
 
 
@@ -26,7 +27,7 @@ class Bound:
     Attributes:
         label: "guarantee" has every constant and proven inputs; "order" has its hidden constants
             set to 1, so only its shape means anything; "estimate" rests on a measurement.
-        loss_range: M. A total that reaches it says nothing.
+        loss_range: The largest loss, M. A total that reaches it is vacuous.
     """
 
     terms: dict[str, float]
@@ -39,20 +40,22 @@ class Bound:
 
     @property
     def vacuous(self) -> bool:
+        """Whether the bound reaches the range of the loss."""
         return self.total >= self.loss_range
 
     @property
     def divergence(self) -> float:
-        """The price of training on another distribution."""
+        """The term that comes from training on another distribution."""
         return self.terms.get("divergence", 0.0)
 
     @property
     def mixed(self) -> float:
-        """Every other term: the gap with respect to the mixed distribution."""
+        """The sum of the other terms, which bounds the gap on the mixed distribution."""
         return math.fsum(value for name, value in self.terms.items() if name != "divergence")
 
     @property
     def dominant(self) -> str:
+        """The name of the largest term."""
         return max(self.terms, key=self.terms.__getitem__)
 
     def as_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Trials of augmentation on the binary Gaussian mixture: exact in O(d), or point by point."""
+"""Monte Carlo trials of augmentation on the binary Gaussian mixture."""
 
 import math
 from dataclasses import dataclass
@@ -14,9 +14,10 @@ NUMBERS_PER_CHUNK = 2**21
 
 @dataclass(frozen=True)
 class Trials:
-    """One entry per trial: the classifier theta, and its losses on its training set and on D.
+    """The classifier theta of each trial, with its training loss and its true risk.
 
-    `train` and `risk` use the paper's likelihood loss. The 0-1 training error needs the points.
+    `train` and `risk` use the paper's likelihood loss. `zero_one_train` is known only if every
+    point was drawn.
     """
 
     theta: np.ndarray
@@ -42,7 +43,13 @@ def _scored(
 def trials_from_statistics(
     counts: ArrayLike, means: ArrayLike, scatter: ArrayLike, mu: ArrayLike, sigma: float
 ) -> Trials:
-    """The outcome, from groups of y x: counts (..., J), means (..., J, d) and total scatter."""
+    """Compute the trials' outcomes from sufficient statistics of J groups of points y x.
+
+    Args:
+        counts: (..., J) points in each group.
+        means: (..., J, d) the groups' means.
+        scatter: (...) the sum of squared distances from each point to its group's mean.
+    """
     domain.positive(sigma=sigma)
     counts, means = np.asarray(counts, float), np.asarray(means, float)
     total = counts.sum(-1)
@@ -55,7 +62,7 @@ def trials_from_statistics(
 
 
 def fit_mixture(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The paper's generator: (2, d) means of the classes -1 and +1, and (d,) pooled variances."""
+    """Fit the paper's generator: (2, d) means of the classes -1 and +1, and (d,) variances."""
     x, y = np.asarray(x, float), np.asarray(y)
     classes = [x[y == label] for label in (-1, 1)]
     if min(map(len, classes)) < 2 or sum(map(len, classes)) != len(x):
@@ -65,18 +72,22 @@ def fit_mixture(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _class_counts(
-    size: int, trials: int, balanced: bool, least: int, rng: np.random.Generator
+    size: int, trials: int, balanced: bool, minimum: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """(trials, 2) counts of y = -1 and y = +1, redrawn until both are `least` or more."""
+    """Draw (trials, 2) counts of y = -1 and y = +1, again until both are at least `minimum`."""
     positives = np.full(trials, size // 2) if balanced else rng.binomial(size, 0.5, trials)
-    while (short := np.minimum(positives, size - positives) < least).any():
+    while True:
+        short = np.minimum(positives, size - positives) < minimum
+        if not short.any():
+            return np.stack([size - positives, positives], 1)
         positives[short] = rng.binomial(size, 0.5, short.sum())
-    return np.stack([size - positives, positives], 1)
 
 
 def _exact(
     real: np.ndarray, synthetic: np.ndarray, mu: np.ndarray, sigma: float, rng: np.random.Generator
 ) -> Trials:
+    """Run trials by drawing only the sufficient statistics, from their exact joint law."""
+
     def chi_square(degrees: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         return 2 * rng.standard_gamma(degrees[..., None] / 2, shape)  # This allows 0 degrees.
 
@@ -85,8 +96,8 @@ def _exact(
     real_scatter = sigma**2 * chi_square(real - 1, shape)
     weights = real / real.sum(1, keepdims=True) / (real - 1)
     variances = np.einsum("ty,tyd->td", weights, real_scatter)
-    spread = np.sqrt(variances[:, None] / np.maximum(synthetic, 1)[..., None])
-    synthetic_means = real_means + spread * rng.standard_normal(shape)
+    standard_errors = np.sqrt(variances[:, None] / np.maximum(synthetic, 1)[..., None])
+    synthetic_means = real_means + standard_errors * rng.standard_normal(shape)
     synthetic_scatter = variances * chi_square(np.maximum(synthetic - 1, 0).sum(1), variances.shape)
     return trials_from_statistics(
         np.concatenate([real, synthetic], 1),
@@ -100,6 +111,7 @@ def _exact(
 def _brute_force(
     real: np.ndarray, synthetic: np.ndarray, mu: np.ndarray, sigma: float, rng: np.random.Generator
 ) -> Trials:
+    """Run trials by drawing every point."""
     thetas, losses, errors = [], [], []
     for real_counts, synthetic_counts in zip(real, synthetic, strict=True):
         y = np.repeat([-1, 1], real_counts)
@@ -109,7 +121,8 @@ def _brute_force(
         drawn += np.sqrt(variances) * rng.standard_normal(drawn.shape)
         labels = np.concatenate([y, np.repeat([-1, 1], synthetic_counts)])
         signed = labels[:, None] * np.concatenate([x, drawn])
-        thetas.append(theta := signed.mean(0))
+        theta = signed.mean(0)
+        thetas.append(theta)
         losses.append(((signed - theta) ** 2).sum(1).mean() / (2 * sigma**2))
         errors.append((signed @ theta <= 0).mean())
     return _scored(np.array(thetas), np.array(losses), mu, sigma, np.array(errors))

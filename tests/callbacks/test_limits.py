@@ -117,7 +117,7 @@ def test_the_monitor_logs_the_limit_at_each_evaluation():
 def test_the_monitor_sees_groups_in_two_splits():
     sets = [random_images(40, (4, 4, 1), 2, seed).named(None, np.arange(40) % 8) for seed in (0, 1)]
     fit(monitor := GapMonitor(1, untouched_heldout=True), real=sets[0], validation=sets[1])
-    assert monitor.history[-1]["gap_limit"]["reasons"] == ["8 group(s) lie in two splits"]
+    assert monitor.history[-1]["gap_limit"]["reasons"] == ["8 groups lie in two splits"]
 
 
 def test_a_few_near_copies_are_discounted_and_many_are_not():

@@ -1,4 +1,4 @@
-"""What a pretrained model's name stands for, learnt without its weights."""
+"""Resolves a pretrained model's name to its architecture, without loading its weights."""
 
 import logging
 from dataclasses import dataclass
@@ -9,20 +9,27 @@ from gda_lightning.classifier.backbones.model_files import ModelFiles
 from gda_lightning.errors import InputError, nearest
 
 log = logging.getLogger(__name__)
-IMAGENET_MEAN, IMAGENET_SPREAD, IMAGENET_SIDE = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225], 224
+IMAGENET_MEAN = [0.485, 0.456, 0.406]
+IMAGENET_STD = [0.229, 0.224, 0.225]
+IMAGENET_SIZE = 224
 UNSUPPORTED_PREPROCESSING = ("do_flip_channel_order", "rescale_offset", "include_top")
-# Long, and of no use under a new head.
+# These entries of a config.json are long, and of no use under a new head.
 CLASS_NAMES = ("id2label", "label2id", "label_names", "label_descriptions")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that rebuilds a model offline. `dataclasses.asdict` gives JSON, and `**` takes it back.
+    """Everything needed to rebuild a model offline. Runs store its fields as JSON.
 
-    The model takes (pixels in 0..1 - `mean`) / `spread`, in squares of `side`.
+    Attributes:
+        library: Either timm or transformers.
+        config: The model's configuration, in that library's terms.
+        side: The input resolution, in pixels. Inputs are square.
+        mean: The mean of each channel, for pixels in 0..1.
+        spread: The standard deviation of each channel, by which the inputs are divided.
     """
 
-    library: str  # timm or transformers
+    library: str
     config: dict[str, Any]
     side: int
     mean: list[float]
@@ -30,7 +37,7 @@ class Architecture:
 
 
 def locate(name: str, key: str = "model.name") -> ModelFiles:
-    """`name` is a folder, a timm name, or [hf-hub:]owner/name[@revision] on the hub."""
+    """Find a model's files, given a folder, a timm name or [hf-hub:]owner/name[@revision]."""
     path = Path(name).expanduser()
     # A run's own output folder may well be named after its model.
     if (path / "config.json").is_file():
@@ -39,7 +46,8 @@ def locate(name: str, key: str = "model.name") -> ModelFiles:
         raise InputError(f"{key}={name} must be a folder with config.json and model.safetensors.")
     if "/" in name:
         return ModelFiles(name.removeprefix("hf-hub:").removeprefix("hf_hub:"), key)
-    if not (registered := _in_timm(name)):
+    registered = _in_timm(name)
+    if not registered:
         import timm
 
         raise InputError(
@@ -53,7 +61,7 @@ def locate(name: str, key: str = "model.name") -> ModelFiles:
 
 
 def _in_timm(name: str) -> dict[str, Any] | None:
-    """timm's entry for a plain name, unless a model's folder has that name."""
+    """Return timm's entry for a plain name, unless a model's folder has that name."""
     if "/" in name or Path(name, "config.json").is_file():
         return None
     import timm
@@ -65,11 +73,13 @@ def _in_timm(name: str) -> dict[str, Any] | None:
 
 
 def describe(name: str, key: str = "model.name") -> Architecture:
-    """Reads only small JSON files, and none for a name in timm's own list."""
-    if registered := _in_timm(name):
+    """Return a model's architecture. It reads only small JSON files, and none for a timm name."""
+    registered = _in_timm(name)
+    if registered:
         return _describe_timm(registered)
     files = locate(name, key)
-    if (config := files.json("config.json")) is None:
+    config = files.json("config.json")
+    if config is None:
         raise InputError(
             f"{key}={name} is no folder with a config.json, and no such model is on the Hugging "
             "Face hub. Check the spelling."
@@ -86,44 +96,49 @@ def describe(name: str, key: str = "model.name") -> Architecture:
 
 
 def _describe_timm(config: dict[str, Any]) -> Architecture:
-    expects = config.get("pretrained_cfg", config)  # timm's list and old files are flat.
+    pretrained = config.get("pretrained_cfg", config)  # timm's list and old files are flat.
     kept = {
         "architecture": config["architecture"],
-        "tag": expects.get("tag"),
+        "tag": pretrained.get("tag"),
         "model_args": config.get("model_args") or {},
-        "num_classes": config.get("num_classes", expects.get("num_classes", 0)),
-        "input_size": list(expects["input_size"]),
-        "fixed_input_size": expects.get("fixed_input_size", False),
-        "label_offset": expects.get("label_offset"),
+        "num_classes": config.get("num_classes", pretrained.get("num_classes", 0)),
+        "input_size": list(pretrained["input_size"]),
+        "fixed_input_size": pretrained.get("fixed_input_size", False),
+        "label_offset": pretrained.get("label_offset"),
     }
     return Architecture(
-        "timm", kept, max(expects["input_size"][1:]), list(expects["mean"]), list(expects["std"])
+        "timm",
+        kept,
+        max(pretrained["input_size"][1:]),
+        list(pretrained["mean"]),
+        list(pretrained["std"]),
     )
 
 
 def _describe_transformers(config: dict[str, Any], files: ModelFiles) -> Architecture:
     processor = files.json("preprocessor_config.json")
     processor = processor or (files.json("processor_config.json") or {}).get("image_processor", {})
-    if unsupported := [step for step in UNSUPPORTED_PREPROCESSING if processor.get(step)]:
+    unsupported = [step for step in UNSUPPORTED_PREPROCESSING if processor.get(step)]
+    if unsupported:
         raise InputError(
             f"{files.key}={files.place} prepares its images with {unsupported[0]}, which is not "
             "supported. Use timm's version of the model."
         )
-    tower = config.get("vision_config") or config
-    mean, spread = _normalisation(processor, tower.get("num_channels", 3), files)
+    vision_config = config.get("vision_config") or config
+    mean, std = _normalisation(processor, vision_config.get("num_channels", 3), files)
     crop = processor.get("do_center_crop", True) and processor.get("crop_size")
-    side = crop or processor.get("size") or tower.get("image_size") or IMAGENET_SIDE
-    if isinstance(side, dict):
-        side = side.get("height") or side["shortest_edge"]
+    size = crop or processor.get("size") or vision_config.get("image_size") or IMAGENET_SIZE
+    if isinstance(size, dict):
+        size = size.get("height") or size["shortest_edge"]
     return Architecture(
-        "transformers", config, max(side) if isinstance(side, list) else side, mean, spread
+        "transformers", config, max(size) if isinstance(size, list) else size, mean, std
     )
 
 
 def _normalisation(
     processor: dict[str, Any], channels: int, files: ModelFiles
 ) -> tuple[list[float], list[float]]:
-    """The mean and the spread, for pixels in 0..1."""
+    """Return the mean and the standard deviation of each channel, for pixels in 0..1."""
     normalises = processor.get("do_normalize", True)
     if normalises and "image_mean" not in processor:
         log.warning(
@@ -131,7 +146,7 @@ def _normalisation(
             "is assumed.",
             files.place,
         )
-        return IMAGENET_MEAN, IMAGENET_SPREAD
+        return IMAGENET_MEAN, IMAGENET_STD
     factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
 
     def per_channel(given: float | list[float]) -> list[float]:

@@ -14,14 +14,15 @@ from gda_lightning.classifier.backbones.libraries import blamed_on, build_timm, 
 from gda_lightning.classifier.backbones.model_files import ModelFiles
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-DEPTHS = (0.5, 0.75, 1.0)  # of the layers whose patches are pooled, as shares of the network
+# Patches are pooled at these fractions of the network's depth.
+DEPTHS = (0.5, 0.75, 1.0)
 
 
 class Backbone(nn.Module):
-    """(N, C, H, W) floats in -1..1, grey or colour and of any size, to (N, features) float32.
+    """Maps (N, C, H, W) floats in -1..1, grey or colour and of any size, to (N, features).
 
     The features come in `blocks`: the model's own summary of the image, such as its class token,
-    and then each channel's mean, spread and maximum over the patches, at three depths.
+    and then each channel's mean, standard deviation and maximum over the patches, at three depths.
     """
 
     mean: Tensor
@@ -40,11 +41,12 @@ class Backbone(nn.Module):
 
     @property
     def side(self) -> int:
+        """The resolution to which images are scaled."""
         return self.architecture.side
 
     @property
     def description(self) -> dict[str, Any]:
-        """JSON for `rebuild_backbone`."""
+        """The plain values that `rebuild_backbone` takes."""
         return {"architecture": asdict(self.architecture), "bfloat16": self.in_bfloat16}
 
     def train(self, mode: bool = True) -> Self:
@@ -54,7 +56,7 @@ class Backbone(nn.Module):
         return torch.cat(self._blocks(images), 1)
 
     def _summary_and_layers(self, inputs: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """(N, features), and (N, patches, channels) for each layer from first to last."""
+        """Return the (N, features) summary, and each layer's (N, patches, channels)."""
         raise NotImplementedError
 
     def _blocks(self, images: Tensor) -> list[Tensor]:
@@ -68,7 +70,7 @@ class Backbone(nn.Module):
         if torch.compiler.is_exporting():  # ONNX Runtime lacks bfloat16 on a CPU.
             summary, layers = self._summary_and_layers(inputs)
         else:
-            # Also when off, so that a Trainer's mixed precision cannot change the features.
+            # Entering it even when disabled keeps a Trainer's mixed precision out.
             with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.in_bfloat16):
                 summary, layers = self._summary_and_layers(inputs)
         if not layers:
@@ -83,8 +85,8 @@ class Backbone(nn.Module):
 
 def _pooled(patches: Tensor) -> Tensor:
     mean = patches.mean(1, keepdim=True)
-    spread = (patches - mean).square().mean(1).sqrt()
-    return torch.cat([mean[:, 0], spread, patches.amax(1)], 1)
+    std = (patches - mean).square().mean(1).sqrt()
+    return torch.cat([mean[:, 0], std, patches.amax(1)], 1)
 
 
 def _as_patches(feature_map: Tensor) -> Tensor:
@@ -118,7 +120,8 @@ class _TransformersBackbone(Backbone):
             _as_patches(x) if x.ndim == 4 else x[:, self._first_patch :]
             for x in (*output.hidden_states[1:], output.last_hidden_state)
         )
-        if (summary := output.get("pooler_output")) is None:
+        summary = output.get("pooler_output")
+        if summary is None:
             summary = output.last_hidden_state[:, 0] if self._has_class_token else last.mean(1)
         return summary.flatten(1), layers
 
@@ -126,7 +129,7 @@ class _TransformersBackbone(Backbone):
 def _rename_stored_weights(
     backbone: Backbone, stored: dict[str, Tensor], prefix: str, *_: Any
 ) -> None:
-    """Releases of transformers rename weights, and only its own loader knows the old names."""
+    """Update old weight names through the loader of transformers, which alone knows them."""
     prefix += "model."
     given = [key for key in stored if key.startswith(prefix)]
     if given and set(given) != set(backbone.model.state_dict(prefix=prefix)):
@@ -149,7 +152,12 @@ def load_backbone(
     bfloat16: bool = False,
     key: str = "model.name",
 ) -> Backbone:
-    """Images are scaled to `side`, by default the preferred one. `key` is for messages."""
+    """Load a pretrained backbone.
+
+    Args:
+        side: The input resolution, by default the model's own.
+        key: The setting that messages name.
+    """
     architecture = describe(name, key)
     architecture = replace(architecture, side=side or architecture.side)
     with blamed_on(f"{key}={name} does not work as a backbone at {architecture.side} pixels"):
@@ -157,6 +165,9 @@ def load_backbone(
 
 
 def rebuild_backbone(description: dict[str, Any]) -> Backbone:
-    """With random weights, ready for `load_state_dict`. It reads no file and no network."""
+    """Build a stored backbone with random weights, ready for `load_state_dict`.
+
+    It reads no file and downloads nothing.
+    """
     with blamed_on("the stored backbone cannot be rebuilt"):
         return _build(Architecture(**description["architecture"]), None, description["bfloat16"])

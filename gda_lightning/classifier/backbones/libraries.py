@@ -12,6 +12,7 @@ from gda_lightning.classifier.backbones.architectures import Architecture
 from gda_lightning.classifier.backbones.model_files import ModelFiles
 from gda_lightning.errors import InputError, RunError
 
+MAX_REASON_LENGTH = 300
 # With these, and with private entries, a config.json could have other code or files loaded.
 UNTRUSTED_ENTRIES = (
     "attn_implementation",
@@ -24,23 +25,28 @@ UNTRUSTED_ENTRIES = (
 
 @contextmanager
 def blamed_on(what: str) -> Iterator[None]:
-    """The libraries raise nearly anything at a model that does not suit them."""
+    """Turn any error into an InputError that starts with `what`.
+
+    timm and transformers raise errors of nearly every kind for a model that does not suit them.
+    """
     try:
         yield
     except (InputError, RunError, MemoryError):
         raise
     except Exception as error:
-        reason = " ".join(str(error).split())[:300].rstrip(".")
+        reason = " ".join(str(error).split())[:MAX_REASON_LENGTH].rstrip(".")
         raise InputError(f"{what}: {reason}.") from error
 
 
 def build_timm(
     architecture: Architecture, classes: int, files: ModelFiles | None, side: int
 ) -> nn.Module:
+    """Build a timm model for the resolution `side`, with pretrained weights if given `files`."""
     import timm
 
     config = architecture.config
-    if (name := config["architecture"]) not in timm.list_models():
+    name = config["architecture"]
+    if name not in timm.list_models():
         raise InputError(f"timm {timm.__version__} has no architecture '{name}'. Upgrade timm.")
     # With its tag, a model is built just as timm builds it by name.
     tag = config["tag"] if f"{name}.{config['tag']}" in timm.list_pretrained() else None
@@ -69,13 +75,18 @@ def build_timm(
 
 
 def _copy_body(model: nn.Module, pretrained: nn.Module) -> None:
-    """Asked for other classes than it learnt, timm would pass over any missing weights."""
+    """Copy all the weights but the head's.
+
+    The pretrained model is loaded with its own head first, because with a new one timm would ignore
+    any missing weights.
+    """
     weights, own = pretrained.state_dict(), model.state_dict()
     fitting = {key: x for key, x in weights.items() if key in own and x.shape == own[key].shape}
     model.load_state_dict(fitting, strict=False)
 
 
 def _trusted(config: dict[str, Any]) -> dict[str, Any]:
+    """Drop the entries of a config that could load code or other files."""
     return {
         entry: _trusted(x) if isinstance(x, dict) else x
         for entry, x in config.items()
@@ -85,31 +96,35 @@ def _trusted(config: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging as reports
+    from transformers.utils import logging as transformers_logging
 
-    level, bars = reports.get_verbosity(), reports.is_progress_bar_enabled()
-    reports.set_verbosity(logging.ERROR)
-    reports.disable_progress_bar()
+    level, bars = (
+        transformers_logging.get_verbosity(),
+        transformers_logging.is_progress_bar_enabled(),
+    )
+    transformers_logging.set_verbosity(logging.ERROR)
+    transformers_logging.disable_progress_bar()
     try:
         yield
     finally:
-        reports.set_verbosity(level)
+        transformers_logging.set_verbosity(level)
         if bars:
-            reports.enable_progress_bar()
+            transformers_logging.enable_progress_bar()
 
 
 def _vision_config(architecture: Architecture) -> Any:
     import transformers
 
     settings = _trusted(architecture.config)
-    if (kind := settings["model_type"]) not in transformers.CONFIG_MAPPING:
+    kind = settings["model_type"]
+    if kind not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"transformers {transformers.__version__} has no model of type '{kind}', and a "
             "model's own code is never run. Upgrade transformers, or choose another model."
         )
     refusal = InputError(f"a model of type '{kind}' is no image backbone. Choose another.")
     if settings.get("backbone") or settings.get("backbone_config"):
-        raise refusal  # A detector, which would fetch its backbone by itself.
+        raise refusal  # This is a detector, which would download its backbone by itself.
     config = transformers.AutoConfig.for_model(**settings)
     config = getattr(config, "vision_config", config)
     model_class = transformers.MODEL_MAPPING.get(type(config), None)
@@ -123,7 +138,7 @@ def _vision_config(architecture: Architecture) -> Any:
 def build_transformers(
     architecture: Architecture, weights: ModelFiles | dict[str, Tensor] | None
 ) -> nn.Module:
-    """The vision tower alone, in float32."""
+    """Build a transformers model's vision tower alone, in float32."""
     import transformers
 
     with _quiet_transformers():
@@ -141,8 +156,9 @@ def build_transformers(
             )
             missing = sorted(report["missing_keys"])
     if hasattr(getattr(model, "pooler", None), "dense"):
-        model.pooler = None  # ViT's, which most checkpoints leave untrained.
-    if missing := [key for key in missing if key in model.state_dict()]:
+        model.pooler = None  # Most ViT checkpoints leave it untrained.
+    missing = [key for key in missing if key in model.state_dict()]
+    if missing:
         raise InputError(
             f"the weights do not match their config.json: {len(missing)} are missing, such as "
             f"{missing[0]}."

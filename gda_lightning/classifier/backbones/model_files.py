@@ -1,4 +1,4 @@
-"""A pretrained model's JSON and safetensors files, from a folder or the Hugging Face hub.
+"""Reads a pretrained model's JSON and safetensors files, from a folder or the Hugging Face hub.
 
 Only this module reads them, so no library is given the chance to open a pickle or run code.
 """
@@ -17,18 +17,20 @@ from gda_lightning.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
 WEIGHTS = "model.safetensors"
-SECONDS_TO_ANSWER = 10
+TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """`place` is a folder, or a repository as owner/name[@revision]. `key` is for messages."""
+    """The files at `place`, a folder or owner/name[@revision]. Messages name the setting `key`."""
 
     place: Path | str
     key: str = "model.name"
 
     def json(self, filename: str) -> dict[str, Any] | None:
-        if not (file := self._find(filename)):
+        """Return a JSON file's object, or None if the model has no such file."""
+        file = self._find(filename)
+        if not file:
             return None
         try:
             content = json.loads(file.read_bytes())
@@ -39,11 +41,13 @@ class ModelFiles:
         return content
 
     def weights(self) -> dict[str, Tensor]:
-        if file := self._find(WEIGHTS):
+        file = self._find(WEIGHTS)
+        if file:
             files = [file]
         else:
             shards = (self.json(f"{WEIGHTS}.index.json") or {}).get("weight_map", {}).values()
-            files = [file for x in sorted(set(shards)) if (file := self._find(Path(x).name))]
+            found = (self._find(Path(shard).name) for shard in sorted(set(shards)))
+            files = [file for file in found if file]
         try:
             weights = {key: x for file in files for key, x in load_file(file).items()}
         except SafetensorError as error:
@@ -60,23 +64,25 @@ class ModelFiles:
     def _find(self, filename: str) -> Path | None:
         if isinstance(self.place, str):
             return self._download(filename)
-        return file if (file := self.place / filename).is_file() else None
+        file = self.place / filename
+        return file if file.is_file() else None
 
     def _download(self, filename: str) -> Path | None:
         import huggingface_hub as hub
         from huggingface_hub.errors import HFValidationError
 
         repository, _, revision = str(self.place).partition("@")
-        where = {"repo_id": repository, "filename": filename, "revision": revision or None}
+        request = {"repo_id": repository, "filename": filename, "revision": revision or None}
         try:
-            # A copy at hand is not checked for updates, so a study's runs share their weights.
-            if cached := hub.try_to_load_from_cache(**where):
+            # A cached copy is not checked for updates, so a study's runs share their weights.
+            cached = hub.try_to_load_from_cache(**request)
+            if cached:
                 return Path(cached) if isinstance(cached, str) else None
-            # One quick question first: the download retries for minutes if nothing answers.
-            size = hub.get_hf_file_metadata(hub.hf_hub_url(**where), timeout=SECONDS_TO_ANSWER).size
+            # This fails quickly if the hub is unreachable, where the download retries for minutes.
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(**request), timeout=TIMEOUT_SECONDS).size
             if filename.endswith(".safetensors"):
                 log.info("Downloading %s (%.0f MB).", repository, (size or 0) / 1e6)
-            return Path(hub.hf_hub_download(**where))
+            return Path(hub.hf_hub_download(**request))
         except Exception as error:  # The hub's errors have no common base across its versions.
             response = getattr(error, "response", None)
             status = getattr(response, "status_code", None)
@@ -84,16 +90,16 @@ class ModelFiles:
                 return None
             if isinstance(error, HFValidationError):
                 raise InputError(f"{self.key}={self.place} is no folder or model name.") from error
-            by_folder = (
+            alternative = (
                 f"Or run `hf download {repository} --local-dir FOLDER` on a machine that can, "
                 f"and give that folder: {self.key}=FOLDER."
             )
             if status in (401, 403):
                 raise InputError(
                     f"{self.key}={self.place} is no folder, and the Hugging Face hub has no such "
-                    f"model or refuses it. Check the spelling, or log in. {by_folder}"
+                    f"model or refuses it. Check the spelling, or log in. {alternative}"
                 ) from error
             reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise RunError(
-                f"could not download {self.place}: {reason}. Check the connection. {by_folder}"
+                f"could not download {self.place}: {reason}. Check the connection. {alternative}"
             ) from error

@@ -1,4 +1,4 @@
-"""Features on disk, looked up by a hash of each image's pixels.
+"""Caches features on disk, under a hash of each image's pixels.
 
 Every write is a new small file that appears whole and never changes, so processes need no lock,
 even on a network drive. Only the index is held in memory.
@@ -24,7 +24,7 @@ KEY_BYTES = 16
 
 
 def image_keys(pixels: np.ndarray) -> list[bytes]:
-    """Of (N, H, W, C) uint8 images."""
+    """Return the cache key of each of (N, H, W, C) uint8 images."""
     shape = str(pixels.shape[1:]).encode()
     return [hashlib.sha256(shape + image.tobytes()).digest()[:KEY_BYTES] for image in pixels]
 
@@ -34,27 +34,27 @@ def _checksum(key: bytes, features: np.ndarray) -> int:
 
 
 class FeatureCache:
-    """Rows of `width` float32 numbers. `folder` must be particular to what computed them."""
+    """Stores rows of `width` float32 numbers. Each backbone needs a `folder` of its own."""
 
     def __init__(self, folder: Path, width: int) -> None:
         self.folder, self.width = folder, width
-        self._places: dict[bytes, tuple[Path, int]] = {}
+        self._locations: dict[bytes, tuple[Path, int]] = {}
         self._indexed: set[Path] = set()
 
     def missing(self, keys: Sequence[bytes]) -> list[int]:
-        """The positions of the keys that no process has stored yet."""
-        if any(key not in self._places for key in keys):
+        """Return the positions of the keys that no process has stored yet."""
+        if any(key not in self._locations for key in keys):
             for file in sorted(set(self.folder.glob("[!.]*.safetensors")) - self._indexed):
                 self._index(file)
-        return [position for position, key in enumerate(keys) if key not in self._places]
+        return [position for position, key in enumerate(keys) if key not in self._locations]
 
     def read(self, keys: Sequence[bytes]) -> tuple[np.ndarray, list[int]]:
-        """(N, width), and the positions of the rows that are missing or damaged."""
-        features, lacking = np.zeros((len(keys), self.width), np.float32), set(self.missing(keys))
+        """Return (N, width) features, and the positions of the missing or damaged rows."""
+        features, missing = np.zeros((len(keys), self.width), np.float32), set(self.missing(keys))
         by_file = defaultdict(list)
         for position, key in enumerate(keys):
-            if position not in lacking:
-                file, row = self._places[key]
+            if position not in missing:
+                file, row = self._locations[key]
                 by_file[file].append((position, row))
         for file, wanted in by_file.items():
             try:
@@ -66,8 +66,8 @@ class FeatureCache:
                             raise ValueError("wrong checksum")
             except (SafetensorError, FileNotFoundError, ValueError, IndexError):
                 self._discard(file)
-                lacking.update(position for position, _ in wanted)
-        return features, sorted(lacking)
+                missing.update(position for position, _ in wanted)
+        return features, sorted(missing)
 
     def write(self, keys: Sequence[bytes], features: np.ndarray) -> None:
         content = {
@@ -85,12 +85,14 @@ class FeatureCache:
         try:
             with safe_open(file, "np") as opened:
                 for row, key in enumerate(opened.get_tensor("keys")):
-                    self._places.setdefault(key.tobytes(), (file, row))
+                    self._locations.setdefault(key.tobytes(), (file, row))
         except (SafetensorError, FileNotFoundError):
             self._discard(file)
 
     def _discard(self, file: Path) -> None:
-        self._places = {key: place for key, place in self._places.items() if place[0] != file}
-        with suppress(FileNotFoundError):  # Another process did so, or the cache was cleared.
+        self._locations = {
+            key: location for key, location in self._locations.items() if location[0] != file
+        }
+        with suppress(FileNotFoundError):  # Another process may have moved it first.
             file.replace(file.with_name(file.name + ".damaged"))
             log.warning("%s is damaged, so it is set aside and its work is done again.", file)

@@ -13,18 +13,22 @@ from gda_lightning.classifier.frozen.logistic import Axes, Fits, principal_axes,
 from gda_lightning.errors import InputError
 
 PENALTIES = tuple(10 ** (-half_decades / 2) for half_decades in range(2, 17))
-UNVALIDATED_PENALTY = 1e-3  # where no image can be held out
+UNVALIDATED_PENALTY = 1e-3  # It is used if no image can be held out.
 FOLDS = 5
-ONE_FOLD_ABOVE = 200_000  # images times classes
-PAST_THE_BEST = 1.01  # The search ends once the loss is this many times its lowest.
-SEARCH_TOLERANCE, FINAL_TOLERANCE = 1e-3, 1e-5
-LEAST_SPREAD = 0.1  # as a share of the median: a nearly constant feature is not blown up
-ABSENT_LOGIT = -30.0
+# If images times classes exceeds this, one fold is enough to choose the penalty.
+ONE_FOLD_ABOVE = 200_000
+# The search stops once the validation loss is this many times its lowest.
+STOPPING_RATIO = 1.01
+SEARCH_TOLERANCE = 1e-3
+FINAL_TOLERANCE = 1e-5
+# Standard deviations are raised to this fraction of the median, so as not to amplify noise.
+MIN_RELATIVE_STD = 0.1
+ABSENT_LOGIT = -30.0  # A class with no training image gets this logit.
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Of heads fitted to real images alone. Images are weighted as they are in the fit.
+    """The out-of-fold scores of heads fitted to real images alone, weighted as in the fit.
 
     `logits` (N, classes) are out of fold. A row is NaN if its image was not held out, or if no
     other image of its class was left to learn from.
@@ -71,18 +75,18 @@ def fit_head(
     penalty, nor in the scaling, which gives the real features a mean squared norm of 1.
 
     Args:
-        features: (N, D), of the real training images.
-        synthetic: Features and labels.
-        real_share: The real images' share of the total weight. With None, all count alike.
+        features: (N, D) features of the real training images.
+        synthetic: The synthetic images' features and labels.
+        real_share: The real images' fraction of the total weight. With None, all count alike.
         balanced: Give every class the same total weight.
         groups: (N,). Images of one group stay in one fold.
-        penalty: Skips the cross-validation.
-        blocks: Widths of runs of features. Each gets an equal share of the norm, however wide.
+        penalty: The L2 penalty. Giving it skips the cross-validation.
+        blocks: The widths of consecutive blocks of features. Each gets the same norm.
     """
     sets = [(features, labels), *([synthetic] if synthetic and len(synthetic[1]) else [])]
-    every_label = torch.cat([torch.as_tensor(y, dtype=torch.int64, device="cpu") for _, y in sets])
-    _check(sets, every_label, classes, real_share, penalty)
-    present, every_label = every_label.unique(return_inverse=True)
+    all_labels = torch.cat([torch.as_tensor(y, dtype=torch.int64, device="cpu") for _, y in sets])
+    _check(sets, all_labels, classes, real_share, penalty)
+    present, all_labels = all_labels.unique(return_inverse=True)
     count = len(features)
     centre, scale = _scaling(features.cpu().float(), blocks or [features.shape[1]])
 
@@ -95,17 +99,19 @@ def fit_head(
     axes, validation = None, None
     if penalty is None:
         axes = axes_of([features])
-        penalty, validation = _search(axes, every_label[:count], balanced, groups, seed)
+        penalty, validation = _search_penalty(axes, all_labels[:count], balanced, groups, seed)
     if validation:
-        seen = present[every_label[:count].unique()]
+        seen = present[all_labels[:count].unique()]
         logits = torch.full((count, classes), ABSENT_LOGIT).index_copy(1, seen, validation.logits)
         logits[validation.logits[:, 0].isnan()] = torch.nan
         validation = CrossValidation(validation.log_loss, validation.accuracy, logits)
     if axes is None or len(sets) > 1:
         axes = axes_of([x for x, _ in sets])
-    shares = _shares(every_label, torch.arange(len(every_label)) < count, real_share, balanced)
+    weights = _sample_weights(
+        all_labels, torch.arange(len(all_labels)) < count, real_share, balanced
+    )
     start = Fits.zeros(1, len(present), axes)
-    fit = solve(axes, every_label, shares[None], penalty, start, FINAL_TOLERANCE)
+    fit = solve(axes, all_labels, weights[None], penalty, start, FINAL_TOLERANCE)
     weight = among_all_classes(fit.weight[0] @ axes.directions.T, 0.0)
     bias = among_all_classes(fit.bias[0], ABSENT_LOGIT)
     return Head(centre, scale, weight, bias, penalty, validation)
@@ -118,11 +124,11 @@ def _check(
     real_share: float | None,
     penalty: float | None,
 ) -> None:
-    for features, own_labels in sets:
-        if not 0 < len(features) == len(own_labels):
+    for features, its_labels in sets:
+        if not 0 < len(features) == len(its_labels):
             raise InputError(
                 f"a head needs images with one label each; got {len(features):,} images and "
-                f"{len(own_labels):,} labels."
+                f"{len(its_labels):,} labels."
             )
         if not features.sum().isfinite():
             raise InputError("the features hold NaN or infinity. Check the backbone's weights.")
@@ -137,30 +143,33 @@ def _check(
 
 
 def _scaling(features: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
-    spreads, centre = torch.std_mean(features, 0, correction=0)
+    """Return the centre and scale that standardise the features, block by block."""
+    stds, centre = torch.std_mean(features, 0, correction=0)
     scales = []
-    for spread in spreads.split(list(blocks)):
-        if not spread.any():
-            scales.append(torch.zeros_like(spread))
+    for std in stds.split(list(blocks)):
+        if not std.any():
+            scales.append(torch.zeros_like(std))
             continue
-        scale = 1 / spread.clamp(min=LEAST_SPREAD * spread[spread > 0].median())
-        scales.append(scale / ((scale * spread).norm() * len(blocks) ** 0.5))
+        scale = 1 / std.clamp(min=MIN_RELATIVE_STD * std[std > 0].median())
+        scales.append(scale / ((scale * std).norm() * len(blocks) ** 0.5))
     return centre, torch.cat(scales)
 
 
-def _shares(labels: Tensor, real: Tensor, real_share: float | None, balanced: bool) -> Tensor:
-    """Each image's weight, in a sum of 1. Balanced, `real_share` holds within each class."""
+def _sample_weights(
+    labels: Tensor, real: Tensor, real_share: float | None, balanced: bool
+) -> Tensor:
+    """Return weights that sum to 1. If `balanced`, `real_share` holds within each class."""
     strata = labels if balanced else torch.zeros_like(labels)
-    shares = torch.ones(len(labels))
+    weights = torch.ones(len(labels))
     if real_share is not None and not real.all():
-        cells = 2 * strata + real
-        shares = torch.where(real, real_share, 1 - real_share) / cells.bincount()[cells]
-    shares = shares / strata.bincount(shares)[strata].clamp(min=1e-30)
-    return shares / shares.sum()
+        subsets = 2 * strata + real
+        weights = torch.where(real, real_share, 1 - real_share) / subsets.bincount()[subsets]
+    weights = weights / strata.bincount(weights)[strata].clamp(min=1e-30)
+    return weights / weights.sum()
 
 
 def _held_out(labels: Tensor, groups: np.ndarray | None, seed: int) -> Tensor:
-    """(folds, N) masks. There are none if nothing can be held out."""
+    """Return (folds, N) masks of validation images. There are none if none can be held out."""
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     folds = min(FOLDS, int(labels.bincount().max()))
@@ -181,33 +190,34 @@ def _held_out(labels: Tensor, groups: np.ndarray | None, seed: int) -> Tensor:
     return masks[:1] if len(labels) * (labels.max() + 1) > ONE_FOLD_ABOVE else masks
 
 
-def _search(
+def _search_penalty(
     axes: Axes, labels: Tensor, balanced: bool, groups: np.ndarray | None, seed: int
 ) -> tuple[float, CrossValidation | None]:
-    """The penalty with the lowest out-of-fold log loss, from strong to weak."""
+    """Find the penalty with the lowest out-of-fold log loss, going from strong to weak."""
     seen, labels = labels.unique(return_inverse=True)
 
-    def shares_among(mask: Tensor) -> Tensor:
-        shares = _shares(labels[mask], mask[mask], None, balanced)
-        return torch.zeros(len(mask)).masked_scatter(mask, shares)
+    def weights_among(mask: Tensor) -> Tensor:
+        weights = _sample_weights(labels[mask], mask[mask], None, balanced)
+        return torch.zeros(len(mask)).masked_scatter(mask, weights)
 
     held_out = _held_out(labels, groups, seed)
     fold_of = torch.full_like(labels, -1)
     for fold, mask in enumerate(held_out):
         fold_of[mask & torch.isin(labels, labels[~mask])] = fold
-    if not (scored := fold_of >= 0).any():
+    scored = fold_of >= 0
+    if not scored.any():
         return UNVALIDATED_PENALTY, None
-    training = torch.stack([shares_among(~mask) for mask in held_out])
-    scoring, truth = shares_among(scored)[scored], labels[scored]
+    training = torch.stack([weights_among(~mask) for mask in held_out])
+    scoring, targets = weights_among(scored)[scored], labels[scored]
     fits, results = Fits.zeros(len(held_out), len(seen), axes), {}
     for penalty in PENALTIES:
         fits = solve(axes, labels, training, penalty, fits, SEARCH_TOLERANCE)
         logits = fits.logits(axes.points)[fold_of, :, torch.arange(len(labels))]
         logits[~scored] = torch.nan
-        loss = float(scoring @ F.cross_entropy(logits[scored], truth, reduction="none"))
-        accuracy = float(scoring @ (logits[scored].argmax(1) == truth).float())
+        loss = float(scoring @ F.cross_entropy(logits[scored], targets, reduction="none"))
+        accuracy = float(scoring @ (logits[scored].argmax(1) == targets).float())
         results[penalty] = CrossValidation(loss, accuracy, logits)
         best = min(results, key=lambda tried: results[tried].log_loss)
-        if loss > PAST_THE_BEST * results[best].log_loss:
+        if loss > STOPPING_RATIO * results[best].log_loss:
             break
     return best, results[best]

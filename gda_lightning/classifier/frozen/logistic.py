@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-ROWS_AT_ONCE = 4096
-NEGLIGIBLE_VARIANCE = 1e-6  # as a share of the largest: below it, float32 holds only rounding
-MOST_ITERATIONS, REMEMBERED_STEPS = 500, 10
+ROWS_PER_CHUNK = 4096
+# Below this fraction of the largest variance, float32 holds only rounding errors.
+NEGLIGIBLE_VARIANCE = 1e-6
+MAX_ITERATIONS = 500
+LBFGS_HISTORY = 10
 
 
 @dataclass(frozen=True)
@@ -23,20 +25,24 @@ class Axes:
 
 
 def principal_axes(points: Tensor) -> Axes:
-    """Of roughly centred (N, features) points, which are overwritten so that no copy is needed."""
+    """Rotate roughly centred (N, features) points. They are overwritten, to save a copy."""
     count, width = points.shape
-    squares, vectors = torch.linalg.eigh(points @ points.T if count < width else points.T @ points)
-    kept = squares > NEGLIGIBLE_VARIANCE * squares[-1]
-    squares, directions = squares[kept], vectors[:, kept]
+    eigenvalues, vectors = torch.linalg.eigh(
+        points @ points.T if count < width else points.T @ points
+    )
+    kept = eigenvalues > NEGLIGIBLE_VARIANCE * eigenvalues[-1]
+    eigenvalues, directions = eigenvalues[kept], vectors[:, kept]
     if count < width:
-        directions = points.T @ (directions / squares.sqrt())
-    for rows in points.split(ROWS_AT_ONCE):
-        rows[:, : len(squares)] = rows @ directions
-    return Axes(directions, squares / count, points[:, : len(squares)])
+        directions = points.T @ (directions / eigenvalues.sqrt())
+    for rows in points.split(ROWS_PER_CHUNK):
+        rows[:, : len(eigenvalues)] = rows @ directions
+    return Axes(directions, eigenvalues / count, points[:, : len(eigenvalues)])
 
 
 @dataclass(frozen=True)
 class Fits:
+    """The parameters of several logistic regressions on the same axes."""
+
     weight: Tensor  # (fits, classes, axes)
     bias: Tensor  # (fits, classes)
 
@@ -45,48 +51,59 @@ class Fits:
         return Fits(torch.zeros(fits, classes, len(axes.variances)), torch.zeros(fits, classes))
 
     def logits(self, points: Tensor) -> Tensor:
-        """(fits, classes, N)."""
+        """Return every fit's logits for (N, axes) points, as (fits, classes, N)."""
         return self.weight @ points.T + self.bias[..., None]
 
 
 def solve(
-    axes: Axes, labels: Tensor, shares: Tensor, penalty: float, start: Fits, tolerance: float
+    axes: Axes,
+    labels: Tensor,
+    sample_weights: Tensor,
+    penalty: float,
+    start: Fits,
+    tolerance: float,
 ) -> Fits:
-    """For each row of `shares` (fits, N), minimise sum(share * log loss) + penalty / 2 |weight|^2.
+    """Minimise sum(sample weight * log loss) + penalty / 2 |weight|², for several weightings.
 
-    The bias is free. `tolerance` bounds the gradient, in units in which the curvature is about 1.
+    Args:
+        sample_weights: (fits, N), with a row for each fit. A zero leaves a point out.
+        penalty: The L2 penalty. The bias has none.
+        start: The fits to start from.
+        tolerance: The largest gradient at the end, in units in which the curvature is about 1.
     """
     # The log loss curves less as the penalty falls, since the fit grows more certain.
     curvature = min(1.0, 10 * penalty**0.5) / start.bias.shape[1]
     scale = torch.cat([curvature * axes.variances + penalty, torch.tensor([curvature])]).rsqrt()
-    unknowns = torch.cat([start.weight, start.bias[..., None]], 2) / scale
+    parameters = torch.cat([start.weight, start.bias[..., None]], 2) / scale
 
     def current() -> Fits:
-        scaled = unknowns * scale
+        scaled = parameters * scale
         return Fits(scaled[..., :-1].contiguous(), scaled[..., -1])
 
     def loss_and_gradient() -> float:
         fits = current()
         loss = penalty / 2 * fits.weight.square().sum().double()
-        by_weight, by_bias = penalty * fits.weight, torch.zeros_like(fits.bias)
-        for first in range(0, len(labels), ROWS_AT_ONCE):
-            rows = slice(first, first + ROWS_AT_ONCE)
-            points, share = axes.points[rows], shares[:, None, rows]
-            truth = labels[rows].expand_as(share)
-            log_chances = fits.logits(points).log_softmax(1)
-            loss -= (share * log_chances.gather(1, truth)).double().sum()
+        weight_gradient, bias_gradient = penalty * fits.weight, torch.zeros_like(fits.bias)
+        for first in range(0, len(labels), ROWS_PER_CHUNK):
+            rows = slice(first, first + ROWS_PER_CHUNK)
+            points, weights = axes.points[rows], sample_weights[:, None, rows]
+            targets = labels[rows].expand_as(weights)
+            log_probabilities = fits.logits(points).log_softmax(1)
+            loss -= (weights * log_probabilities.gather(1, targets)).double().sum()
             # Denormal numbers would slow the products many times over.
-            residuals = (share * log_chances.clamp(min=-30).exp()).scatter_add(1, truth, -share)
-            by_weight += residuals @ points
-            by_bias += residuals.sum(2)
-        unknowns.grad = torch.cat([by_weight, by_bias[..., None]], 2) * scale
+            residuals = (weights * log_probabilities.clamp(min=-30).exp()).scatter_add(
+                1, targets, -weights
+            )
+            weight_gradient += residuals @ points
+            bias_gradient += residuals.sum(2)
+        parameters.grad = torch.cat([weight_gradient, bias_gradient[..., None]], 2) * scale
         return loss.item()
 
     torch.optim.LBFGS(
-        [unknowns],
-        max_iter=MOST_ITERATIONS,
+        [parameters],
+        max_iter=MAX_ITERATIONS,
         tolerance_grad=tolerance,
-        history_size=REMEMBERED_STEPS,
+        history_size=LBFGS_HISTORY,
         line_search_fn="strong_wolfe",
     ).step(loss_and_gradient)
     return current()

@@ -17,13 +17,17 @@ from gda_lightning.store.files import digest
 from gda_lightning.store.limits import check_free_space
 
 FEATURES_VERSION = 1  # Raise it when a backbone's features change.
-# Images through the backbone at once, and between writes to the cache, which a kill can lose.
-CPU_BATCH, CPU_CHUNK, GPU_BATCH, GPU_CHUNK = 8, 32, 64, 256
-LEVEL_ROUNDING = 1e-4  # of a grey level
+CPU_BATCH = 8
+GPU_BATCH = 64
+# The cache is written after each chunk of this many images, so an interruption loses little.
+CPU_CHUNK = 32
+GPU_CHUNK = 256
+# Inputs this close to whole grey levels are plain pixels, and can be looked up in the cache.
+LEVEL_ROUNDING = 1e-4
 
 
 class FrozenNetwork(nn.Module):
-    """(N, C, H, W) floats in -1..1 to logits, always in eval mode.
+    """Maps (N, C, H, W) floats in -1..1 to logits. It is always in eval mode.
 
     `head` sees standardised features, whose mean squared norm on the training images is 1.
     """
@@ -68,32 +72,34 @@ class FrozenNetwork(nn.Module):
         self.cache = FeatureCache(folder / name, len(self.centre))
 
     def fill_cache(self, images: ImageSet, rank: int = 0, world_size: int = 1) -> None:
-        """Compute this rank's share of the features that the attached cache lacks."""
-        if (cache := self.cache) is None:
+        """Compute this rank's part of the features that the attached cache lacks."""
+        cache = self.cache
+        if cache is None:
             raise RuntimeError("fill_cache needs attach_cache first.")
         chunks = self._chunks(images)[rank::world_size]
         keys = [image_keys(images.pixels(rows)) for rows in chunks]
-        if not (lacking := len(cache.missing([key for some in keys for key in some]))):
+        missing = len(cache.missing([key for chunk_keys in keys for key in chunk_keys]))
+        if not missing:
             return
-        needed = lacking * cache.width * self.centre.element_size()
+        needed = missing * cache.width * self.centre.element_size()
         check_free_space(cache.folder, needed, "the images' features", "Use fewer images")
-        waiting = {index: len(cache.missing(some)) for index, some in enumerate(keys)}
+        waiting = {index: len(cache.missing(chunk_keys)) for index, chunk_keys in enumerate(keys)}
         with progress_bar("Computing features", sum(waiting.values()), "images") as bar:
-            # Unseeded, so that processes with the same images split the work between them.
+            # The order is unseeded, so that processes with the same images split the work.
             for index in np.random.default_rng().permutation(len(chunks)):
                 if cache.missing(keys[index]):
-                    self._of_pixels(images.gather(chunks[index]))
+                    self._features_of_pixels(images.gather(chunks[index]))
                 bar.update(waiting[index])
 
     def features(self, images: ImageSet) -> Tensor:
-        """(N, features) on the CPU, for `fit_head`."""
+        """Return the images' (N, features) on the CPU, for `fit_head`."""
         if self.cache:
             self.fill_cache(images)
         found = torch.empty(len(images), len(self.centre))
-        work = "Reading features" if self.cache else "Computing features"
-        with progress_bar(work, len(images), "images") as bar:
+        description = "Reading features" if self.cache else "Computing features"
+        with progress_bar(description, len(images), "images") as bar:
             for rows in self._chunks(images):
-                found[rows] = self._of_pixels(images.gather(rows)).cpu()
+                found[rows] = self._features_of_pixels(images.gather(rows)).cpu()
                 bar.update(len(rows))
         return found
 
@@ -111,23 +117,25 @@ class FrozenNetwork(nn.Module):
             levels = images.permute(0, 2, 3, 1).add(1).mul_(127.5)
             pixels = levels.round().clamp_(0, 255)
             if not len(images) or levels.sub_(pixels).abs_().max() <= LEVEL_ROUNDING:
-                return self._of_pixels(pixels.byte()).to(images.device)
-        return self._computed(images)
+                return self._features_of_pixels(pixels.byte()).to(images.device)
+        return self._compute_features(images)
 
-    def _of_pixels(self, pixels: Tensor) -> Tensor:
+    def _features_of_pixels(self, pixels: Tensor) -> Tensor:
         device = self.centre.device
         if not self.cache:
-            return self._computed(to_float(pixels.to(device)))
+            return self._compute_features(to_float(pixels.to(device)))
         keys = image_keys(pixels.cpu().numpy())
-        features, lacking = self.cache.read(keys)
-        if lacking:
-            features[lacking] = self._computed(to_float(pixels[lacking].to(device))).cpu().numpy()
-            self.cache.write([keys[position] for position in lacking], features[lacking])
+        features, missing = self.cache.read(keys)
+        if missing:
+            features[missing] = (
+                self._compute_features(to_float(pixels[missing].to(device))).cpu().numpy()
+            )
+            self.cache.write([keys[position] for position in missing], features[missing])
         return torch.from_numpy(features)
 
     @torch.no_grad()
-    def _computed(self, images: Tensor) -> Tensor:
-        """In small batches: callers size theirs for the images, which are enlarged here."""
+    def _compute_features(self, images: Tensor) -> Tensor:
+        """Run the backbone in small batches, since it enlarges the images."""
         if not len(images):
             return self.centre.new_empty(0, len(self.centre))
         batches = images.split(self.micro_batch or (CPU_BATCH if images.is_cpu else GPU_BATCH))

@@ -1,4 +1,4 @@
-"""`gda simulate`: the binary Gaussian mixture study."""
+"""Runs `gda simulate`: trials of augmentation on the binary Gaussian mixture, over a grid."""
 
 import math
 from dataclasses import dataclass, field
@@ -18,11 +18,13 @@ from gda_lightning.store.results import INLINE, Finished, as_json
 from gda_lightning.store.run_folder import unless_finished
 
 GAMMAS = (0, 1, 2, 5, 10, 20, 50, 100)
-MOST_NUMBERS = 2 * 10**8  # held at once, as float64
+MAX_VALUES = 2 * 10**8  # At most this many float64 values are held in memory at once.
 
 
 @dataclass(frozen=True)
 class Point:
+    """One setting of the simulation, and the panel of the figure that shows it."""
+
     panel: str
     d: int
     m_S: int
@@ -30,11 +32,14 @@ class Point:
 
     @property
     def m_G(self) -> int:
-        return math.floor(Fraction(str(self.gamma)) * self.m_S)  # 0.29 * 100 is 29, not 28.
+        # In floats, 0.29 * 100 would round down to 28.
+        return math.floor(Fraction(str(self.gamma)) * self.m_S)
 
 
 @dataclass(frozen=True)
 class Row:
+    """One point's mean absolute gap and true risk, with standard errors, and its predictions."""
+
     point: Point = field(metadata=INLINE)
     m_G: int
     gap: float
@@ -67,18 +72,19 @@ FIGURE_1 = [
 
 
 def _points(settings: SimulateSettings) -> list[Point]:
+    """Return the grid that the settings ask for, or Figure 1's points if they give none."""
     axes: list[Any] = [settings.d, settings.mS, settings.gamma]
     if not any(axes):
         return FIGURE_1
-    given = (axis or usual for axis, usual in zip(axes, ([1], [40], GAMMAS), strict=True))
+    given = (axis or default for axis, default in zip(axes, ([1], [40], GAMMAS), strict=True))
     grid = product(*(sorted(set(axis)) for axis in given))
     return [Point("grid", d, m_S, int(g) if g == int(g) else g) for d, m_S, g in grid]
 
 
 def _check_size(point: Point, settings: SimulateSettings) -> None:
-    if point.d * settings.trials > MOST_NUMBERS or point.m_S + point.m_G >= 2**62:
+    if point.d * settings.trials > MAX_VALUES or point.m_S + point.m_G >= 2**62:
         raise InputError(f"{point} with trials={settings.trials} is too large to hold in memory.")
-    if settings.method == "brute_force" and point.d * (point.m_S + point.m_G) > MOST_NUMBERS / 4:
+    if settings.method == "brute_force" and point.d * (point.m_S + point.m_G) > MAX_VALUES / 4:
         raise InputError(
             f"drawing {point.m_S + point.m_G:,} points in {point.d} dimensions for each trial is "
             "too much. Lower gamma, or use loss=nll method=exact, whose cost does not grow."
@@ -86,6 +92,7 @@ def _check_size(point: Point, settings: SimulateSettings) -> None:
 
 
 def measure_point(point: Point, settings: SimulateSettings) -> Row:
+    """Run one point's trials."""
     sizes = point.d, point.m_S, point.m_G
     trials = theory.mixture_trials(
         *sizes,
@@ -98,15 +105,15 @@ def measure_point(point: Point, settings: SimulateSettings) -> Row:
     train, risk = trials.train, trials.risk
     if settings.loss == "zero_one" and trials.zero_one_train is not None:
         train, risk = trials.zero_one_train, trials.zero_one_risk
-    gaps, root = np.abs(risk - train), math.sqrt(settings.trials)
+    gaps, root_trials = np.abs(risk - train), math.sqrt(settings.trials)
     prediction, plotted = theory.mixture_prediction(*sizes), theory.mixture_plotted_curve(*sizes)
     return Row(
         point,
         point.m_G,
         gap=float(gaps.mean()),
-        se=float(gaps.std(ddof=1) / root),
+        se=float(gaps.std(ddof=1) / root_trials),
         risk=float(risk.mean()),
-        risk_se=float(risk.std(ddof=1) / root),
+        risk_se=float(risk.std(ddof=1) / root_trials),
         train=float(train.mean()),
         prediction=prediction.total,
         prediction_label=prediction.label,
@@ -126,8 +133,15 @@ def simulate(settings: SimulateSettings) -> Finished:
             for point in points:
                 rows.append(measure_point(point, settings))
                 bar.update()
-        how = settings.sigma, settings.labels, settings.loss, settings.method, settings.seed
-        results = SimulateResults(settings.trials, *how, rows)
+        results = SimulateResults(
+            trials=settings.trials,
+            sigma=settings.sigma,
+            labels=settings.labels,
+            loss=settings.loss,
+            method=settings.method,
+            seed=settings.seed,
+            rows=rows,
+        )
         write_csv(out / "results.csv", as_json(rows))
         draw_simulation(as_json(results), out / "figure.png")
         return results

@@ -21,7 +21,7 @@ class SimulateSettings(CommandSettings):
         None, optional(list_of(number(0, 10**12))), "mG / mS. In a grid, 0 to 100."
     )
     trials: int = key(1000, count(2), "Trials for each point.")
-    sigma: float = key(0.6, positive, "The spread of each class.")
+    sigma: float = key(0.6, positive, "The standard deviation of each class.")
     labels: str = key("balanced", one_of("balanced", "uniform"), "balanced, or uniform.")
     loss: str = key("nll", one_of("nll", "zero_one"), "nll, or zero_one, which draws every point.")
     method: str = key("auto", one_of("auto", "exact", "brute_force"), "auto, exact or brute_force.")
