@@ -9,9 +9,9 @@ import yaml
 from pytorch_lightning import Trainer
 
 from gda_lightning.cli import main
-from gda_lightning.config import compose
 from gda_lightning.config.keys import keys_of
 from gda_lightning.engine.config import NOT_LIGHTNINGS, PASSED_ON, SET_BY_THE_RUN, TrainerSettings
+from gda_lightning.engine.gpus import Gpus
 from tests.helpers import QUICK, as_arguments, random_images
 
 POOL = "generator=pool mG=10 generator.source="
@@ -48,10 +48,9 @@ def test_churn_chooses_the_solver_that_supports_it(settings):
 
 @pytest.mark.parametrize(("gpus", "data"), [(0, "digits"), (1, "cifar10")])
 def test_the_default_data_follows_the_hardware(gpus, data, settings, monkeypatch):
-    monkeypatch.setattr(compose, "cuda_device_count", lambda: gpus)
+    monkeypatch.setattr("gda_lightning.engine.gpus.survey", lambda: Gpus(gpus))
     assert settings("")["data"]["name"] == data
     assert settings("trainer.accelerator=cpu")["data"]["name"] == "digits"
-    assert settings("trainer.accelerator=cpu defaults_of=1")["data"]["name"] == data
 
 
 @pytest.mark.parametrize(

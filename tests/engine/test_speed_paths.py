@@ -13,7 +13,6 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from gda_lightning.classifier.module import Classifier, sgd
-from gda_lightning.classifier.resnet import winograd
 from gda_lightning.classifier.resnet.convolution import Conv
 from gda_lightning.classifier.resnet.network import ResNet
 from gda_lightning.datamodules import CropFlip, GDADataModule, transfer
@@ -71,7 +70,7 @@ def compiler(monkeypatch):
 @pytest.mark.slow
 def test_training_compiles_one_graph_once_and_saves_the_usual_weights(compiler, train, monkeypatch):
     # A graph holds ordinary convolutions, which round differently.
-    monkeypatch.setattr("gda_lightning.classifier.resnet.convolution.MOST_PIXELS", 0)
+    monkeypatch.setattr("gda_lightning.classifier.resnet.convolution.MAX_PIXELS", 0)
     compiler(counter := CompileCounterWithBackend("eager"))
     keys = {"steps": None, "epochs": 2, "batch_size": 64}  # Each epoch ends with a shorter batch.
     plain = train(BFLOAT16, **keys, out="plain")
@@ -195,20 +194,3 @@ def test_small_maps_get_torchs_own_convolution_and_gradients(kernel, stride, siz
     gradients = [torch.autograd.grad(x.sin().sum(), (images, conv.weight)) for x in outputs]
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*gradients)
-
-
-@pytest.mark.parametrize("sides", [(4, 4), (7, 5), (16, 9)])
-def test_winograd_and_its_gradients_are_conv2d(sides, monkeypatch):
-    monkeypatch.setattr(winograd, "NUMBERS_AT_ONCE", 500)
-    torch.manual_seed(0)
-    shapes = (5, 6, *sides), (4, 6, 3, 3)
-    inputs = [torch.randn(x, dtype=torch.float64, requires_grad=True) for x in shapes]
-    outputs = winograd.convolve(*inputs), torch.conv2d(*inputs, padding=1)
-    torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(x.sin().sum(), inputs) for x in outputs))
-
-
-@pytest.mark.parametrize(("capability", "pays"), [("AVX2", True), ("AVX512", False)])
-def test_winograd_is_kept_to_the_cpus_that_it_speeds_up(capability, pays, monkeypatch):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    assert winograd.pays_off(torch.empty(64, 128, 16, 16)) == pays

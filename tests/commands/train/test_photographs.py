@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from gda_lightning.commands.train.recipe import build_classifier, mix
 from PIL import Image
 from sklearn import metrics
 from torch import nn
@@ -17,12 +16,13 @@ import gda_lightning
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.backbones.backbone import Backbone
 from gda_lightning.cli import main
+from gda_lightning.commands.table import COMMANDS
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import InputError
 from gda_lightning.metrics.scores import class_weights
-from gda_lightning.run.config import RunSettings
 from gda_lightning.run.inputs import load_data
+from gda_lightning.run.plan import learner_for, make_plan
 from tests.helpers import random_images, read_csv
 from tests.tiny_models import save_tiny
 
@@ -134,7 +134,7 @@ def test_synthetic_images_even_out_the_classes_and_come_from_a_smaller_generator
 
 @pytest.mark.parametrize(
     "keys",
-    [FROZEN, SCRATCH | {"defaults_of": 1}, SCRATCH | {"data.size": 64, "generator_size": 32}],
+    [FROZEN, SCRATCH | {"data.fit": "crop"}, SCRATCH | {"data.size": 64, "generator_size": 32}],
 )
 def test_a_generator_that_saw_the_photographs_at_another_size_never_certifies(keys):
     gda_lightning.sample(**SCRATCH | {"generator": "gaussian", "mG": 20}, out="made")
@@ -144,23 +144,24 @@ def test_a_generator_that_saw_the_photographs_at_another_size_never_certifies(ke
 
 
 def test_weights_follow_the_classes_of_the_pool_too():
-    settings = RunSettings.read(SCRATCH | {"generator": "gaussian", "mG": 300, "steps": 1000})
+    settings = COMMANDS["train"].read(SCRATCH | {"generator": "gaussian", "mG": 300, "steps": 1000})
     data = load_data(settings)
     pool = random_images(300, data.train.shape, classes=3)
-    weights = build_classifier(settings, data, mix(settings, data, pool)).class_weights.numpy()
+    learner = learner_for(settings, make_plan(settings, data))
+    weights = learner.recipe(data, learner.mix(data, pool)).class_weights
     totals = weights * (data.class_counts + 100)
     assert totals == pytest.approx([totals.mean()] * 3, rel=0.01)
 
 
 def test_a_generators_size_leaves_the_classifier_alone():
     widths = {
-        RunSettings.read({"data.path": "photos", "generator_size": x}).model.width
+        COMMANDS["train"].read({"data.path": "photos", "generator_size": x}).model.width
         for x in (None, 8, 64)
     }
     assert widths == {16}
 
 
-def test_a_study_with_the_first_defaults_does_not_take_in_a_frozen_model(capsys):
+def test_a_study_from_scratch_does_not_take_in_a_frozen_model(capsys):
     keys = {
         "data.path": "photos",
         "generator": "gaussian",
@@ -169,7 +170,7 @@ def test_a_study_with_the_first_defaults_does_not_take_in_a_frozen_model(capsys)
         "study.workers": 1,
     }
     keys |= {"steps": 2, "quality.samples": 20, "trainer.accelerator": "cpu"}
-    first = gda_lightning.study(**keys, defaults_of=1)["out"]
+    first = gda_lightning.study("study.protocol=grid", "model=resnet18", **keys)["out"]
     later = gda_lightning.study(
         "study.augments=[none,strong]", "study.protocol=grid", **FROZEN | keys
     )

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from gda_lightning.commands.train.precision import for_a_new_run
 
 import gda_lightning
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.backbones.backbone import Backbone
+from gda_lightning.data.splits import Dataset
 from gda_lightning.run.config import RunSettings
+from gda_lightning.run.plan import make_plan
 from tests.helpers import random_images
 from tests.tiny_models import save_tiny
 
@@ -42,20 +43,21 @@ def watched(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flag", "side", "keys", "expected"),
+    ("flag", "size", "keys", "expected"),
     [
         ("avx512_bf16", 32, {}, "bf16-mixed"),
         ("amx_bf16", 32, {}, "bf16-mixed"),
         ("avx512_f", 32, {}, "32-true"),
         ("avx512_bf16", 8, {}, "32-true"),
-        ("avx512_bf16", 32, {"defaults_of": 1}, "32-true"),
         ("avx512_bf16", 32, {"trainer.precision": 32}, 32),
     ],
 )
-def test_auto_takes_bfloat16_where_it_is_native_and_pays(flag, side, keys, expected, cpu):
+def test_auto_takes_bfloat16_where_it_is_native_and_pays(flag, size, keys, expected, cpu):
     cpu(flag)
     settings = RunSettings.read({"data": "digits", "trainer.accelerator": "cpu", **keys})
-    assert for_a_new_run(settings, (side, side, 3)) == expected
+    images = random_images(4, (size, size, 3), classes=2)
+    data = Dataset("noise", ["a", "b"], images, images, images)
+    assert make_plan(settings, data).precision == expected
 
 
 @pytest.mark.parametrize(("first", "then"), [("avx512_bf16", "avx2"), ("avx2", "avx512_bf16")])
