@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,14 +12,12 @@ import torch
 from pytorch_lightning import Callback, LightningDataModule, LightningModule, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from gda_lightning.engine.accumulating import Accumulating
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.engine.hardware import unusable_gpus_hidden
 from gda_lightning.engine.loggers import MetricsCsv
 from gda_lightning.engine.memory import halve, memory_advice
-from gda_lightning.engine.private_api import skip_lightnings_signal_check
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.engine.signals import DeferredSignals, exit_for_signal
@@ -86,7 +83,7 @@ class _Supervisor(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.bar = progress_bar(self.name, self.total, "steps", self.step)
-        self.signal.start()  # Lightning sets its own handler just before this hook.
+        self.signal.start()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # Each rank gets its own noise, and a resumed run the noise that it would have had.
@@ -140,7 +137,7 @@ class _Supervisor(Callback):
                 last.replace(previous)
 
     def save_final(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Keep the finished weights, so that a stop during the evaluation repeats no training."""
+        """Keep the finished weights, so that a stop before they are stored repeats no step."""
         self.bar.close()
         ranks, file = self.session.ranks, self.session.checkpoints[0]
         if self.keeps_final or max(ranks.gather(self.signal.number)):
@@ -229,8 +226,9 @@ class Session:
         """Train for `epochs` passes of `data`. Returns the step that it resumed from, or 0."""
         metrics = MetricsCsv(self.folder / "metrics.csv")
         total = epochs * data.batches_per_pass
-        # A generator is saved as soon as it is fitted, whereas a classifier is evaluated first.
-        supervisor = _Supervisor(self, name, total, metrics, keeps_final=not for_generator)
+        # A user's own session without checkpoints may fit one generator after another.
+        keeps_final = self.checkpoint_every is not None or not for_generator
+        supervisor = _Supervisor(self, name, total, metrics, keeps_final)
         trainer = self.ranks.trainer(
             for_generator,
             several_optimizers=not module.automatic_optimization,
@@ -240,7 +238,6 @@ class Session:
             callbacks=[LambdaCallback(on_train_end=supervisor.save_final), *callbacks, supervisor],
             default_root_dir=self.folder,
         )
-        skip_lightnings_signal_check(trainer)
         resume_from = self._resume_from()
         try:
             with (
@@ -252,8 +249,6 @@ class Session:
                 trainer.fit(module, datamodule=datamodule, ckpt_path=resume_from, weights_only=True)
                 if supervisor.first_step == total:  # Lightning had nothing to do, and ran no hooks.
                     self._measure(trainer, module, callbacks)
-        except SIGTERMException:  # Lightning would exit with status 0.
-            exit_for_signal(signal.SIGTERM)
         except _Stopped as stopped:
             log.info("%s: stopped at step %d. The same command continues.", name, supervisor.step)
             exit_for_signal(stopped.args[0])

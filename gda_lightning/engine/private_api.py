@@ -1,12 +1,13 @@
-"""Holds the only use of a dependency's private API. A test fails when that API changes."""
+"""Holds the only uses of a dependency's private API. A test fails when that API changes."""
 
 from pytorch_lightning import Trainer
 
 
-def skip_lightnings_signal_check(trainer: Trainer) -> None:
-    """Turn off Lightning's SIGTERM broadcast, which has no public switch.
+def disable_signal_handling(trainer: Trainer) -> None:
+    """Leave SIGTERM to `Session.fit`, and otherwise to the process. There is no public switch.
 
-    Under DDP it makes the host wait for the GPU in every step, and our own check runs every few
-    steps. If Lightning renames the method, only the speed is lost.
+    During evaluation Lightning's handler would ignore the signal or exit with status 0. Under DDP
+    it can hang, and its check makes the host wait for the GPU in every step.
     """
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]

@@ -22,8 +22,7 @@ class DeferredSignals:
 
     def end(self) -> None:
         for number, handler in self._replaced.items():
-            if signal.getsignal(number) == self._record:  # Lightning may have put back its own.
-                signal.signal(number, handler)
+            signal.signal(number, handler)
 
 
 def exit_for_signal(number: int) -> NoReturn:

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gda_lightning.engine.clusters import cluster_environment
 from gda_lightning.engine.config import FINDS_UNUSED, NOT_LIGHTNINGS, TrainerSettings
+from gda_lightning.engine.private_api import disable_signal_handling
 from gda_lightning.errors import InputError
 
 # The other ranks wait while rank 0 downloads a pool, which outlasts the default half hour.
@@ -103,6 +104,8 @@ def build_trainer(
         "enable_model_summary": False,
     }
     try:
-        return Trainer(**{**fixed, **settings, **arguments})
+        trainer = Trainer(**{**fixed, **settings, **arguments})
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise InputError(f"Lightning refuses the trainer settings: {error}") from error
+    disable_signal_handling(trainer)
+    return trainer

@@ -4,12 +4,14 @@ import inspect
 
 from pytorch_lightning import Trainer
 
-from gda_lightning.engine.private_api import skip_lightnings_signal_check
+from gda_lightning.engine.private_api import disable_signal_handling
 
 
-def test_lightning_still_checks_for_signals_through_the_method_that_we_replace():
+def test_lightning_still_handles_signals_through_the_methods_that_we_replace():
     trainer = Trainer(accelerator="cpu", logger=False)
     loop = trainer.fit_loop.epoch_loop
-    skip_lightnings_signal_check(trainer)
+    disable_signal_handling(trainer)
     assert "self._broadcast_sigterm_tensor()" in inspect.getsource(loop.advance)
     assert "_broadcast_sigterm_tensor" in vars(loop)
+    assert "self._signal_connector.register_signal_handlers()" in inspect.getsource(Trainer._run)
+    assert "register_signal_handlers" in vars(trainer._signal_connector)

@@ -22,6 +22,7 @@ from gda_lightning.commands.certify.posterior import (
 )
 from gda_lightning.data.images import ImageSet, to_float
 from gda_lightning.data.resizing import enlarged
+from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
@@ -148,10 +149,10 @@ def _certify(
     learner = learner_for(settings.for_steps(steps), run.plan)  # Both networks get equal steps.
     steps = learner.settings.total_steps(m_S, 0)
 
-    def train_and_certify(name: str) -> NetworkCertificate | None:
+    def train_and_certify(name: str, session: Session) -> NetworkCertificate | None:
         synthetic = synthesise(run, run.source).images if run.source and not name else None
         synthetic = synthetic and enlarged(synthetic, data.train.shape)
-        mixed, session = learner.mix(data, synthetic), run.session(run.out / name, not name)
+        mixed = learner.mix(data, synthetic)
         with run.timed("train"):
             classifier = learner.fit(data, mixed, session, "Training the prior").classifier
         with run.timed("certify"):
@@ -163,7 +164,10 @@ def _certify(
 
     def certificate(name: str) -> NetworkCertificate:
         file = run.out / name / "certificate.json"
-        return NetworkCertificate(**run.ranks.written_once(file, partial(train_and_certify, name)))
+        # The run removes its sessions' final checkpoints, also those of an earlier attempt.
+        session = run.session(run.out / name, logged=not name)
+        work = partial(train_and_certify, name, session)
+        return NetworkCertificate(**run.ranks.written_once(file, work))
 
     certified, real_only = certificate(""), certificate(REAL_ONLY) if run.source else None
     logged = ("risk_bound", "test_set_bound", "test_error", "kl")

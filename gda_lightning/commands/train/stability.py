@@ -1,12 +1,13 @@
 """Estimates Theorem 3.1's beta and tau by replacing real training images."""
 
-import tempfile
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gda_lightning.config.command import folder_name
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.fitting import Session
@@ -16,6 +17,8 @@ from gda_lightning.run.plan import learner_for
 from gda_lightning.run.run import Run
 from gda_lightning.store.files import FORMAT
 from gda_lightning.theory import total_variation_from_kl
+
+CHECKPOINTS = Path("checkpoints", "stability")
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,11 @@ def _swapped(data: Dataset, row: int, substitute: int) -> Dataset:
 def _mistakes(
     run: Run, data: Dataset, synthetic: ImageSet | None, seed: int, name: str
 ) -> np.ndarray:
+    """Train one classifier, and return which held-out images it gets wrong."""
     learner = learner_for(replace(run.settings, seed=seed), run.plan)
-    with tempfile.TemporaryDirectory(prefix="gda-") as folder:
-        session = Session(run.ranks, Path(folder), seed)
-        fitted = learner.fit(data, learner.mix(data, synthetic), session, name)
+    folder = run.out / CHECKPOINTS / folder_name(name)
+    session = Session(run.ranks, folder, seed, run.settings.checkpoint_every)
+    fitted = learner.fit(data, learner.mix(data, synthetic), session, name)
     predictions, _ = learner.predict(fitted.classifier, data.heldout, run.ranks.device)
     return predictions != data.heldout.labels
 
@@ -102,4 +106,7 @@ def measure_stability(run: Run, synthetic: ImageSet | None) -> Stability:
     """Retrain once per swap with the same seed and synthetic images, and store the outcome."""
     with run.timed("stability"):
         file = run.out / "stability.json"
-        return Stability(**run.ranks.written_once(file, lambda: _measure(run, synthetic)))
+        stored = run.ranks.written_once(file, lambda: _measure(run, synthetic))
+    if run.ranks.leads:
+        shutil.rmtree(run.out / CHECKPOINTS, ignore_errors=True)
+    return Stability(**stored)
