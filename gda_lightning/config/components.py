@@ -13,6 +13,7 @@ from gda_lightning.errors import InputError
 
 
 def import_target(target: str) -> Any:
+    """Import the object that a config file names under `_target_`."""
     if os.getcwd() not in sys.path:  # `python train.py` finds modules here, so `gda` should too.
         sys.path.append(os.getcwd())
     try:
@@ -22,16 +23,18 @@ def import_target(target: str) -> Any:
 
 
 class Component(Settings):
+    """The settings of one choice of `generator=`, `model=`, `augment=` or `data=`."""
+
     name: str = key(FROM_FILE, rules.text, "", settable=False)
     config_group: ClassVar[str]
     built_in_names: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def built_in(cls) -> dict[str, type[Self]]:
-        """The subclasses in the `config.py` of this kind's package, and of each folder in it."""
+        """Find the subclasses in the `config.py` of this class's package and of its subfolders."""
         package = import_module(sys.modules[cls.__module__].__package__ or "")
-        folders = Path(package.__path__[0]).glob("*/config.py")
-        modules = ["config", *sorted(f"{file.parent.name}.config" for file in folders)]
+        files = Path(package.__path__[0]).glob("*/config.py")
+        modules = ["config", *sorted(f"{file.parent.name}.config" for file in files)]
         return {
             name: kind
             for module in modules
@@ -42,12 +45,15 @@ class Component(Settings):
 
     @classmethod
     def chosen_by(cls, values: Mapping[str, Any]) -> type[Self]:
-        """A file names a class by `_target_`, or a built-in one by `library` or `name`."""
+        """Return the class that a file names by `_target_`, or else by `library` or `name`."""
         if target := values.get("_target_"):
-            if isinstance(found := import_target(target), type) and issubclass(found, cls):
+            found = import_target(target)
+            if isinstance(found, type) and issubclass(found, cls):
                 return found
             return cls.adapter_for(found, target)
-        if not (kind := cls.built_in().get(name := values.get("library", values["name"]))):
+        name = values.get("library", values["name"])
+        kind = cls.built_in().get(name)
+        if not kind:
             raise InputError(
                 f"the file of {cls.config_group}={name} needs a _target_ class, or one of these "
                 f"names: {', '.join(cls.built_in())}."
@@ -56,6 +62,7 @@ class Component(Settings):
 
     @classmethod
     def adapter_for(cls, found: Any, target: str) -> type[Any]:
+        """Return the settings class for a `_target_` that is not one itself, or refuse it."""
         raise InputError(
             f"_target_: {target} must subclass gda_lightning.components.{cls.__name__}."
         )

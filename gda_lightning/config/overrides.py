@@ -1,4 +1,4 @@
-"""Hydra's `key=value` syntax, except that paths and text are taken as typed."""
+"""Reads and writes Hydra's `key=value` syntax, but takes paths and text as they were typed."""
 
 import itertools
 import json
@@ -14,17 +14,16 @@ from gda_lightning.config.keys import Key, flatten
 from gda_lightning.errors import InputError
 
 Keys = Mapping[str, Key]
-ONE_CHOICES_KEY = re.compile(
-    r"^(generator|model|augment)\.\w+\."
-)  # generator.pool.source, in a study
-# A list's item or a whole value that Hydra would turn into a number or a truth value.
-NOT_TEXT = re.compile(
+# A study can set a key for one choice alone, as in generator.pool.source.
+CHOICE_PREFIX = re.compile(r"^(generator|model|augment)\.\w+\.")
+# This matches a value or a list's item that Hydra would turn into a number or a boolean.
+NUMBER_OR_BOOLEAN = re.compile(
     r"(?:^|(?<=[\[,]))\s*([+-]?[\d._][\d._eE+-]*|true|false|[+-]?inf|nan)\s*(?=[\],]|$)", re.I
 )
 
 
 def _declared(name: str, keys: Keys) -> Key | None:
-    return keys.get(name) or keys.get(ONE_CHOICES_KEY.sub(r"\1.", name))
+    return keys.get(name) or keys.get(CHOICE_PREFIX.sub(r"\1.", name))
 
 
 def _is_text(annotation: Any) -> bool:
@@ -32,19 +31,24 @@ def _is_text(annotation: Any) -> bool:
     return all(map(_is_text, parts)) if parts else annotation is str
 
 
-def _values(argument: str, keys: Keys) -> tuple[str, list[Any]]:
-    """The key, and its one value or the several of a sweep."""
+def _unquoted(value: str) -> str:
+    is_quoted = len(value) > 1 and value[0] in "'\"" and value[0] == value[-1]
+    return value[1:-1] if is_quoted else value
+
+
+def _parse_argument(argument: str, keys: Keys) -> tuple[str, list[Any]]:
+    """Return an argument's key and its values, of which only a sweep has more than one."""
     written, equals, value = argument.partition("=")
     key = written.lstrip("+~")
     if written.startswith("~"):
         return key, [None]
     if not equals or not key:
         raise InputError(f"'{argument}' is not of the form key=value.")
-    if (declared := _declared(key, keys)) and declared.verbatim:
-        quoted = len(value) > 1 and value[0] == value[-1] in "'\""
-        return key, [None if value == "null" else value[1:-1] if quoted else value]
+    declared = _declared(key, keys)
+    if declared and declared.verbatim:
+        return key, [None if value == "null" else _unquoted(value)]
     if declared and _is_text(declared.annotation) and not set(value) & set("'\"("):
-        value = NOT_TEXT.sub(r"'\1'", value)
+        value = NUMBER_OR_BOOLEAN.sub(r"'\1'", value)
     parser = OverridesParser.create()
     try:
         parsed = parser.parse_overrides([f"key={value}"])[0]
@@ -62,10 +66,10 @@ def _values(argument: str, keys: Keys) -> tuple[str, list[Any]]:
 def parse(
     arguments: Sequence[str], keys: Keys, keywords: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Dotted keys and their values, from command-line strings and then Python keywords."""
+    """Return dotted keys and their values. Python `keywords` win over command-line `arguments`."""
     given = {}
     for argument in arguments:
-        key, values = _values(argument, keys)
+        key, values = _parse_argument(argument, keys)
         if len(values) != 1:
             raise InputError(
                 f"{argument} lists {len(values)} values. Add -m to run each of them, or write "
@@ -79,7 +83,7 @@ def parse(
 
 
 def as_argument(key: str, value: Any, keys: Keys) -> str:
-    """The `key=value` that `parse` reads back as this value."""
+    """Return the `key=value` that `parse` reads back as this value."""
 
     def written(item: Any) -> str:
         if isinstance(item, list | tuple):
@@ -89,13 +93,14 @@ def as_argument(key: str, value: Any, keys: Keys) -> str:
         plain = isinstance(item, str) and re.fullmatch(r"(?!null|true|false)[A-Za-z][\w.-]*", item)
         return item if plain else json.dumps(item, ensure_ascii=False)
 
-    as_typed = isinstance(value, str) and (declared := _declared(key, keys)) and declared.verbatim
+    declared = _declared(key, keys)
+    as_typed = isinstance(value, str) and declared and declared.verbatim
     return f"{key}={value if as_typed else written(value)}"
 
 
 def sweep(arguments: Sequence[str], keys: Keys) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Every combination of the listed values, each with a name made of those that vary."""
-    choices = dict(_values(argument, keys) for argument in arguments)
+    """Yield every combination of the listed values, with a name made of those that vary."""
+    choices = dict(_parse_argument(argument, keys) for argument in arguments)
     for values in itertools.product(*choices.values()):
         given = dict(zip(choices, values, strict=True))
         name = ",".join(f"{key}={given[key]}" for key in choices if len(choices[key]) > 1)

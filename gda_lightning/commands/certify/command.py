@@ -8,8 +8,8 @@ from gda_lightning.store.results import Finished
 def certify(settings: CertifySettings) -> Finished:
     if settings.route == "sensitivity" and not settings.certifies_a_head:
         # A finite class of hypotheses needs neither torch nor a device.
-        from gda_lightning.commands.certify.sensitivity import certify_by_sensitivity
+        from gda_lightning.commands.certify.finite_class import certify_finite_class
 
-        return certify_by_sensitivity(settings)
+        return certify_finite_class(settings)
     module = "head" if settings.route == "sensitivity" else settings.route
     return on_each_rank(f"{__package__}.{module}:certify", settings)

@@ -31,13 +31,13 @@ class Certify(Settings):
     prior_widths: tuple[float, ...] = key(
         (0.01, 0.03, 0.1, 0.3),
         list_of(positive),
-        "Standard deviations to try for the prior, relative to the weights.",
+        "Standard deviations to try for the prior, relative to each layer's weights.",
     )
     stochastic_blocks: int = key(
-        0, count(), "Residual blocks whose weights are random, as the last layer's are."
+        0, count(), "How many of the last residual blocks get random weights, like the final layer."
     )
-    steps: int = key(300, count(), "Steps of the posterior's training.")
-    draws: int = key(10_000, count(1), "Draws that measure the posterior's error.")
+    steps: int = key(300, count(), "Training steps for each posterior.")
+    draws: int = key(10_000, count(1), "Monte-Carlo draws that measure the posterior's error.")
     declare: str | None = key(
         None,
         optional(text),
@@ -46,26 +46,31 @@ class Certify(Settings):
     task: str = key(
         "auto",
         one_of("auto", "toy", "data"),
-        "For sensitivity: toy, or data. auto is data if given.",
+        "For route=sensitivity: toy or data. auto is data if you name data or a model.",
     )
     classes: tuple[str, ...] | None = key(
         None,
         optional(list_of(text)),
-        "For sensitivity: the classes to use. null is the first two, or all with model=frozen.",
+        "For route=sensitivity: the classes to use. null is the first two, or all with "
+        "model=frozen.",
     )
     epsilon: float = key(
-        0.001, probability, "The prior's sensitivity, which holds by construction."
+        0.001,
+        probability,
+        "For route=sensitivity: how far one image may move the prior's log density.",
     )
-    # Whether the preset's budget may grow to a few epochs, since the user gave none.
+    # This is true if the user gave no budget, so that the preset's may grow to a few epochs.
     lengthen: bool = key(True, switch, "", settable=False)
 
 
 class CertifySettings(RunSettings):
-    """Any key of `gda train` shapes the prior's network."""
+    """Every key of `gda train` applies too, to the network that the prior is centred on."""
 
     verb = "certify"
     route: str = key(
-        "split", one_of("split", "sensitivity", "stability"), "split, sensitivity or stability."
+        "split",
+        one_of("split", "sensitivity", "stability"),
+        "The kind of certificate: split, sensitivity or stability.",
     )
     certify: Certify
 
@@ -74,7 +79,7 @@ class CertifySettings(RunSettings):
         given = config.given
         keys = {**dict(flatten(read_file(CONFIGS / "certify.yaml"))), **given}
         if given.get("route") == "sensitivity":
-            _refuse_fitted_parts(given)
+            _refuse_generator_keys(given)
             if given.get("certify.task", "auto") == "auto":
                 on_data = given.keys() & {"data", "data.path", "data.hub", "model"}
                 keys["certify.task"] = "data" if on_data else "toy"
@@ -82,11 +87,11 @@ class CertifySettings(RunSettings):
                 keys["mG"] = 0
         if given.get("route") == "stability":
             keys.setdefault("model", "frozen")
-        found = compose(replace(config, given=keys))
-        if found.route == "sensitivity" and not found.certifies_a_head:
-            _refuse_a_network(given)
+        settings = compose(replace(config, given=keys))
+        if settings.route == "sensitivity" and not settings.certifies_a_head:
+            _refuse_model_keys(given)
         lengthen = not given.keys() & {"steps", "epochs"}
-        return replace(found, certify=replace(found.certify, lengthen=lengthen))
+        return replace(settings, certify=replace(settings.certify, lengthen=lengthen))
 
     def resolved(self) -> Self:
         names = self.certify.classes
@@ -106,7 +111,7 @@ class CertifySettings(RunSettings):
             )
         if self.certify.stochastic_blocks and not self.model.has_residual_blocks:
             raise InputError(
-                "this model draws its last layer only. Use certify.stochastic_blocks=0."
+                "only this model's last layer can be random. Use certify.stochastic_blocks=0."
             )
         return super().resolved()
 
@@ -118,12 +123,13 @@ class CertifySettings(RunSettings):
             )
         if not (self.mG and self.generator.makes_images):
             raise InputError(
-                "route=stability rests on synthetic images. Choose a generator and mG=1 or more, "
+                "route=stability needs synthetic images. Choose a generator and mG=1 or more, "
                 "or use route=sensitivity model=frozen."
             )
 
     @property
     def certifies_a_head(self) -> bool:
+        """Whether the classifier is a linear head on a frozen backbone."""
         return isinstance(self.model, FrozenSettings) and self.certify.task != "toy"
 
     @property
@@ -151,17 +157,17 @@ class CertifySettings(RunSettings):
         return super().folder_words()
 
 
-def _refuse_fitted_parts(given: Overrides) -> None:
+def _refuse_generator_keys(given: Overrides) -> None:
     for name, value in given.items():
         if name.partition(".")[0] in ("generator", "mG") and value not in ("none", 0):
             raise InputError(
                 f"{name}={value} does not fit route=sensitivity. A generator of pixels has no "
                 "proven sensitivity, and a measured one cannot certify. model=frozen fits its own "
-                "to the features. Otherwise use route=split."
+                "generator to the features. Otherwise use route=split."
             )
 
 
-def _refuse_a_network(given: Overrides) -> None:
+def _refuse_model_keys(given: Overrides) -> None:
     for name, value in given.items():
         if name.partition(".")[0] == "model":
             raise InputError(

@@ -12,9 +12,9 @@ from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
 from gda_lightning.commands.certify.images import (
     backbone_features,
-    cut_for_the_prior,
+    load_shuffled,
     only_classes,
-    real_sample,
+    prior_image_count,
 )
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.run.evidence import of_certificate, pretrained_parts
@@ -26,7 +26,7 @@ from gda_lightning.theory.random_head import Choice, HeadProblem, randomised_err
 
 @dataclass(frozen=True)
 class HeadResults:
-    """Each of `bounds` holds alone. `bound` is the tightest, after paying for that choice."""
+    """Each of `bounds` is valid alone. `bound` is the tightest, corrected for choosing it."""
 
     facts: RunFacts = field(metadata=INLINE)
     n: int
@@ -43,31 +43,32 @@ class HeadResults:
 
 
 def _certify(
-    run: Run, settings: CertifySettings, cut: int, evidence: theory.Evidence
+    run: Run, settings: CertifySettings, prior_count: int, evidence: theory.Evidence
 ) -> HeadResults | None:
-    train, test, given = run.data.train, run.data.test, settings.certify
+    train, test, options = run.data.train, run.data.test, settings.certify
     network, features = backbone_features(run, train, test)
     if not run.ranks.leads:
         return None
     classes, blocks = len(run.data.classes), network.backbone.blocks
     with run.timed("train"):
         head = fit_head(
-            torch.from_numpy(features[0][:cut]),
-            train.labels[:cut],
+            torch.from_numpy(features[0][:prior_count]),
+            train.labels[:prior_count],
             classes,
             penalty=getattr(settings.model, "penalty", None),
             blocks=blocks,
             seed=settings.seed,
         )
     logits, test_logits = (head.logits(torch.from_numpy(x)).double().numpy() for x in features)
-    # The noise acts on the backbone's own summary, which needs no scaling by the sample.
+    # The random weights act on the backbone's pooled output, which is not scaled by the sample.
     points, test_points = (unit_features(x[:, : blocks[0]]) for x in features)
     with run.timed("certify"):
         problem = HeadProblem(
-            points, train.labels, logits[cut:], given.epsilon, evidence.discounted
+            points, train.labels, logits[prior_count:], options.epsilon, evidence.discounted
         )
-        alone = problem.choices(given.delta)
-        together = problem.choices(given.delta / len(alone))  # The price of picking one afterwards.
+        alone = problem.choices(options.delta)
+        # A union bound makes it valid to pick the tightest afterwards.
+        corrected = problem.choices(options.delta / len(alone))
 
     def described(choice: Choice) -> dict[str, Any]:
         if posterior := choice.posterior:
@@ -79,32 +80,32 @@ def _certify(
         return labelled(choice).as_dict() | facts
 
     def labelled(choice: Choice) -> theory.Bound:
-        """A copy doubles its image's pull on a prior that sees it, and no discount covers that."""
+        # A copy doubles an image's influence on a prior that sees it, and no discount covers that.
         facts = evidence if choice.epsilon is None else replace(evidence, discounted=0)
         return facts.labelled(choice.bound)
 
-    name = min(together, key=lambda x: together[x].bound.total)
+    best = min(corrected, key=lambda x: corrected[x].bound.total)
     network.set_head(head)
     save_classifier(network, run.settings.model, run.data, run.out / WEIGHTS)
     stored: dict[str, Any] = {
         f"{key}.{part}": getattr(x.posterior, part)
-        for key, x in (alone | {"tightest": together[name]}).items()
+        for key, x in (alone | {"tightest": corrected[best]}).items()
         if x.posterior
         for part in ("mean", "sharpness")
     }
     with atomic(run.out / "posterior.npz") as temporary:
         np.savez(temporary, format=FORMAT, **stored)
-    tightest = {"name": name, **described(together[name])}
+    tightest = {"name": best, **described(corrected[best])}
     run.log_metrics({f"certificate/{key}": x.bound.total for key, x in alone.items()}, 0)
     balanced = theory.balanced_error_limit(
-        problem.wrong, train.labels[cut:], classes, None, given.delta, evidence.discounted
+        problem.wrong, train.labels[prior_count:], classes, None, options.delta, evidence.discounted
     )
     return HeadResults(
         run.facts(),
         n=len(train),
-        confidence=1 - given.delta,
+        confidence=1 - options.delta,
         risk_bound=tightest["total"],
-        bound=labelled(together[name]),
+        bound=labelled(corrected[best]),
         test_error=tightest["test_error"],
         test_set_bound=alone["held_out"].bound.total,
         balanced_test_set_bound=balanced.total,
@@ -116,13 +117,13 @@ def _certify(
 
 def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
-        data = real_sample(settings)
+        data = load_shuffled(settings)
         data = only_classes(data, settings.certify.classes or data.classes)
-        cut = cut_for_the_prior(settings, len(data.train))
+        prior_count = prior_image_count(settings, len(data.train))
         unknown = pretrained_parts(settings, generator_unknown=False)
         evidence = of_certificate(settings, data, unknown, settings.declaration)
-        evidence = evidence.discounting(len(data.train) - cut)
+        evidence = evidence.discounting(len(data.train) - prior_count)
     run = Run.planned(settings, data, None, ranks)
     with ranks.leader_first():
         run.learner.check(data)
-    return run.unless_finished(lambda: _certify(run, settings, cut, evidence))
+    return run.unless_finished(lambda: _certify(run, settings, prior_count, evidence))

@@ -1,4 +1,4 @@
-"""Which images a certificate rests on, and the checks that its prior never saw them."""
+"""Chooses the images that a certificate is computed on, and checks that its prior saw none."""
 
 import logging
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ from gda_lightning.run.inputs import load_data
 from gda_lightning.run.run import Run
 
 log = logging.getLogger(__name__)
-FEWEST_IN_A_PART = 4
+MIN_IMAGES_IN_PART = 4
 
 
 def _one_of_each_group(images: ImageSet, seed: int) -> ImageSet:
-    """Images of one group are not independent, so a certificate counts groups."""
+    """Keep one random image of each group, because a group's images are not independent."""
     if images.groups is None:
         return images
     order = lasting_permutation(len(images), seed, "certificate's groups")
@@ -37,13 +37,14 @@ def _one_of_each_group(images: ImageSet, seed: int) -> ImageSet:
     if len(rows) < len(images):
         log.info(
             "A certificate needs independent images, so it takes one from each of the %s groups. "
-            "It concerns a random image of a new group.",
+            "It bounds the error on a random image of a new group.",
             f"{len(rows):,}",
         )
     return images.subset(rows)
 
 
 def first_images(data: Dataset, m_S: int | None) -> ImageSet:
+    """Return the first m_S training images, or all of them for None."""
     if m_S is not None and m_S > len(data.train):
         raise InputError(
             f"mS={m_S} is more than the independent images that data={data.name} has. "
@@ -52,8 +53,11 @@ def first_images(data: Dataset, m_S: int | None) -> ImageSet:
     return data.train.subset(slice(m_S))
 
 
-def real_sample(settings: CertifySettings, everything: bool = False) -> Dataset:
-    """The training images in a random order. Stratifying would make them depend on each other."""
+def load_shuffled(settings: CertifySettings, keep_all: bool = False) -> Dataset:
+    """Load the data with mS independent training images in a random order, or with all of them.
+
+    The draw is not stratified, since that would make the images depend on each other.
+    """
     path = settings.data.path
     if path and path.suffix == ".npz" and "gda_header" in member_names(path):
         raise InputError(
@@ -61,25 +65,26 @@ def real_sample(settings: CertifySettings, everything: bool = False) -> Dataset:
             "certificate would be about the generator's images. Give the real ones as data.path."
         )
     data = load_data(settings)
-    if settings.certifies_a_head and settings.route != "split":  # Nothing there needs validating.
+    if settings.certifies_a_head and settings.route != "split":
+        # These routes choose nothing on validation images, so those can certify too.
         data = pooled(data, with_validation=True)
     train = _one_of_each_group(data.train, settings.seed)
     order = lasting_permutation(len(train), settings.seed, "certificate")
     data = replace(data, train=train.subset(order))
-    return data if everything else replace(data, train=first_images(data, settings.mS))
+    return data if keep_all else replace(data, train=first_images(data, settings.mS))
 
 
 def only_classes(data: Dataset, names: Sequence[str]) -> Dataset:
-    """Their images alone, with labels that count these names."""
-    places = np.full(len(data.classes), -1)
-    for place, name in enumerate(names):
+    """Keep the images of these classes, and number the labels in the order of `names`."""
+    new_labels = np.full(len(data.classes), -1)
+    for label, name in enumerate(names):
         if name not in data.classes:
             raise unknown_choice("class", name, data.classes)
-        places[data.classes.index(name)] = place
+        new_labels[data.classes.index(name)] = label
 
     def kept(images: ImageSet) -> ImageSet:
-        chosen = images.subset(np.flatnonzero(places[images.labels] >= 0))
-        chosen.labels = places[chosen.labels]
+        chosen = images.subset(np.flatnonzero(new_labels[images.labels] >= 0))
+        chosen.labels = new_labels[chosen.labels]
         return chosen
 
     train, validation, test = map(kept, (data.train, data.validation, data.test))
@@ -88,20 +93,20 @@ def only_classes(data: Dataset, names: Sequence[str]) -> Dataset:
     return replace(data, classes=list(names), train=train, validation=validation, test=test)
 
 
-def cut_for_the_prior(settings: CertifySettings, count: int) -> int:
-    """How many of the images go to the prior."""
+def prior_image_count(settings: CertifySettings, count: int) -> int:
+    """Return how many of `count` images fit the prior. The others certify."""
     cut = round(settings.certify.prior_share * count)
-    if min(cut, count - cut) < FEWEST_IN_A_PART:
+    if min(cut, count - cut) < MIN_IMAGES_IN_PART:
         raise InputError(
-            f"the parts would have {cut} and {count - cut} independent images, and each needs "
-            f"{FEWEST_IN_A_PART}. Change mS or certify.prior_share."
+            f"{cut} independent images would fit the prior and {count - cut} would certify, and "
+            f"each needs at least {MIN_IMAGES_IN_PART}. Change mS or certify.prior_share."
         )
     return cut
 
 
-def two_parts(settings: CertifySettings, data: Dataset) -> tuple[Dataset, ImageSet]:
-    """The data with the prior's part as its training set, and the certifying part."""
-    cut = cut_for_the_prior(settings, len(data.train))
+def split_for_prior(settings: CertifySettings, data: Dataset) -> tuple[Dataset, ImageSet]:
+    """Return the data with the prior's images as its training set, and the certifying images."""
+    cut = prior_image_count(settings, len(data.train))
     first, second = data.train.subset(slice(cut)), data.train.subset(slice(cut, None))
     if shared := np.isin(second.fingerprints(), first.fingerprints()).sum():
         raise InputError(
@@ -111,7 +116,8 @@ def two_parts(settings: CertifySettings, data: Dataset) -> tuple[Dataset, ImageS
     return replace(data, train=first), second
 
 
-def _seen_by(run: Run, source: Source, certifying: ImageSet) -> int | None:
+def _count_seen(run: Run, source: Source, certifying: ImageSet) -> int | None:
+    """Count the certifying images that a generator or pool saw. None means that it is unknown."""
     origin, real = source.origin, source.real
     if source.unfitted and not isinstance(origin, Pool) and not origin.provenance.saw_outside_data:
         return 0 if origin.self_contained else None
@@ -122,14 +128,15 @@ def _seen_by(run: Run, source: Source, certifying: ImageSet) -> int | None:
             "another way, so it cannot be shown that they are not the certifying ones. Fit a "
             "generator here, with generator.source=train."
         )
-    held = origin.samples.fingerprints() if isinstance(origin, Pool) else np.empty(0)
+    in_pool = origin.samples.fingerprints() if isinstance(origin, Pool) else np.empty(0)
     seen = origin.provenance.count_seen(certifying, run.settings.data.public_name, True)
-    return int(np.isin(certifying.fingerprints(), held).sum()) or seen
+    return int(np.isin(certifying.fingerprints(), in_pool).sum()) or seen
 
 
 def unknown_origins(run: Run, certifying: ImageSet) -> tuple[str, ...]:
-    """The parts that may have seen these images. A generator that surely did is refused."""
-    if seen := (_seen_by(run, run.source, certifying) if run.source else 0):
+    """Name the pretrained parts that may have seen these images. Refuse one that surely did."""
+    seen = _count_seen(run, run.source, certifying) if run.source else 0
+    if seen:
         raise InputError(
             f"generator={run.settings.generator.name} saw {seen:,} of the {len(certifying):,} "
             "certifying images, so a classifier built on it could memorise them. Fit a generator "
@@ -139,8 +146,9 @@ def unknown_origins(run: Run, certifying: ImageSet) -> tuple[str, ...]:
 
 
 def declared_origins(run: Run, certifying: ImageSet, declaration: str | None) -> tuple[str, ...]:
-    """The same, before a long training that would earn no guarantee without a declaration."""
-    if (unknown := unknown_origins(run, certifying)) and not declaration:
+    """Return `unknown_origins`, but stop before a long training that could give no guarantee."""
+    unknown = unknown_origins(run, certifying)
+    if unknown and not declaration:
         raise InputError(
             f"it is unknown which images {' and '.join(unknown)} saw, and the certificate is false "
             "if certifying images were among them. If you know that none was, say why, and it is "

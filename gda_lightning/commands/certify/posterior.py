@@ -1,4 +1,7 @@
-"""A Gaussian posterior over a network's last layers, trained against its PAC-Bayes bound."""
+"""A Gaussian posterior over a network's last layers, trained against its PAC-Bayes bound.
+
+Those layers are called the tail. The rest of the network is frozen, so its outputs are cached.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +15,16 @@ from torch.func import functional_call
 from gda_lightning import theory
 from gda_lightning.engine.console import progress_bar
 
-BATCH_SIZE, LEARNING_RATE, SURROGATE_SHARPNESS = 512, 0.02, 2.0
-SCORED_AT_ONCE = 2**22  # numbers of input
-DRAWS_TO_CHOOSE = 100
+BATCH_SIZE = 512
+LEARNING_RATE = 0.02
+SURROGATE_LOGIT_SCALE = 2.0  # A larger scale brings the surrogate loss nearer to the 0-1 loss.
+MAX_FEATURE_VALUES_IN_BATCH = 2**22
+DRAWS_FOR_ESTIMATE = 100  # The draws behind an error rate that the certificate does not rest on.
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Independent weights, by parameter name."""
+    """A Gaussian over weights with a diagonal covariance. Both fields are keyed by parameter."""
 
     mean: dict[str, Tensor]
     std: dict[str, Tensor]
@@ -38,19 +43,29 @@ class Gaussian:
 
 
 def prior_about(tail: nn.Module, scale: float) -> Gaussian:
-    """Centred on the convolutions and linear layers, as wide as `scale` times their weights."""
+    """Return a prior that is centred on the tail's convolutions and linear layers.
+
+    Each layer's standard deviation is `scale` times the root mean square of its weights.
+    """
     mean, std = {}, {}
     for prefix, layer in tail.named_modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             width = scale * layer.weight.detach().square().mean().sqrt().clamp(min=1e-6)
             for name, weight in layer.named_parameters(prefix):
-                mean[name], std[name] = weight.detach().clone(), width * torch.ones_like(weight)
+                mean[name] = weight.detach().clone()
+                std[name] = width * torch.ones_like(weight)
     return Gaussian(mean, std)
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """`tail` maps cached `features` to logits. All that is not drawn stays frozen, in eval mode."""
+    """Scores draws of the tail's weights on fixed points.
+
+    Attributes:
+        tail: Maps `features` to logits. Whatever is not drawn stays frozen, in eval mode.
+        features: The cached inputs of the tail, (N, ...).
+        labels: (N,) int64.
+    """
 
     tail: nn.Module
     features: Tensor
@@ -58,13 +73,16 @@ class Scorer:
 
     @torch.no_grad()
     def errors(self, weights: dict[str, Tensor]) -> int:
-        size = max(1, SCORED_AT_ONCE // self.features[0].numel())
-        chunks = self.features.split(size)
-        answers = [functional_call(self.tail, weights, chunk).argmax(1) for chunk in chunks]
-        return int((torch.cat(answers) != self.labels).sum())
+        """Count the points that the tail gets wrong with these weights."""
+        batch_size = max(1, MAX_FEATURE_VALUES_IN_BATCH // self.features[0].numel())
+        batches = self.features.split(batch_size)
+        predictions = [functional_call(self.tail, weights, batch).argmax(1) for batch in batches]
+        return int((torch.cat(predictions) != self.labels).sum())
 
     def errors_of_draws(self, posterior: Gaussian, draws: int, seed: int) -> np.ndarray:
-        generator, counts = torch.Generator().manual_seed(seed), []
+        """Return the number of errors of each draw from the posterior."""
+        generator = torch.Generator().manual_seed(seed)
+        counts = []
         with progress_bar("Drawing classifiers", draws, "draws") as bar:
             for _ in range(draws):
                 counts.append(self.errors(posterior.draw(generator)))
@@ -73,36 +91,46 @@ class Scorer:
 
     def train(self, prior: Gaussian, steps: int, penalty: float, seed: int) -> Gaussian:
         """Minimise a smooth form of the bound. `penalty` is what the bound adds to the KL."""
-        # In units of the prior's width, so that one learning rate suits every width.
-        shift, widen = (
-            {name: torch.zeros_like(x, requires_grad=True) for name, x in prior.mean.items()}
-            for _ in range(2)
-        )
+        # Both are relative to the prior's width, so that one learning rate suits every width.
+        shift = {name: torch.zeros_like(x, requires_grad=True) for name, x in prior.mean.items()}
+        log_ratio = {name: torch.zeros_like(x, requires_grad=True) for name, x in prior.std.items()}
 
         def posterior() -> Gaussian:
             mean = {name: x + prior.std[name] * shift[name] for name, x in prior.mean.items()}
-            return Gaussian(mean, {name: x * widen[name].exp() for name, x in prior.std.items()})
+            std = {name: x * log_ratio[name].exp() for name, x in prior.std.items()}
+            return Gaussian(mean, std)
 
-        optimizer = torch.optim.Adam([*shift.values(), *widen.values()])
-        generator, n = torch.Generator().manual_seed(seed), len(self.labels)
+        optimizer = torch.optim.Adam([*shift.values(), *log_ratio.values()])
+        generator = torch.Generator().manual_seed(seed)
+        n = len(self.labels)
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
             rows = torch.randint(n, (min(n, BATCH_SIZE),), generator=generator)
             logits = functional_call(self.tail, posterior().draw(generator), self.features[rows])
-            chances = (SURROGATE_SHARPNESS * logits).softmax(1)
-            risk = 1 - chances.gather(1, self.labels[rows, None]).mean()
-            kl = sum((shift[x] ** 2 + (2 * widen[x]).expm1() - 2 * widen[x]).sum() for x in shift)
-            half_budget = (kl / 2 + penalty) / (2 * n) + torch.zeros_like(risk)
+            probabilities = (SURROGATE_LOGIT_SCALE * logits).softmax(1)
+            risk = 1 - probabilities.gather(1, self.labels[rows, None]).mean()
+            twice_kl = sum(
+                (shift[x] ** 2 + (2 * log_ratio[x]).expm1() - 2 * log_ratio[x]).sum() for x in shift
+            )
+            # This is the quadratic relaxation of PAC-Bayes-kl, which has a closed form.
+            complexity = (twice_kl / 2 + penalty) / (2 * n) + torch.zeros_like(risk)
+            bound = ((risk + complexity).sqrt() + complexity.sqrt()).square()
             optimizer.zero_grad()
-            ((risk + half_budget).sqrt() + half_budget.sqrt()).square().backward()
+            bound.backward()
             optimizer.step()
         with torch.no_grad():
             return posterior()
 
 
 @dataclass(frozen=True)
-class Certified:
-    """`arguments` are those of `theory.split_certificate`, and `errors` each draw's count."""
+class CertifiedTail:
+    """The best prior and posterior of a tail, and what their certificate is computed from.
+
+    Attributes:
+        scale: The prior's width, relative to the weights.
+        errors: The number of errors of each draw from the posterior.
+        arguments: The arguments of `theory.split_certificate`.
+    """
 
     prior: Gaussian
     posterior: Gaussian
@@ -123,27 +151,37 @@ def certify_tail(
     delta: float,
     networks: int = 1,
     seed: int = 0,
-) -> Certified:
-    """Sound if the tail and its features' network never saw the scorer's points.
+) -> CertifiedTail:
+    """Train a posterior for each of the prior's `scales`, and certify the best.
 
-    It allows for choosing among the scales, and among `networks` that are certified alike.
+    The certificate is valid if no part of the network was fitted on the scorer's points. It is
+    corrected for choosing among the scales, and among `networks` that are certified in this way.
     """
     scorer.tail.eval().requires_grad_(False)
-    n, n_priors, half = len(scorer.labels), networks * len(scales), delta / 2
-    penalty, candidates = math.log(2 * math.sqrt(n) * n_priors / half), []
-    choosing, training, certifying = np.random.SeedSequence(seed).generate_state(3).tolist()
+    n = len(scorer.labels)
+    n_priors = networks * len(scales)
+    half_delta = delta / 2  # One half goes to the bound, and the other to the Monte-Carlo draws.
+    penalty = math.log(2 * math.sqrt(n) * n_priors / half_delta)
+    choice_seed, training_seed, final_seed = np.random.SeedSequence(seed).generate_state(3).tolist()
+    candidates = []
     for scale in scales:
         prior = prior_about(scorer.tail, scale)
-        for posterior in (prior, scorer.train(prior, steps, penalty, training)):
-            risk = (
-                scorer.errors_of_draws(posterior, min(draws, DRAWS_TO_CHOOSE), choosing).mean() / n
-            )
-            bound = theory.pac_bayes_kl(risk, posterior.kl_from(prior), n, half, n_priors).total
-            candidates.append((bound, scale, prior, posterior))
+        for posterior in (prior, scorer.train(prior, steps, penalty, training_seed)):
+            errors = scorer.errors_of_draws(posterior, min(draws, DRAWS_FOR_ESTIMATE), choice_seed)
+            kl = posterior.kl_from(prior)
+            bound = theory.pac_bayes_kl(errors.mean() / n, kl, n, half_delta, n_priors)
+            candidates.append((bound.total, scale, prior, posterior))
     _, scale, prior, posterior = min(candidates, key=lambda candidate: candidate[0])
-    # Fresh draws, of the one posterior: the choice above does not bias them.
-    errors = scorer.errors_of_draws(posterior, draws, certifying)
-    arguments = {"mc_risk": float(errors.mean() / n), "n_mc": draws, "kl": posterior.kl_from(prior)}
-    arguments |= {"n": n, "delta": half, "delta_mc": half}
-    arguments |= {"n_priors": n_priors, "n_posteriors": networks}
-    return Certified(prior, posterior, scale, errors, arguments)
+    # These draws are fresh, so the choice above does not bias them.
+    errors = scorer.errors_of_draws(posterior, draws, final_seed)
+    arguments = {
+        "mc_risk": float(errors.mean() / n),
+        "n_mc": draws,
+        "kl": posterior.kl_from(prior),
+        "n": n,
+        "delta": half_delta,
+        "delta_mc": half_delta,
+        "n_priors": n_priors,
+        "n_posteriors": networks,
+    }
+    return CertifiedTail(prior, posterior, scale, errors, arguments)

@@ -13,10 +13,10 @@ from gda_lightning import theory
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
-from gda_lightning.commands.certify.images import declared_origins, real_sample, two_parts
+from gda_lightning.commands.certify.images import declared_origins, load_shuffled, split_for_prior
 from gda_lightning.commands.certify.posterior import (
-    DRAWS_TO_CHOOSE,
-    Certified,
+    DRAWS_FOR_ESTIMATE,
+    CertifiedTail,
     Scorer,
     certify_tail,
 )
@@ -34,8 +34,9 @@ from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.files import FORMAT, atomic
 from gda_lightning.store.results import INLINE
 
-FEWEST_EPOCHS = 5  # of the prior's part, unless a budget is given
-REAL_ONLY = "real_only"  # The folder of the network that is certified for comparison.
+MIN_EPOCHS = 5  # The prior's network trains for at least this long, unless a budget is options.
+MAIN_FOLDER = ""
+REAL_ONLY_FOLDER = "real_only"  # It holds the network that is certified for comparison.
 
 
 @dataclass(frozen=True)
@@ -70,25 +71,30 @@ class SplitResults:
 def _scorer(
     classifier: Classifier, tail: nn.Sequential, images: ImageSet, device: torch.device
 ) -> Scorer:
-    entering: list[Tensor] = []
-    with tail[0].register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
+    """Pass the images through the classifier once, and keep what enters its tail."""
+    features: list[Tensor] = []
+    with tail[0].register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])):
         for pixels in images.chunks(evaluation_batch_size(images.shape, device.type)):
             logits = classifier(to_float(pixels.to(device)))
-    if not torch.allclose(tail(entering[-1]), logits, atol=1e-3):
+    if not torch.allclose(tail(features[-1]), logits, atol=1e-3):
         raise InputError(
             "the model's `last_layers` do not give its logits, so none can be certified."
         )
-    return Scorer(tail, torch.cat(entering), torch.from_numpy(images.labels).to(device))
+    return Scorer(tail, torch.cat(features), torch.from_numpy(images.labels).to(device))
 
 
-def _stored(certified: Certified, network: nn.Module, tail: nn.Module) -> dict[str, Tensor]:
-    """Under the names that the weights have in model.safetensors."""
+def _tensors_to_store(
+    certified: CertifiedTail, network: nn.Module, tail: nn.Module
+) -> dict[str, Tensor]:
+    """Return the prior and the posterior, under the weights' names in model.safetensors."""
     in_network = {id(weight): name for name, weight in network.named_parameters()}
     return {
-        f"{law}.{part}.{in_network[id(tail.get_parameter(name))]}": x.cpu().contiguous().clone()
-        for law in ("prior", "posterior")
+        f"{gaussian}.{part}.{in_network[id(tail.get_parameter(name))]}": x.cpu()
+        .contiguous()
+        .clone()
+        for gaussian in ("prior", "posterior")
         for part in ("mean", "std")
-        for name, x in getattr(getattr(certified, law), part).items()
+        for name, x in getattr(getattr(certified, gaussian), part).items()
     }
 
 
@@ -97,32 +103,39 @@ def _certify_network(
     settings: CertifySettings,
     classifier: Classifier,
     certifying: ImageSet,
-    name: str,
+    subfolder: str,
     evidence: theory.Evidence,
 ) -> NetworkCertificate:
-    given, device, networks = settings.certify, run.ranks.device, 2 if run.source else 1
-    seed = derive_seed(settings.seed, "certificate", name)
-    tail = settings.model.last_layers(classifier.eval().to(device).network, given.stochastic_blocks)
-    scorer, tester = (_scorer(classifier, tail, x, device) for x in (certifying, run.data.test))
-    recipe = given.prior_widths, given.steps, given.draws, given.delta
-    certified = certify_tail(scorer, *recipe, networks=networks, seed=seed)
-    kept = len(certifying) - evidence.discounted  # All the errors stay, among fewer images.
+    """Certify one trained network, and store it with its posterior in the run's `subfolder`."""
+    options, device = settings.certify, run.ranks.device
+    networks = 2 if run.source else 1
+    seed = derive_seed(settings.seed, "certificate", subfolder)
+    tail = settings.model.last_layers(
+        classifier.eval().to(device).network, options.stochastic_blocks
+    )
+    scorer = _scorer(classifier, tail, certifying, device)
+    test_scorer = _scorer(classifier, tail, run.data.test, device)
+    certified = certify_tail(
+        scorer, options.prior_widths, options.steps, options.draws, options.delta, networks, seed
+    )
+    # Near copies count as fewer images, and all of their errors are kept.
+    kept = len(certifying) - evidence.discounted
     risk = min(1.0, certified.arguments["mc_risk"] * (len(certifying) / kept))
     certified = replace(certified, arguments=certified.arguments | {"n": kept, "mc_risk": risk})
-    tensors = _stored(certified, classifier.network, tail)
+    tensors = _tensors_to_store(certified, classifier.network, tail)
     tensors["certifying_fingerprints"] = torch.from_numpy(certifying.fingerprints())
     tensors["errors_of_draws"] = torch.from_numpy(certified.errors)
-    save_classifier(classifier.network, settings.model, run.data, run.out / name / WEIGHTS)
-    with atomic(run.out / name / "posterior.safetensors") as temporary:
+    save_classifier(classifier.network, settings.model, run.data, run.out / subfolder / WEIGHTS)
+    with atomic(run.out / subfolder / "posterior.safetensors") as temporary:
         header = {"format": FORMAT, **certified.arguments}
         save_file(tensors, temporary, {"gda_posterior": json.dumps(header)})
 
-    test_errors = tester.errors_of_draws(certified.posterior, DRAWS_TO_CHOOSE, seed)
+    test_errors = test_scorer.errors_of_draws(certified.posterior, DRAWS_FOR_ESTIMATE, seed)
     wrong = run.learner.predict(classifier, certifying, device)[0] != certifying.labels
-    allowing: dict[str, Any] = {"delta": given.delta / networks, "discounted": evidence.discounted}
-    plain = theory.error_limit(wrong, **allowing)
+    delta, discounted = options.delta / networks, evidence.discounted
+    plain = theory.error_limit(wrong, delta=delta, discounted=discounted)
     balanced = theory.balanced_error_limit(
-        wrong, certifying.labels, len(run.data.classes), **allowing
+        wrong, certifying.labels, len(run.data.classes), delta=delta, discounted=discounted
     )
     return NetworkCertificate(
         n=len(certifying),
@@ -145,31 +158,31 @@ def _certify(
     data, m_S = run.data, len(run.data.train)
     steps = settings.total_steps(m_S, 0 if settings.certify.lengthen else settings.mG)
     if settings.certify.lengthen:
-        steps = max(steps, replace(settings, steps=None, epochs=FEWEST_EPOCHS).total_steps(m_S, 0))
+        steps = max(steps, replace(settings, steps=None, epochs=MIN_EPOCHS).total_steps(m_S, 0))
     learner = learner_for(settings.for_steps(steps), run.plan)  # Both networks get equal steps.
     steps = learner.settings.total_steps(m_S, 0)
 
-    def train_and_certify(name: str, session: Session) -> NetworkCertificate | None:
-        synthetic = synthesise(run, run.source).images if run.source and not name else None
-        synthetic = synthetic and enlarged(synthetic, data.train.shape)
+    def train_and_certify(subfolder: str, session: Session) -> NetworkCertificate | None:
+        synthetic = None
+        if run.source and subfolder == MAIN_FOLDER:
+            synthetic = enlarged(synthesise(run, run.source).images, data.train.shape)
         mixed = learner.mix(data, synthetic)
         with run.timed("train"):
             classifier = learner.fit(data, mixed, session, "Training the prior").classifier
+        if not run.ranks.leads:
+            return None
         with run.timed("certify"):
-            return (
-                _certify_network(run, settings, classifier, certifying, name, evidence)
-                if run.ranks.leads
-                else None
-            )
+            return _certify_network(run, settings, classifier, certifying, subfolder, evidence)
 
-    def certificate(name: str) -> NetworkCertificate:
-        file = run.out / name / "certificate.json"
+    def certificate(subfolder: str) -> NetworkCertificate:
+        file = run.out / subfolder / "certificate.json"
         # The run removes its sessions' final checkpoints, also those of an earlier attempt.
-        session = run.session(run.out / name, logged=not name)
-        work = partial(train_and_certify, name, session)
+        session = run.session(run.out / subfolder, logged=subfolder == MAIN_FOLDER)
+        work = partial(train_and_certify, subfolder, session)
         return NetworkCertificate(**run.ranks.written_once(file, work))
 
-    certified, real_only = certificate(""), certificate(REAL_ONLY) if run.source else None
+    certified = certificate(MAIN_FOLDER)
+    real_only = certificate(REAL_ONLY_FOLDER) if run.source else None
     logged = ("risk_bound", "test_set_bound", "test_error", "kl")
     run.log_metrics({f"certificate/{name}": getattr(certified, name) for name in logged}, steps)
     facts = replace(run.facts(), m_S=m_S + len(certifying))
@@ -178,7 +191,8 @@ def _certify(
 
 def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
-        data, certifying = two_parts(settings, whole := real_sample(settings))
+        whole = load_shuffled(settings)
+        data, certifying = split_for_prior(settings, whole)
         source = checked_source(settings, data)
     run = Run.planned(settings, data, source, ranks)
     with ranks.leader_first():

@@ -1,4 +1,4 @@
-"""`gda certify route=stability`: synthetic images steady a head, so its own sample certifies it."""
+"""`gda certify route=stability`: a head that synthetic images make stable enough to certify."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,10 +12,10 @@ from gda_lightning.classifier.frozen.network import FrozenNetwork
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
 from gda_lightning.commands.certify.images import (
-    FEWEST_IN_A_PART,
+    MIN_IMAGES_IN_PART,
     backbone_features,
     first_images,
-    real_sample,
+    load_shuffled,
     unknown_origins,
 )
 from gda_lightning.commands.certify.stability_figure import draw_stability
@@ -32,12 +32,12 @@ from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.results import INLINE, as_json
 from gda_lightning.theory.stable_head import StableHead
 
-SIZE_DIVISORS = (100, 30, 10, 3, 1)  # of mG, for the figure
+SIZE_DIVISORS = (100, 30, 10, 3, 1)  # The figure shows a head for mG divided by each of these.
 
 
 @dataclass(frozen=True)
-class AtSize:
-    """A head of its own, on the first `m_G` synthetic images. Its bound holds on its own."""
+class HeadAtSize:
+    """The head that is fitted with the first `m_G` synthetic images. Its bound is valid alone."""
 
     m_G: int
     beta: float
@@ -52,30 +52,31 @@ class StabilityResults:
     n: int
     confidence: float
     risk_bound: float
-    certified: AtSize = field(metadata=INLINE)
-    sizes: list[AtSize]
+    certified: HeadAtSize = field(metadata=INLINE)
+    sizes: list[HeadAtSize]
     evidence: theory.Evidence
     route: str = "stability"
 
 
-def _parts(settings: CertifySettings, data: Dataset) -> tuple[ImageSet, ImageSet]:
-    """The m_S images, and those left for the generator. A ready pool needs none."""
+def _split_for_generator(settings: CertifySettings, data: Dataset) -> tuple[ImageSet, ImageSet]:
+    """Return the m_S certifying images, and those for the generator. A ready pool uses none."""
     count = len(data.train)
     if settings.generator.is_brought_by_the_user:
         return first_images(data, settings.mS), data.train
     sample = first_images(data, settings.mS or round((1 - settings.certify.prior_share) * count))
-    if min(len(sample), count - len(sample)) < FEWEST_IN_A_PART:
+    if min(len(sample), count - len(sample)) < MIN_IMAGES_IN_PART:
         raise InputError(
             f"{len(sample):,} of the {count:,} images would certify and the rest fit a generator, "
-            f"and each part needs {FEWEST_IN_A_PART}. Change mS, or use generator=pool."
+            f"and each needs at least {MIN_IMAGES_IN_PART}. Change mS, or use generator=pool."
         )
     return sample, data.train.subset(slice(len(sample), None))
 
 
 def _even_draw(pool: Pool, classes: list[str], m_G: int, seed: int) -> ImageSet:
-    """As many of each class, since a pool's own shares may have been copied from the real ones."""
-    shuffled, wanted = draw_rows(pool.samples, 0, seed)[1], np.arange(m_G) % len(classes)
-    if ((rows := choose_rows(wanted, shuffled.labels)) < 0).any():
+    """Draw each class equally often, as a pool's class frequencies may copy the real images'."""
+    _, shuffled = draw_rows(pool.samples, 0, seed)
+    rows = choose_rows(np.arange(m_G) % len(classes), shuffled.labels)
+    if (rows < 0).any():
         counts = np.bincount(shuffled.labels, minlength=len(classes))
         raise InputError(
             f"route=stability takes each class equally often, and the pool has {counts.min():,} "
@@ -85,7 +86,7 @@ def _even_draw(pool: Pool, classes: list[str], m_G: int, seed: int) -> ImageSet:
 
 
 def _save(run: Run, network: FrozenNetwork, head: StableHead) -> None:
-    """Without the division by a norm, which changes no answer."""
+    """Store the head without its division by the features' norm, which changes no prediction."""
     centre = torch.from_numpy(head.projection.centre)
     weight = torch.from_numpy(head.weight @ head.projection.directions.T / head.margin)
     scale, bias = torch.ones_like(centre), torch.zeros(len(weight))
@@ -104,13 +105,17 @@ def _certify(
     network, features = backbone_features(run, sample, synthetic, test)
     if not run.ranks.leads:
         return None
-    (of_real, of_synthetic, of_test), sizes = features, []
+    real_features, synthetic_features, test_features = features
+    classes = len(run.data.classes)
+    sizes = []
     with run.timed("certify"):
         for m_G in sorted({max(1, len(synthetic) // x) for x in SIZE_DIVISORS}):
-            first = of_synthetic[:m_G], synthetic.labels[:m_G]
-            head = theory.stable_head((of_real, sample.labels), first, len(run.data.classes), delta)
-            error = float((head.margins(of_test, test.labels) <= 0).mean())
-            sizes.append(AtSize(m_G, head.beta, head.margin, evidence.labelled(head.bound), error))
+            first = synthetic_features[:m_G], synthetic.labels[:m_G]
+            head = theory.stable_head((real_features, sample.labels), first, classes, delta)
+            error = float((head.margins(test_features, test.labels) <= 0).mean())
+            sizes.append(
+                HeadAtSize(m_G, head.beta, head.margin, evidence.labelled(head.bound), error)
+            )
     _save(run, network, head)
     facts, last = replace(run.facts(), m_S=len(sample)), sizes[-1]
     results = StabilityResults(
@@ -125,12 +130,13 @@ def _certify(
 
 def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
-        whole = real_sample(settings, everything=True)
-        sample, others = _parts(settings, whole)
+        whole = load_shuffled(settings, keep_all=True)
+        sample, others = _split_for_generator(settings, whole)
         data = replace(whole, train=others)
         source = checked_source(settings, data)
     assert source is not None
-    run, drawn = Run.planned(settings, data, source, ranks), None
+    run = Run.planned(settings, data, source, ranks)
+    drawn = None
     with ranks.leader_first():
         unknown = unknown_origins(run, sample)
         if isinstance(source.origin, Pool):

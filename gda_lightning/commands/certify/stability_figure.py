@@ -1,4 +1,4 @@
-"""The stability bound, its terms and the measured error, against m_G."""
+"""Draws the stability bound, its terms and the test error against m_G."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,8 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, saved_figure
 
-TERMS = {"ramp_loss": ORANGE, "stability": GREEN, "sampling": GREY}
-TOP = 1.25
+TERM_COLOURS = {"ramp_loss": ORANGE, "stability": GREEN, "sampling": GREY}
+MIN_AXIS_TOP = 1.25
 
 
 def draw_stability(results: dict[str, Any], path: Path) -> None:
@@ -18,7 +18,7 @@ def draw_stability(results: dict[str, Any], path: Path) -> None:
         axes = figure.add_axes((0.08, 0.13, 0.6, 0.76))
         totals = [x["bound"]["total"] for x in rows]
         axes.plot(sizes, totals, "o-", color="black", label=f"bound ({label})")
-        for name, colour in TERMS.items():
+        for name, colour in TERM_COLOURS.items():
             values = [x["bound"]["terms"][name] for x in rows]
             axes.plot(
                 sizes, values, ".--", color=colour, label=f"its {name.replace('_', ' ')} term"
@@ -27,7 +27,7 @@ def draw_stability(results: dict[str, Any], path: Path) -> None:
         axes.plot(sizes, errors, "o-", color=BLUE, label="test error (estimate)")
         axes.axhline(1, color=GREY, linestyle=":", label="vacuous from here up")
         axes.set(xscale="log", xlabel="m_G, the synthetic images", ylabel="error")
-        axes.set_ylim(0, max(TOP, 1.1 * totals[-1]))
+        axes.set_ylim(0, max(MIN_AXIS_TOP, 1.1 * totals[-1]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1))

@@ -104,7 +104,7 @@ def test_no_route_promises_anything_of_a_set_with_near_copies(route, capsys):
     ("line", "told"),
     [
         ("route=stability data=digits model=resnet18", "needs model=frozen"),
-        (f"route=stability {FROZEN} mG=0", "rests on synthetic images"),
+        (f"route=stability {FROZEN} mG=0", "needs synthetic images"),
         (f"route=stability {FROZEN} mS=240", "generator=pool"),
         (f"route=stability {DECLARED} generator=pool generator.source=lit.npz mG=30", "saw 240"),
         (f"route=stability {DECLARED} generator=pool generator.source=few.npz mG=31", "mG=30"),

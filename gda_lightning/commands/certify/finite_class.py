@@ -1,4 +1,4 @@
-"""`gda certify route=sensitivity`: all the data certifies a posterior over a finite class."""
+"""`gda certify route=sensitivity` without a model: a posterior over finitely many thresholds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,9 +17,9 @@ from gda_lightning.theory import finite
 if TYPE_CHECKING:
     from gda_lightning.data.images import ImageSet
 
-GRID = 4
-LEVELS = np.arange(4, 256, 8)  # of brightness
-CHOSEN_IN_ADVANCE = "theorem_5"
+GRID_SIZE = 4
+BRIGHTNESS_THRESHOLDS = np.arange(4, 256, 8)
+REPORTED_BOUND = "theorem_5"  # It is chosen in advance, so it needs no correction.
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class TaskFacts:
 
 
 @dataclass(frozen=True)
-class SensitivityResults:
+class FiniteClassResults:
     task: TaskFacts = field(metadata=INLINE)
     n: int
     hypotheses: int
@@ -50,11 +50,13 @@ Task = tuple[theory.FiniteProblem, TaskFacts, Inputs]
 
 
 def stump_errors(images: "ImageSet", positive: int) -> np.ndarray:
-    """Mistakes of each fixed hypothesis: a sign, a cell of a 4x4 grid and a level of its mean."""
+    """Count each hypothesis's errors. One is a sign and a threshold on a patch's brightness."""
     counts = [
-        finite.threshold_errors(cell.mean((1, 2, 3)), images.labels == positive, LEVELS)
-        for band in np.array_split(images.images, GRID, 1)
-        for cell in np.array_split(band, GRID, 2)
+        finite.threshold_errors(
+            patch.mean((1, 2, 3)), images.labels == positive, BRIGHTNESS_THRESHOLDS
+        )
+        for band in np.array_split(images.images, GRID_SIZE, 1)
+        for patch in np.array_split(band, GRID_SIZE, 2)
     ]
     return np.concatenate([np.ravel(counts), len(images) - np.ravel(counts)])
 
@@ -66,49 +68,51 @@ def _toy(settings: CertifySettings) -> Task:
 
 
 def _two_classes(settings: CertifySettings) -> Task:
-    from gda_lightning.commands.certify.images import only_classes, real_sample
+    from gda_lightning.commands.certify.images import load_shuffled, only_classes
     from gda_lightning.run.evidence import of_certificate
 
-    whole, given = real_sample(settings), settings.certify
-    data = only_classes(whole, given.classes or whole.classes[:2])
+    whole, options = load_shuffled(settings), settings.certify
+    data = only_classes(whole, options.classes or whole.classes[:2])
     train, test = data.train, data.test
-    if min(train.shape[:2]) < GRID:
-        raise InputError(f"{data.classes} need images of {GRID} pixels a side or more.")
+    if min(train.shape[:2]) < GRID_SIZE:
+        raise InputError(f"{data.classes} need images of at least {GRID_SIZE}x{GRID_SIZE} pixels.")
     errors, on_test = stump_errors(train, 1), stump_errors(test, 1)
-    problem = theory.gibbs_problem(errors, len(train), given.epsilon, settings.seed)
+    problem = theory.gibbs_problem(errors, len(train), options.epsilon, settings.seed)
     test_error = float(problem.posterior @ on_test) / len(test)
-    # The limit needs only how many are wrong, and the groups' sizes.
+    # The bound depends on how many are wrong and on the groups' sizes, not on which are wrong.
     wrong = np.arange(len(test)) < on_test[problem.posterior.argmax()]
-    likeliest = theory.error_limit(wrong, test.groups, given.delta)
+    likeliest = theory.error_limit(wrong, test.groups, options.delta)
     evidence = of_certificate(settings, data, (), None)
     facts = TaskFacts(data.name, test_error, likeliest.total, data.classes, evidence)
     return problem, facts, {"data": whole.digest()}
 
 
-def certify_by_sensitivity(settings: CertifySettings) -> Finished:
+def certify_finite_class(settings: CertifySettings) -> Finished:
     out, delta = settings.folder, settings.certify.delta
-    problem, task, inputs = (_toy if settings.certify.task == "toy" else _two_classes)(settings)
+    make_task = _toy if settings.certify.task == "toy" else _two_classes
+    problem, task, inputs = make_task(settings)
 
     def labelled(delta: float) -> dict[str, theory.Bound]:
         return {name: task.evidence.labelled(x) for name, x in problem.bounds(delta).items()}
 
-    def certify() -> SensitivityResults:
+    def certify() -> FiniteClassResults:
         bounds = labelled(delta)
-        together = labelled(delta / len(bounds))  # The price of picking one afterwards.
-        tightest = min(together, key=lambda name: together[name].total)
+        # A union bound makes it valid to pick the tightest afterwards.
+        corrected = labelled(delta / len(bounds))
+        tightest = min(corrected, key=lambda name: corrected[name].total)
         with atomic(out / "posterior.npz") as temporary:
             np.savez(temporary, format=FORMAT, **vars(problem))
-        return SensitivityResults(
+        return FiniteClassResults(
             task,
             n=problem.m,
             hypotheses=len(problem.errors),
             epsilon=problem.epsilon,
             kl=problem.kl_from(problem.prior),
             confidence=1 - delta,
-            risk_bound=bounds[CHOSEN_IN_ADVANCE].total,
-            bound=bounds[CHOSEN_IN_ADVANCE],
+            risk_bound=bounds[REPORTED_BOUND].total,
+            bound=bounds[REPORTED_BOUND],
             bounds=bounds,
-            tightest={"name": tightest, **together[tightest].as_dict()},
+            tightest={"name": tightest, **corrected[tightest].as_dict()},
         )
 
     return unless_finished(settings, out, inputs, certify)
