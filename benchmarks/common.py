@@ -1,14 +1,16 @@
-"""What the benchmarks share."""
+"""Helpers that the benchmarks share."""
 
 import platform
 import re
 import tempfile
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
+from gda_lightning.commands.table import COMMANDS
+from gda_lightning.config.overrides import parse
 from gda_lightning.engine.hardware import cuda_device_count, usable_cores
+from gda_lightning.run.config import RunSettings
 
 
 def describe_hardware() -> str:
@@ -29,10 +31,10 @@ def start(name: str) -> Path:
     return Path(tempfile.mkdtemp(prefix=f"{name}-", dir="runs"))
 
 
-def right_on_test(run: str) -> np.ndarray:
-    """1 for each test image that the run in this folder got right, and otherwise 0."""
-    with np.load(Path(run, "answers.npz")) as stored:
-        return (stored["test_answers"] == stored["test_labels"]).astype(float)
+def read_settings(arguments: Sequence[str]) -> RunSettings:
+    """Return the settings that `gda train` would run with, given these `key=value` arguments."""
+    command = COMMANDS["train"]
+    return command.read(parse(arguments, command.kind.all_keys()))
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:

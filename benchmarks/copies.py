@@ -1,4 +1,4 @@
-"""A generator that can add nothing, for checking verdicts."""
+"""A generator that returns its start images, so that a study should find no gain."""
 
 from torch import Tensor
 

@@ -18,18 +18,22 @@ TITLES = {
     "flowers": "Flowers (500)",
     "blood": "Blood cells (1,000)",
 }
-TRAIN, VALIDATION, TEST = 500, 1000, 2000  # All 70,000 would cost a backbone an hour.
+# The two large sets are cut to these sizes, since all 70,000 images would cost a backbone an hour.
+TRAIN = 500
+VALIDATION = 1000
+TEST = 2000
 
 
 def _classes_in_turn(images: ImageSet) -> ImageSet:
-    """Shuffled so that any cut is stratified. The classes must be of one size."""
+    """Shuffle the images so that any slice is stratified. The classes must be of one size."""
     shuffled = lasting_permutation(len(images), 0, "cut")
     by_class = [shuffled[images.labels[shuffled] == x] for x in np.unique(images.labels)]
     return images.subset(np.stack(by_class, 1).ravel())
 
 
 def _cut(name: str, path: Path, folder: Path) -> Path:
-    if not (file := folder / f"{name}.npz").exists():
+    file = folder / f"{name}.npz"
+    if not file.exists():
         folder.mkdir(parents=True, exist_ok=True)
         if name == "fashion":
             parts = read_public_set("fashion_mnist", path, folder)
@@ -46,16 +50,16 @@ def _cut(name: str, path: Path, folder: Path) -> Path:
     return file
 
 
-def keys_of_set(word: str, model: str, folder: Path) -> dict[str, Any]:
-    """`word` is digits, or NAME=PATH. Cuts of the two large sets are kept in `folder`."""
-    name, _, path = word.partition("=")
+def keys_of_set(argument: str, model: str, folder: Path) -> dict[str, Any]:
+    """Return the keys for `digits` or NAME=PATH. Subsets of the large sets are kept in `folder`."""
+    name, _, path = argument.partition("=")
     if name not in TITLES or bool(path) == (name == "digits"):
-        raise SystemExit(f"cannot use {word}. Give digits, or NAME=PATH for {[*TITLES][1:]}.")
+        raise SystemExit(f"cannot use {argument}. Give digits, or NAME=PATH for {[*TITLES][1:]}.")
     if name == "digits":
         return {"data": "digits"}
     if name in ("fashion", "cifar"):
         return {"data.path": _cut(name, Path(path), folder), "mS": TRAIN}
-    if name == "blood":  # From scratch it takes the flowers' size, which halves a cell's time.
+    if name == "blood":  # From scratch it takes the flowers' size, which halves a trial's time.
         size = {} if model == "frozen" else {"data.size": 32}
         return {"data.path": path, "data.group": "smear", **size}
     return {"data.path": path}

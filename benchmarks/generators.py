@@ -1,4 +1,4 @@
-"""How well a classifier trained on each generator's samples alone labels real test images."""
+"""Trains a classifier on each generator's samples alone, and scores it on real test images."""
 
 import sys
 
@@ -11,7 +11,8 @@ GENERATORS = ("none", "gaussian", "cdcgan", "stylegan2_ada", "edm")
 
 def row(results: dict) -> list[object]:
     accuracy = f"{results['test']['accuracy']:.1%}"
-    if not (quality := results["quality"]):
+    quality = results["quality"]
+    if not quality:
         return ["real images", accuracy, *[""] * 6]
     return [
         f"`{results['generator']}`",

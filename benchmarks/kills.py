@@ -1,6 +1,7 @@
-"""Kills a run at random moments, and compares its weights with an undisturbed one's. For Linux.
+"""Kills a run at random moments, and compares its weights with an undisturbed run's.
 
-The argument is the number of kills. Each attempt is forked, so that no kill is spent on imports.
+It needs Linux. The argument is the number of kills. Each attempt is forked, so that no kill
+is spent on imports.
 """
 
 import logging
@@ -20,6 +21,7 @@ from safetensors.torch import load_file
 
 import gda_lightning
 import gda_lightning.commands.train.command
+from gda_lightning.errors import counted
 
 SETTINGS = """data=digits generator=edm generator.steps=150 generator.batch_size=32 mG=6000
     steps=60 batch_size=16 model.width=4 checkpoint_every=7 monitor.evaluations=2
@@ -27,15 +29,18 @@ SETTINGS = """data=digits generator=edm generator.steps=150 generator.batch_size
 
 
 def attempt(folder: Path, seconds: float) -> bool:
-    """Whether the run finished within that time."""
-    if not (child := os.fork()):
+    """Start the run, kill it after that time, and return whether it had finished."""
+    child = os.fork()
+    if not child:
         gda_lightning.train(*SETTINGS, out=folder / "run", cache=folder / "cache")
         os._exit(0)
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         done, status = os.waitpid(child, os.WNOHANG)
         if done:
-            return not status or sys.exit("An attempt failed.")
+            if status:
+                sys.exit("An attempt failed.")
+            return True
         time.sleep(0.002)
     os.kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
@@ -55,11 +60,13 @@ if __name__ == "__main__":
     attempt(root / "whole", 600)
     whole, expected = time.monotonic() - began, load_file(root / "whole/run/model.safetensors")
     while kills.total() < wanted:
-        folder = root / str(runs := runs + 1)
+        runs += 1
+        folder = root / str(runs)
         while not attempt(
             folder, rng.uniform(0.05, 0.55) * whole if kills.total() < wanted else 600
         ):
             kills[stage(folder)] += 1
         found = load_file(folder / "run/model.safetensors")
         torch.testing.assert_close(found, expected, rtol=0, atol=0)
-    print(f"{kills.total()} kills in {runs} run(s), all with identical weights: {dict(kills)}")
+    tally = f"{counted(kills.total(), 'kill')} in {counted(runs, 'run')}"
+    print(f"{tally}, all with identical weights: {dict(kills)}")

@@ -1,4 +1,4 @@
-"""Ways to label and mix `vary`'s images, judged on validation images alone.
+"""Compares ways to label and mix `vary`'s images, on validation images alone.
 
     python benchmarks/mixing.py labels KEYS...   # a teacher's soft labels, and fresh samples
     python benchmarks/mixing.py rare KEYS...     # topping up rare classes, against class weights
@@ -11,22 +11,24 @@ import sys
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import describe_hardware, print_table
-from gda_lightning.commands.train.recipe import build_classifier, mix, predict
+from common import describe_hardware, print_table, read_settings
 
 import gda_lightning
 from gda_lightning.classifier.module import MOMENTUM_SWING, Classifier, one_cycle
-from gda_lightning.config.overrides import parse
+from gda_lightning.classifier.sgd import Sgd
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.hardware import cpu_has_bfloat16
 from gda_lightning.generators import Task
 from gda_lightning.generators.vary.generator import Vary
-from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data
+from gda_lightning.run.plan import learner_for, make_plan
 
-SEEDS, STEPS, BATCH = (100, 101), 600, 64
+SEEDS = (100, 101)
+STEPS = 600
+BATCH = 64
 SHARED = f"steps={STEPS} batch_size={BATCH} augment=strong optim.weight_decay=0.005".split()
 MIXED = ["real_fraction=0.35", "finish_on_real=0.3", "augment_synthetic=false"]
-FRESH = STEPS * BATCH // 2  # More than the steps show, so that no image comes twice.
+FRESH = STEPS * BATCH // 2  # This is more than the steps show, so that no image comes twice.
 LABELLED = {  # Each has its m_G, and whether the first design's network teaches it.
     "Real only": (0, False),
     "Real only, with a teacher": (0, True),
@@ -40,26 +42,26 @@ BALANCED = {
     "Variations, with class weights": [*VARIED, "balance=weights"],
     "Variations that top up rare classes": [*VARIED, "balance=synthetic"],
 }
-TEACHERS_SHARE = 0.5  # of each label
+TEACHER_WEIGHT = 0.5  # The teacher's probabilities make up this fraction of each target.
 
 
-def fitted(
-    settings: RunSettings, data: Dataset, m_G: int, teacher: Classifier | None
-) -> Classifier:
+def fitted(learner: Sgd, data: Dataset, m_G: int, teacher: Classifier | None) -> Classifier:
+    settings = learner.settings
     vary = Vary(Task(data.train.shape, tuple(data.class_counts.tolist())), mirror=True)
     vary.fit(data.train)
     pool = vary.start_from(data.train, (0.5, 1)).sample(m_G, settings.seed) if m_G else None
-    student, optim = build_classifier(settings, data), settings.optim
+    optim = settings.optim
+    student = learner.module(learner.build(data), learner.recipe(data, learner.mix(data)))
     sgd = torch.optim.SGD(student.parameters(), 0, optim.momentum, weight_decay=optim.weight_decay)
-    for step, (images, labels) in enumerate(mix(settings, data, pool).train_dataloader()):
-        share, height = one_cycle(step, STEPS, optim.warmup)
+    for step, (images, labels) in enumerate(learner.mix(data, pool).train_dataloader()):
+        lr_factor, height = one_cycle(step, STEPS, optim.warmup)
         momentum = optim.momentum + MOMENTUM_SWING * (1 - 2 * height)
-        sgd.param_groups[0] |= {"lr": optim.lr * share, "momentum": momentum}
+        sgd.param_groups[0] |= {"lr": optim.lr * lr_factor, "momentum": momentum}
         targets = F.one_hot(labels, len(data.classes)).float()
         with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16()):
             if teacher:
                 with torch.no_grad():
-                    targets.lerp_(teacher(images).float().softmax(1), TEACHERS_SHARE)
+                    targets.lerp_(teacher(images).float().softmax(1), TEACHER_WEIGHT)
             loss = F.cross_entropy(student(images), targets)
         sgd.zero_grad()
         loss.backward()
@@ -68,13 +70,14 @@ def fitted(
 
 
 def labels(keys: list[str], seed: int) -> dict[str, float]:
-    words = [*SHARED, *MIXED, *keys, f"seed={seed}"]
-    settings = RunSettings.read(parse(words, RunSettings.all_keys()))
-    data, networks, scores = settings.load_data(), [], {}
+    settings = read_settings([*SHARED, *MIXED, *keys, f"seed={seed}"])
+    data = load_data(settings)
+    learner = learner_for(settings, make_plan(settings, data))
+    networks, scores = [], {}
     for name, (m_G, is_taught) in LABELLED.items():
-        networks.append(fitted(settings, data, m_G, networks[0] if is_taught else None))
-        answers, _ = predict(networks[-1], data.validation, torch.device("cpu"))
-        scores[name] = float(np.mean(answers == data.validation.labels))
+        networks.append(fitted(learner, data, m_G, networks[0] if is_taught else None))
+        predictions, _ = learner.predict(networks[-1], data.validation, torch.device("cpu"))
+        scores[name] = float(np.mean(predictions == data.validation.labels))
     return scores
 
 

@@ -1,6 +1,6 @@
-"""`model=frozen` beside the script that a user would write, on the same splits. For Linux.
+"""Compares `model=frozen` with the script that a user would write, on the same splits.
 
-Each argument is a set's name and its keys, as in "flowers data.path=flowers".
+It needs Linux. Each argument is a set's name and its keys, as in "flowers data.path=flowers".
 """
 
 import json
@@ -12,17 +12,16 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from common import print_table, start
+from common import print_table, read_settings, start
 from script_baseline import script_predictions
 
-from gda_lightning.config.overrides import parse
-from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data
 
 RESAMPLES = 2000
 
 
 def run_frozen(keys: list[str], out: Path) -> tuple[float, float]:
-    """Seconds and peak gigabytes, from an empty cache."""
+    """Train from an empty cache, and return the seconds and the peak memory in gigabytes."""
     began, command = perf_counter(), [sys.executable, "-m", "gda_lightning", "train", *keys]
     process = subprocess.Popen([*command, "model=frozen", "mG=0", f"out={out}"])
     _, status, usage = os.wait4(process.pid, 0)
@@ -36,7 +35,7 @@ def balanced(values: np.ndarray, labels: np.ndarray) -> float:
 
 
 def interval(differences: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A 95% bootstrap interval, resampling the test images within each class."""
+    """Return a 95% bootstrap interval, resampling the test images within each class."""
     rng, by_class = np.random.default_rng(0), (differences[labels == x] for x in np.unique(labels))
     means = [rng.choice(x, (RESAMPLES, len(x))).mean(1) for x in by_class]
     return 100 * np.quantile(np.mean(means, 0), [0.025, 0.975])
@@ -45,14 +44,15 @@ def interval(differences: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def compare(name: str, keys: list[str], folder: Path) -> list[object]:
     keys = [*keys, f"cache={folder / 'cache'}"]
     seconds, gigabytes = run_frozen(keys, folder / name)
-    data = RunSettings.read(parse(keys, RunSettings.all_keys())).load_data()
+    data = load_data(read_settings([*keys, "model=frozen", "mG=0"]))
     with np.load(folder / name / "answers.npz") as stored:
         assert list(stored["test_files"]) == list(data.test.names)
         labels, ours = stored["test_labels"], stored["test_answers"] == stored["test_labels"]
     script = (
         script_predictions([*data.train.names], data.train.labels, [*data.test.names]) == labels
     )
-    low, high = interval(differences := ours.astype(float) - script, labels)
+    differences = ours.astype(float) - script
+    low, high = interval(differences, labels)
     reported = json.loads((folder / name / "results.json").read_text())["test"]["balanced_accuracy"]
     sizes = f"{len(data.train):,}, {len(data.test):,}"
     gain = f"{balanced(differences, labels):+.1f} ({low:+.1f} to {high:+.1f})"

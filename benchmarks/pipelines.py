@@ -1,4 +1,4 @@
-"""What prompts, strength and LoRA do in generator=diffusers.
+"""Measures what prompts, strength and LoRA do in generator=diffusers.
 
 python benchmarks/pipelines.py latent
 python benchmarks/pipelines.py pixels FOLDER_OF_CIFAR10_CLASSES
@@ -22,6 +22,7 @@ from gda_lightning.data.images import to_float
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.generators.diffusers.pixel import resize_to
 from gda_lightning.report.pictures import class_grid
+from gda_lightning.run.inputs import load_data, open_source
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.tiny_pipelines import pretrained
@@ -31,7 +32,7 @@ KNOWN_DIGITS = 8  # The latent model is pretrained without the eights and nines.
 
 def opened(keys):
     settings = COMMANDS["sample"].read({"generator": "diffusers", **keys}, None)
-    return settings.open_source(settings.load_data())
+    return open_source(settings, load_data(settings))
 
 
 def floats(images):
@@ -39,7 +40,7 @@ def floats(images):
 
 
 def variations(keys, strengths, count, judge, picture, among=slice(None)):
-    """Prints how far each strength strays, and draws the variations side by side."""
+    """Print how far each strength moves from the start images, and draw the variations."""
     rows, sets = [], {}
     for strength in strengths:
         source = opened(keys | {"generator.strength": strength})
@@ -54,10 +55,10 @@ def variations(keys, strengths, count, judge, picture, among=slice(None)):
 
 
 def latent():
-    """A small Stable Diffusion learns the training digits. Held-out ones fit the judge."""
+    """Train a small Stable Diffusion on digits. An SVM, fitted on test images, judges it."""
     folder = start("pipelines")
     settings = COMMANDS["sample"].read({"data": "digits", "mS": 900}, None)
-    data = settings.load_data()
+    data = load_data(settings)
     known = data.train.subset(np.flatnonzero(data.train.labels < KNOWN_DIGITS))
     prompts = [f"a {digit}" for digit in range(KNOWN_DIGITS)]
     images, labels = resize_to(floats(known), (8, 8, 3)), torch.tensor(known.labels)
@@ -81,8 +82,8 @@ def latent():
         right, is_new = judge(samples), samples.labels >= KNOWN_DIGITS
         with torch.no_grad(), seeded(0):
             loss = generator.loss(floats(new), torch.tensor(new.labels))
-        shares = [f"{right[x].mean():.0%}" for x in (~is_new, is_new)]
-        rows.append([name, *shares, f"{loss:.3f}"])
+        accuracies = [f"{right[x].mean():.0%}" for x in (~is_new, is_new)]
+        rows.append([name, *accuracies, f"{loss:.3f}"])
     class_grid(sets, data.classes).save(folder / "prompts.png")
     print_table(["Model", "Digits 0 to 7", "Digits 8 and 9", "Loss on held-out 8 and 9"], rows)
     strengths = (0, 0.1, 0.3, 0.5, 1)
@@ -90,7 +91,7 @@ def latent():
 
 
 def pixels(path):
-    """SDEdit with google/ddpm-cifar10-32. The judge is a frozen ResNet18, fitted on test images."""
+    """Run SDEdit with google/ddpm-cifar10-32. A head on ResNet18, fitted on test images, judges."""
     folder = start("pipelines")
     keys = {"data": "files", "data.path": path, "data.size": 32, "mS": 80}
     keys["generator.sampling.steps"] = 20

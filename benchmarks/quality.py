@@ -1,29 +1,29 @@
-"""How each feature network judges blurred images and samples. Arguments are the data's keys."""
+"""Compares the feature networks on blurred images and samples. Give the data's keys."""
 
 import sys
 
 import torch
-from common import describe_hardware, print_table
-from gda_lightning.commands.train.config import RunSettings
+from common import describe_hardware, print_table, read_settings
 from scipy.ndimage import gaussian_filter
 
-from gda_lightning.config.overrides import parse
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.generators import Task
 from gda_lightning.generators.gaussian.generator import Gaussian
 from gda_lightning.generators.vary.generator import Vary
 from gda_lightning.pools.features import RANDOM_CONV, Features
 from gda_lightning.pools.quality import assess
+from gda_lightning.run.inputs import load_data
 
-SAMPLES, BLUR_PER_SIDE = 300, 1 / 32
+SAMPLES = 300
+RELATIVE_BLUR = 1 / 32  # The blur's standard deviation is this fraction of the image's height.
 
 if __name__ == "__main__":
-    data = RunSettings.read(parse(sys.argv[1:], RunSettings.all_keys())).load_data()
+    data = load_data(read_settings(sys.argv[1:]))
     real, task = data.train, Task(data.train.shape, tuple(data.class_counts.tolist()))
     gaussian, vary = Gaussian(task), Vary(task, mirror=True)
     for generator in (gaussian, vary):
         generator.fit(real)
-    blurred = gaussian_filter(real.images, BLUR_PER_SIDE * real.shape[0], axes=(1, 2))
+    blurred = gaussian_filter(real.images, RELATIVE_BLUR * real.shape[0], axes=(1, 2))
     pools = {
         "The training images": real,
         "The same, blurred": ImageSet(blurred, real.labels),

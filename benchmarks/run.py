@@ -1,4 +1,4 @@
-"""Speed and memory, beside a baseline that is measured in the same run. It needs no network."""
+"""Measures speed and memory against baselines in the same run. It needs no network."""
 
 import argparse
 import importlib
@@ -12,15 +12,17 @@ from gda_lightning.engine.process import tune_own_process
 from gda_lightning.store.results import write_results
 
 ON_A_GPU = ("comparisons", "sampling", "ranks")
-ON_A_CPU = ("training", "features", "study", "million", "strong", "edm")  # Even beside a GPU.
+ON_A_CPU = ("training", "features", "strong")  # These use the CPU even if there is a GPU.
 PARTS = (*ON_A_GPU, "overhead", *ON_A_CPU, "memory", "footprint", "growth", "commands")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="shorter, and by default one part")
+    parser.add_argument(
+        "--quick", action="store_true", help="fewer rounds, and one part by default"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too")
-    parser.add_argument("--only", nargs="+", choices=PARTS, help="these parts alone")
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="run only these parts")
     parser.add_argument(
         "--one-core", action="store_true", help="count one core's CPU time, for a busy machine"
     )
@@ -33,7 +35,7 @@ def main() -> None:
     if options.one_core:
         count_one_cores_time()
         parts = [name for name in parts if name != "ranks"]
-    tune_own_process()  # As `gda` does. The baseline gains from it too.
+    tune_own_process()  # `gda` does this too, and the baselines gain from it as well.
     scratch = start("speed").resolve()
     found = {"hardware": describe_hardware(), "device": device, "quick": options.quick}
     try:

@@ -1,4 +1,4 @@
-"""EDM's two solvers on one fitted denoiser. No test image is used."""
+"""Compares EDM's two solvers on one fitted denoiser. No test image is used."""
 
 import sys
 from pathlib import Path

@@ -15,7 +15,7 @@ Files = Sequence[str | Path]
 
 
 def script_predictions(train_files: Files, labels: Sequence, test_files: Files) -> np.ndarray:
-    """The predicted label of each test file."""
+    """Return the predicted label of each test file."""
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
 

@@ -1,4 +1,4 @@
-"""The stability bound on 5,000 images of Fashion-MNIST. Give the folder of its original files."""
+"""Computes the stability bound on 5,000 Fashion-MNIST images. Give the original files' folder."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ RECIPE = (
 )
 DECLARATION = {"certify.declare": "trained on ImageNet-1k only"}
 # The backbone, the ridge and the ramp's width were chosen on these, so they cannot certify.
-SPENT = lasting_permutation(60_000, 0, "certificate")[5000:20_000]
+TUNING_ROWS = lasting_permutation(60_000, 0, "certificate")[5000:20_000]
 
 
 def write_idx(file: Path, values: np.ndarray) -> None:
@@ -26,8 +26,8 @@ def write_idx(file: Path, values: np.ndarray) -> None:
 if __name__ == "__main__":
     folder = start("stability")
     parts = read_public_set("fashion_mnist", Path(sys.argv[1]), folder)
-    unspent = parts.train.subset(np.setdiff1d(np.arange(len(parts.train)), SPENT))
-    for name, images in (("train", unspent), ("t10k", parts.test)):
+    unused = parts.train.subset(np.setdiff1d(np.arange(len(parts.train)), TUNING_ROWS))
+    for name, images in (("train", unused), ("t10k", parts.test)):
         write_idx(folder / f"{name}-images-idx3-ubyte", images.images[..., 0])
         write_idx(folder / f"{name}-labels-idx1-ubyte", images.labels)
     settings = [*RECIPE.split(), f"data.path={folder}", *sys.argv[2:]]

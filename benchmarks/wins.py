@@ -1,4 +1,4 @@
-"""The table of wins: `gda study` on each set, from scratch and with a frozen backbone.
+"""Runs `gda study` on each set, from scratch and with a frozen backbone, and prints a table.
 
 It resumes, and its table has every study that has finished under --out, so sets can be run one at
 a time. With no set it only prints.
@@ -19,7 +19,7 @@ MODELS = {"resnet18": "From scratch", "frozen": "With a frozen backbone"}
 HEADER = "Set, Real only, Leading arm, Validation gain, Verdict, Test gain, Steps, Effort"
 
 
-def written(interval: dict[str, float]) -> str:
+def format_gain(interval: dict[str, float]) -> str:
     gain, low, high = (100 * interval[name] for name in ("gain", "gain_low", "gain_high"))
     return f"{gain:+.1f} ({low:+.1f} to {high:+.1f})"
 
@@ -32,9 +32,9 @@ def row(title: str, results: dict[str, Any]) -> list[object]:
         title,
         f"{100 * score:.1f}",
         f"{leader['m_G']:,} from `{leader['generator']}`",
-        written(results["validation_gain"]),
+        format_gain(results["validation_gain"]),
         results["verdict"],
-        written(results["test_gain"]),
+        format_gain(results["test_gain"]),
         baselines["best"]["steps"],
         f"{len(baselines['tried'])} baselines, {runs} runs, {results['time']['minutes']:.0f} min",
     ]
@@ -67,11 +67,11 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/wins"), help="keeps finished work")
     parser.add_argument("--model", choices=MODELS, help="only this half of the table")
     parser.add_argument("--key", action="append", default=[], help="such as study.minutes=60")
-    given = parser.parse_args()
-    for word in given.sets:
-        for model in [given.model] if given.model else MODELS:
-            keys, name = keys_of_set(word, model, given.out), word.partition("=")[0]
-            gda_lightning.study(*given.key, **keys, model=model, out=given.out / model / name)
+    options = parser.parse_args()
+    for argument in options.sets:
+        for model in [options.model] if options.model else MODELS:
+            keys, name = keys_of_set(argument, model, options.out), argument.partition("=")[0]
+            gda_lightning.study(*options.key, **keys, model=model, out=options.out / model / name)
     print(describe_hardware())
     for model, heading in MODELS.items():
-        print_wins(given.out / model, heading)
+        print_wins(options.out / model, heading)

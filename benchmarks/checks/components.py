@@ -1,4 +1,4 @@
-"""Every generator, model and augmentation that has a YAML file, for a few steps each.
+"""Runs every generator, model and augmentation that has a YAML file, for a few steps each.
 
 On a GPU they have the paper's sizes. Without one they are tiny, on a simulated device.
 """
@@ -10,10 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gda_lightning.config.compose import Presets, choices
 
 import gda_lightning
 from checks.parts import Check, status
+from gda_lightning.config.command import Config
+from gda_lightning.config.files import choices
+from gda_lightning.engine.hardware import this_machine
+from gda_lightning.run.compose import Presets
 from gda_lightning.run.config import RunSettings
 from tests import simulated_gpu
 from tests.helpers import random_images
@@ -26,8 +29,8 @@ PAPER |= {"trainer.generator_micro_batch": 128}
 TINY = {"trainer.accelerator": "mps", "generator.preset": "tiny", "model.width": 4}
 TINY |= {"generator.batch_size": 4, "generator.channel_max": 4, "trainer.sampling_batch": 24}
 FEW_STEPS = {"generator.steps": 2, "generator.sampling.steps": 2, "generator.lora.steps": 2}
-# Ways to train that have code of their own on the device. The runs take them in turn.
-WAYS = ({"mixup": 1.0, "cutmix": 1.0}, {"trainer.micro_batch": 4}, {"balance": "weights"})
+# Each of these has code of its own on the device. The runs take them in turn.
+OPTIONS = ({"mixup": 1.0, "cutmix": 1.0}, {"trainer.micro_batch": 4}, {"balance": "weights"})
 
 
 def _pixel_pipeline() -> dict:
@@ -55,7 +58,7 @@ def _backbone(kind: str) -> dict:
     return {"model.name": kind, "model.size": 32}
 
 
-# For what would otherwise be downloaded or brought by the user, and for further code paths.
+# These replace what would be downloaded or brought by the user, and reach further code paths.
 VARIANTS = {
     "diffusers": [_pixel_pipeline, _latent_pipeline],
     "pool": [lambda: {"generator.source": "pool.npz"}],
@@ -66,7 +69,7 @@ VARIANTS = {
 
 
 def _cases() -> list[tuple[dict, list]]:
-    """Each generator meets the next model and augmentation, until all have run."""
+    """Pair each generator with the next model and augmentation, until all have been used."""
     generators, models = (
         [(name, variant) for name in choices(group) for variant in VARIANTS.get(name, [dict])]
         for group in ("generator", "model")
@@ -83,8 +86,8 @@ def _cases() -> list[tuple[dict, list]]:
 
 
 def _applicable(keys: dict, chosen: dict) -> dict:
-    """Without the keys that the chosen generator and model lack."""
-    known = Presets(RunSettings, chosen | {"data": "files"}, None).settable
+    """Leave out the keys that the chosen generator and model lack."""
+    known = Presets(Config(RunSettings, chosen | {"data": "files"}), this_machine()).settable
     return {name: x for name, x in keys.items() if name in known}
 
 
@@ -114,7 +117,7 @@ def run(check: Check) -> dict:
         np.savez(name, image=images.images, label=images.labels)
     keys = BRIEF | FEW_STEPS | (PAPER if check.on_gpu else TINY)
     runs = [
-        _attempt(chosen, variants, keys | way, check.on_gpu)
-        for (chosen, variants), way in zip(_cases(), cycle(WAYS))
+        _attempt(chosen, variants, keys | option, check.on_gpu)
+        for (chosen, variants), option in zip(_cases(), cycle(OPTIONS))
     ]
     return {"status": status(not any("error" in x for x in runs)), "runs": runs}

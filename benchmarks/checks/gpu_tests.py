@@ -1,4 +1,4 @@
-"""The tests that are marked `gpu`."""
+"""Runs the tests that are marked `gpu`."""
 
 from pathlib import Path
 
@@ -19,10 +19,11 @@ class _Outcomes(dict):
 
 
 def run(check: Check) -> dict:
-    files = [str(x) for x in sorted(TESTS.glob("test_*.py")) if "pytest.mark.gpu" in x.read_text()]
+    outcomes = _Outcomes()
+    files = [str(x) for x in sorted(TESTS.rglob("test_*.py")) if "pytest.mark.gpu" in x.read_text()]
     options = ["-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp=tmp"]
     workers = ["-n", str(WORKERS)] if check.on_gpu else []
-    failed = pytest.main([*options, *workers, *files], [outcomes := _Outcomes()])
+    failed = pytest.main([*options, *workers, *files], [outcomes])
     if not failed and "passed" not in outcomes.values():
         return {"status": "skipped", "reason": "They need a GPU.", "tests": outcomes}
     return {"status": status(not failed), "tests": outcomes}

@@ -1,4 +1,4 @@
-"""What the check runs on."""
+"""Describes the machine that the check runs on, and gives it a scratch folder."""
 
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from pathlib import Path
 from common import describe_hardware
 
 from checks.parts import FORK
-from gda_lightning.engine.hardware import cuda_device_count, gpu_problem
+from gda_lightning.engine.hardware import this_machine
 from gda_lightning.run.run import versions
 
 
@@ -21,11 +21,16 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 
 def _facts() -> dict:
-    found = {"hardware": describe_hardware(), "gpus": cuda_device_count()}
-    return found | {"problem": None if found["gpus"] else gpu_problem(), "versions": versions()}
+    machine = this_machine()
+    return {
+        "hardware": describe_hardware(),
+        "gpus": machine.gpus,
+        "problem": None if machine.gpus else machine.gpu_problem,
+        "versions": versions(),
+    }
 
 
 def describe() -> dict:
-    """Asked in another process: one that has started CUDA cannot be forked."""
+    """Ask in another process, because one that has started CUDA cannot be forked."""
     with ProcessPoolExecutor(1, FORK) as process:
         return process.submit(_facts).result()

@@ -1,6 +1,6 @@
 """Runs each part in a process of its own, so that a crash or a hang costs only that part.
 
-They are forked, to import torch once. So this process must never touch CUDA itself.
+The processes are forked so that torch is imported once, and so the parent must never use CUDA.
 """
 
 import json
@@ -42,7 +42,7 @@ def status(passed: bool) -> str:
 
 
 def _work(part: Part, check: Check) -> None:
-    os.setsid()  # So that its own children end with it.
+    os.setsid()  # Its own children then end with it.
     os.chdir(check.folder)
     with open("log.txt", "w") as log:
         for stream in (sys.stdout, sys.stderr):
@@ -59,13 +59,14 @@ def _work(part: Part, check: Check) -> None:
 
 
 def _outcome(folder: Path, exit_code: int | None) -> dict:
-    if (file := folder / "part.json").exists():
+    file, log = folder / "part.json", folder / "log.txt"
+    if file.exists():
         found = json.loads(file.read_text())
     elif exit_code is None:
         found = {"status": "timed out", "reason": "--patience 2 doubles the limits"}
     else:
         found = {"status": "failed", "reason": f"its process ended with status {exit_code}"}
-    if found["status"] not in ("passed", "skipped") and (log := folder / "log.txt").exists():
+    if found["status"] not in ("passed", "skipped") and log.exists():
         found["log"] = log.read_text(errors="replace")[-LOG_CHARACTERS:]
     return found
 
@@ -74,7 +75,8 @@ def run_together(parts: dict[str, Part], check: Check, seconds: float) -> dict[s
     deadline, running, found = time.monotonic() + seconds, {}, {}
     try:
         for name, part in parts.items():
-            (folder := check.folder / name).mkdir()
+            folder = check.folder / name
+            folder.mkdir()
             running[name] = FORK.Process(target=_work, args=(part, replace(check, folder=folder)))
             running[name].start()
         for name, process in running.items():

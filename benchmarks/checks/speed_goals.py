@@ -1,4 +1,4 @@
-"""Training and evaluation against the plain loop, and the two goals that rest on them."""
+"""Times training and evaluation against the plain loop, and judges the two speed goals."""
 
 import operator
 
@@ -11,7 +11,7 @@ GOALS = {"times_the_plain_loop": (operator.ge, 3), "minutes_for_the_paper_run": 
 
 
 def run(check: Check) -> dict:
-    bench = Bench(check.folder, check.accelerator, quick=True, token=not check.on_gpu)
+    bench = Bench(check.folder, check.accelerator, quick=True, smoke_test=not check.on_gpu)
     with quietly():
         found = {"train": comparisons.training(bench), "eval": comparisons.evaluation(bench)}
     figures = {

@@ -1,4 +1,4 @@
-"""How fast this CPU multiplies matrices, and how much of that a piece of work achieves."""
+"""Measures the CPU's peak rate for matrix products, and the fraction that other work reaches."""
 
 from collections.abc import Callable
 
@@ -9,33 +9,39 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from speed.bench import rate_of
 
-SIDE, TRIES = 1024, 15
+MATRIX_SIZE = 1024
+ATTEMPTS = 15
 
 
 def peak_rate(dtype: torch.dtype) -> float:
-    """Operations a second, at best. On AMD, oneDNN is twice as quick as torch's usual BLAS."""
-    matrix = torch.randn(SIDE, SIDE).to(dtype)
+    """Return the best FLOP/s. oneDNN is tried too, as on AMD it is twice as quick as BLAS."""
+    matrix = torch.randn(MATRIX_SIZE, MATRIX_SIZE).to(dtype)
     operands = [matrix, matrix.to_mkldnn()] if torch.backends.mkldnn.is_available() else [matrix]
-    rates = (rate_of(lambda x=x: F.linear(x, matrix), 2 * SIDE**3) for x in operands * TRIES)
-    return max(rates)
+    operations = 2 * MATRIX_SIZE**3
+    return max(rate_of(lambda x=x: F.linear(x, matrix), operations) for x in operands * ATTEMPTS)
 
 
-def operations(work: Callable[[], object]) -> int:
-    """In its convolutions and matrix products."""
+def count_operations(work: Callable[[], object]) -> int:
+    """Count the floating-point operations in the work's convolutions and matrix products."""
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()
 
 
-def shares(rates: dict[str, tuple[float, bool]], per_image: int) -> dict[str, dict[str, float]]:
-    """For each images a second, and whether they were in bfloat16."""
-    types = {rounded: torch.bfloat16 if rounded else torch.float32 for _, rounded in rates.values()}
-    peaks = {rounded: peak_rate(dtype) for rounded, dtype in types.items()}
+def fractions_of_peak(
+    rates: dict[str, tuple[float, bool]], operations_per_image: int
+) -> dict[str, dict[str, float]]:
+    """Each of `rates` has the images a second, and whether they were computed in bfloat16."""
+    precisions = {bfloat16 for _, bfloat16 in rates.values()}
+    peaks = {x: peak_rate(torch.bfloat16 if x else torch.float32) for x in precisions}
     return {
-        name: {"share": rate * per_image / peaks[rounded], "peak_gflops": peaks[rounded] / 1e9}
-        for name, (rate, rounded) in rates.items()
+        name: {
+            "share": rate * operations_per_image / peaks[bfloat16],
+            "peak_gflops": peaks[bfloat16] / 1e9,
+        }
+        for name, (rate, bfloat16) in rates.items()
     }
 
 
-def written_share(found: dict[str, float]) -> str:
+def format_fraction_of_peak(found: dict[str, float]) -> str:
     return f"{found['share']:.0%} of {found['peak_gflops']:.0f} GFLOP/s"

@@ -1,7 +1,7 @@
-"""What users would otherwise write: per-image loading, float32 NCHW, plain loops.
+"""The code that users would otherwise write: per-image loading, float32 NCHW and plain loops.
 
-It gets what such code usually has: a loader process on each core, pinned memory, cuDNN's search,
-and no reading of the loss in each step.
+It has the usual optimisations: a loader process on each core, pinned memory and cuDNN's
+benchmark mode. It does not read the loss in each step.
 """
 
 import math
@@ -19,16 +19,17 @@ from gda_lightning.datamodules import ImageSet
 from gda_lightning.engine.hardware import usable_cores
 from speed.bench import CLASSES, rate_of
 
-MOST_WORKERS, TEST_POINTS = 16, 10_000
+MAX_WORKERS = 16
+TEST_POINTS = 10_000
 
 
 class PerImage(Dataset):
     def __init__(self, sets: list[ImageSet], augmented: bool) -> None:
         self.images = np.concatenate([part.images for part in sets])
         self.labels = np.concatenate([part.labels for part in sets])
-        moves = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
+        augmentations = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
         scaling = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.5] * 3)]
-        self.transform = transforms.Compose(moves + scaling if augmented else scaling)
+        self.transform = transforms.Compose(augmentations + scaling if augmented else scaling)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,11 +39,11 @@ class PerImage(Dataset):
 
 
 def workers() -> int:
-    return min(usable_cores(), MOST_WORKERS) if usable_cores() > 1 else 0
+    return min(usable_cores(), MAX_WORKERS) if usable_cores() > 1 else 0
 
 
 def loader(sets: list[ImageSet], size: int, device: str, batches: int | None = None) -> DataLoader:
-    """That many shuffled and augmented batches, or without a number every image as it is."""
+    """Load that many shuffled and augmented `batches`, or for None every image unchanged."""
     images = PerImage(sets, augmented=batches is not None)
     return DataLoader(
         images,
@@ -65,7 +66,7 @@ def training_rate(
     network: nn.Module, optimizer: torch.optim.Optimizer, batches: DataLoader, device: str
 ) -> float:
     remaining = iter(batches)
-    first = next(remaining)  # A whole epoch waits for that only once, so it is not timed.
+    first = next(remaining)  # An epoch waits for its first batch only once, so it is not timed.
 
     def loop() -> None:
         for images, labels in chain([first], remaining):
@@ -84,7 +85,7 @@ def errors(network: nn.Module, batches: DataLoader, device: str) -> int:
 
 
 def mixture_gap(d: int, m_S: int, m_G: int, rng: np.random.Generator, sigma: float = 0.6) -> float:
-    """One trial of the Gaussian mixture study, which draws every point."""
+    """Run one trial of the Gaussian mixture study by drawing every point, and return its gap."""
 
     def draw(count: int, means: np.ndarray, spread) -> tuple[np.ndarray, np.ndarray]:
         positive = np.arange(count) % 2

@@ -3,6 +3,7 @@
 import logging
 import os
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,27 +12,32 @@ from time import perf_counter, process_time
 
 import numpy as np
 import torch
-from gda_lightning.commands.train.precision import for_a_new_run
 from pytorch_lightning import Callback
 
-from gda_lightning.data.images import Shape
+from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.learner import Learner
+from gda_lightning.classifier.sgd import Sgd
 from gda_lightning.data.splits import Dataset
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.trainers import quiet_lightning
 from gda_lightning.run.config import RunSettings
+from gda_lightning.run.plan import learner_for, make_plan
 
-CIFAR_SHAPE, CLASSES = (32, 32, 3), 10
-Rate = Callable[[], float]  # Does one round of work, and returns how much it did in a second.
+CIFAR_SHAPE = (32, 32, 3)
+CLASSES = 10
+Rate = Callable[[], float]  # It does one round of work, and returns the amount per second.
 
 
 @dataclass(frozen=True)
 class Bench:
+    """Where and how long a part runs. `smoke_test` only shows that its code still works."""
+
     folder: Path
     device: str
     quick: bool
-    token: bool = False  # So small that it only shows that the code still runs.
+    smoke_test: bool = False
 
     @property
     def on_gpu(self) -> bool:
@@ -39,16 +45,25 @@ class Bench:
 
     @property
     def rounds(self) -> int:
-        return 1 if self.token else 3 if self.quick else 5
+        return 1 if self.smoke_test else 3 if self.quick else 5
 
-    def config(self, data: str, **keys: object) -> RunSettings:
-        """What `gda train` makes of these keys."""
-        fixed = {"cache": str(self.folder), "trainer.accelerator": self.device}
-        return RunSettings.read({"data": data, **fixed, **keys})
+    def learner(self, preset: str, data: Dataset, **keys: object) -> Learner:
+        """Return the learner that `gda train data=preset` would plan for these images."""
+        fixed = {"data": preset, "cache": str(self.folder), "trainer.accelerator": self.device}
+        settings = RunSettings.read(fixed | keys)
+        return learner_for(settings, make_plan(settings, data))
 
-    def session(self, config: RunSettings, shape: Shape = CIFAR_SHAPE) -> Session:
-        (ranks := Ranks(config.trainer)).use_precision(for_a_new_run(config, shape))
-        return Session(ranks, self.folder, 0, config.checkpoint_every)
+    def classifier(self, learner: Sgd, data: Dataset) -> Classifier:
+        """Return the learner's untrained LightningModule, on the device."""
+        recipe = learner.recipe(data, learner.mix(data))
+        return learner.module(learner.build(data), recipe).to(self.device)
+
+    def session(self, learner: Learner) -> Session:
+        """Return a session in the learner's precision. It has a new folder, so nothing resumes."""
+        settings = learner.settings
+        ranks = Ranks(settings.trainer).in_precision(learner.plan.precision)
+        folder = Path(ranks.share(tempfile.mkdtemp(dir=self.folder)))
+        return Session(ranks, folder, 0, settings.checkpoint_every)
 
 
 @contextmanager
@@ -59,7 +74,7 @@ def quietly() -> Iterator[None]:
 
 
 def noise_images(count: int, shape: tuple[int, ...] = CIFAR_SHAPE, seed: int = 0) -> ImageSet:
-    """No speed here depends on what the images show."""
+    """Return random images, since no speed here depends on what the images show."""
     pixels = np.random.default_rng(seed).integers(0, 256, (count, *shape), np.uint8)
     return ImageSet(pixels, np.arange(count) % CLASSES)
 
@@ -73,7 +88,7 @@ _clock = perf_counter
 
 
 def count_one_cores_time() -> None:
-    """From now on, and in child processes. For Linux."""
+    """Pin this process and its children to one core, and count CPU time. It needs Linux."""
     global _clock
     _clock, os.environ["OMP_NUM_THREADS"] = process_time, "1"
     torch.set_num_threads(1)
@@ -100,21 +115,21 @@ def spread(values: list[float]) -> dict[str, float]:
     return {"median": statistics.median(values), "low": min(values), "high": max(values)}
 
 
-def written(figure: dict[str, float], unit: str = "") -> str:
+def format_spread(figure: dict[str, float], unit: str = "") -> str:
     digits = 0 if figure["median"] >= 100 else 1 if figure["median"] >= 10 else 2
     median, low, high = (f"{figure[key]:,.{digits}f}" for key in ("median", "low", "high"))
     return f"{median}{unit} ({low} to {high})"
 
 
 def compared(rounds: list[tuple[float, float]]) -> dict[str, dict[str, float]]:
-    """From pairs of rates, ours first. Pairing the rounds cancels a machine's drift."""
+    """Summarise pairs of rates, ours first. Pairing the rounds cancels a machine's drift."""
     ours, baseline = map(list, zip(*rounds, strict=True))
     ratios = [mine / theirs for mine, theirs in rounds]
     return {"ours": spread(ours), "baseline": spread(baseline), "ratio": spread(ratios)}
 
 
 def in_turns(ours: Rate, baseline: Rate, rounds: int) -> dict[str, dict[str, float]]:
-    """The first turn of each warms up, and is not counted."""
+    """Alternate between the two. The first turn of each warms up, and is not counted."""
     return compared([(ours(), baseline()) for _ in range(rounds + 1)][1:])
 
 

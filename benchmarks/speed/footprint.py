@@ -1,4 +1,4 @@
-"""Peak private memory of `gda train`, with ten times the photographs or the samples. For Linux."""
+"""Measures peak private memory with ten times the photographs or samples. It needs Linux."""
 
 import subprocess
 import sys
@@ -9,10 +9,10 @@ from common import print_table
 
 from speed.bench import Bench
 from speed.memory import private_memory
-from speed.photos import SIDE, write_dinov2, write_photos
+from speed.photos import RESOLUTION, write_dinov2, write_photos
 
 FLOWERS = {"train": 500, "val": 300, "test": 600}
-# As many features as the default backbone gives, for a fiftieth of its work.
+# This gives as many features as the default backbone, for a fiftieth of its work.
 SHALLOW = {"num_hidden_layers": 4, "patch_size": 56}
 
 
@@ -36,7 +36,7 @@ def measure(bench: Bench) -> dict:
         for seed, (split, count) in enumerate(FLOWERS.items(), 1):
             write_photos(photos / split, times * count, seed)
         peak = _peak(bench, f"data.path={photos}", "model=frozen", f"model.name={backbone}", "mG=0")
-        found[f"`model=frozen` on {total:,} photographs"] = total * 3 * SIDE**2 / 1e6, peak
+        found[f"`model=frozen` on {total:,} photographs"] = total * 3 * RESOLUTION**2 / 1e6, peak
     for m_G in (100_000, 1_000_000):
         keys = "data=digits", "generator=gaussian", "steps=50", f"mG={m_G}"
         found[f"50 steps on {m_G:,} synthetic digits"] = m_G * 64 / 1e6, _peak(bench, *keys)

@@ -1,4 +1,4 @@
-"""Whether ten times the images take ten times as long to read from a folder, and to sample."""
+"""Checks that ten times the images take ten times as long to read and to sample."""
 
 import tempfile
 from functools import partial
@@ -7,13 +7,14 @@ from pathlib import Path
 from common import print_table
 from PIL import Image
 
-from gda_lightning.data.reading import read_images
-from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.splits import split
-from speed.bench import Bench, in_turns, noise_images, rate_of, written
+from gda_lightning.run.config import RunSettings
+from gda_lightning.run.inputs import load_data
+from speed.bench import Bench, format_spread, in_turns, noise_images, rate_of
 from speed.sampling import pool_rate, untrained
 
-FILES, SAMPLES, ROUNDS = 2_000, 10_000, 3
+FILES = 2_000
+SAMPLES = 10_000
+ROUNDS = 3
 
 
 def _photos(folder: Path, count: int) -> Path:
@@ -25,7 +26,7 @@ def _photos(folder: Path, count: int) -> Path:
 
 
 def _read_and_check(photos: Path, cache: Path) -> None:
-    split("files", read_images(photos, cache, ReadOptions()), None, None, 0).notes()
+    load_data(RunSettings.read({"data.path": str(photos), "cache": str(cache)})).notes()
 
 
 def _reading(bench: Bench, count: int):
@@ -54,6 +55,6 @@ def measure(bench: Bench) -> dict:
         found[name] = {"rate": small, "rate_at_ten_times": large, "times_as_long": times}
     print_table(
         ["Work", "Images a second", "With ten times as many", "Times as long"],
-        [[name, *map(written, figures.values())] for name, figures in found.items()],
+        [[name, *map(format_spread, figures.values())] for name, figures in found.items()],
     )
     return {"growth": found}

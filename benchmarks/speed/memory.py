@@ -1,4 +1,4 @@
-"""`gda train` on ever larger pools of 32x32x3 images, none of them in the page cache. For Linux."""
+"""Measures `gda train` on ever larger pools that are not in the page cache. It needs Linux."""
 
 import itertools
 import math
@@ -17,15 +17,14 @@ from common import print_table
 from gda_lightning.data.npz import Streamed, write_npz
 from speed.bench import CIFAR_SHAPE, CLASSES, Bench, noise_images
 
-# The pool's images, and the numbers of ranks.
-CASES = {100_000: (1, 2), 1_000_000: (1, 2), 5_000_000: (1,)}
+RANKS_BY_POOL_SIZE = {100_000: (1, 2), 1_000_000: (1, 2), 5_000_000: (1,)}
 BLOCK = 10_000
 TRAIN = "generator=pool model.width=4 batch_size=512 steps=20 checkpoint_every=1"
 FIGURES = ("first_step_seconds", "private_mb", "mapped_mb", "held_mb")
 
 
 def _write_pool(path: Path, count: int) -> None:
-    """Sorted by class and without a header of ours, as the published ones are."""
+    """Write a pool like the published ones, which are sorted by class and lack our header."""
     pixels = Streamed((count, *CIFAR_SHAPE), [noise_images(BLOCK).images] * (count // BLOCK))
     write_npz(path, [("image", pixels), ("label", np.arange(count) * CLASSES // count)])
 
@@ -82,12 +81,13 @@ def _train(bench: Bench, real: Path, pool: Path, count: int, ranks: int) -> dict
 def measure(bench: Bench) -> dict:
     images, real, found = noise_images(5_000, seed=1), bench.folder / "real.npz", []
     write_npz(real, [("image", images.images), ("label", images.labels)])
-    for count, worlds in list(CASES.items())[: 2 if bench.quick else None]:
+    for count, rank_counts in list(RANKS_BY_POOL_SIZE.items())[: 2 if bench.quick else None]:
         if shutil.disk_usage(bench.folder).free < 1.2 * count * math.prod(CIFAR_SHAPE):
             print(f"\nA pool of {count:,} images is not measured, as the disk has no room.")
             continue
-        _write_pool(pool := bench.folder / "pool.npz", count)
-        for ranks in worlds:
+        pool = bench.folder / "pool.npz"
+        _write_pool(pool, count)
+        for ranks in rank_counts:
             found.append({"pool": count, "ranks": ranks, **_train(bench, real, pool, count, ranks)})
         pool.unlink()
     header = ["Pool", "Ranks", "To the first step, s", "Private memory of a rank, MB"]

@@ -1,4 +1,4 @@
-"""Small networks' steps through the framework, against a bare loop on ready-made batches."""
+"""Times small networks' steps through the framework, against a bare loop on ready batches."""
 
 import copy
 from collections.abc import Callable
@@ -8,15 +8,16 @@ from itertools import islice
 import torch
 import torch.nn.functional as F
 from common import print_table
-from gda_lightning.commands.train.recipe import build_classifier, fit_classifier, mix
 
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.fitting import Session
 from gda_lightning.generators.edm.training import denoising_loss
-from speed.bench import Bench, TakeTurns, noise_data, noise_images, rate_of, written
+from gda_lightning.run.inputs import open_source
+from speed.bench import Bench, TakeTurns, format_spread, noise_data, noise_images, rate_of
 
 ROUNDS = 15
-DIGITS, FASHION = (8, 8, 1), (28, 28, 1)
+DIGITS = (8, 8, 1)
+FASHION = (28, 28, 1)
 
 
 def _bare_turns(bench: Bench, data: GDADataModule, steps: int, step: Callable) -> TakeTurns:
@@ -25,12 +26,12 @@ def _bare_turns(bench: Bench, data: GDADataModule, steps: int, step: Callable) -
     return TakeTurns(steps, steps, lambda: rate_of(lambda: [step(*x) for x in batches], steps))
 
 
-def bare_step(network: torch.nn.Module, rounded: bool) -> Callable:
+def bare_step(network: torch.nn.Module, bfloat16: bool) -> Callable:
     optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, foreach=True)
 
     def step(images: torch.Tensor, labels: torch.Tensor) -> None:
         optimizer.zero_grad()
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=rounded):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=bfloat16):
             loss = F.cross_entropy(network(images), labels)
         loss.backward()
         optimizer.step()
@@ -39,12 +40,12 @@ def bare_step(network: torch.nn.Module, rounded: bool) -> Callable:
 
 
 def _classifier(bench: Bench, preset: str, shape: tuple[int, ...], steps: int) -> dict:
-    config = bench.config(preset, steps=steps * (ROUNDS + 1))
     data, pool = noise_data(100, 0, shape), noise_images(3000, shape)
-    network, session = build_classifier(config, data).network, bench.session(config, shape)
-    step = bare_step(network.to(bench.device), session.ranks.settings.precision == "bf16-mixed")
-    turns = _bare_turns(bench, mix(config, data, pool), steps, step)
-    fit_classifier(config, data, mix(config, data, pool), session, "", [turns])
+    learner = bench.learner(preset, data, steps=steps * (ROUNDS + 1))
+    network = bench.classifier(learner, data).network
+    step = bare_step(network, bfloat16=learner.plan.precision == "bf16-mixed")
+    turns = _bare_turns(bench, learner.mix(data, pool), steps, step)
+    learner.fit(data, learner.mix(data, pool), bench.session(learner), "", [turns])
     return turns.result
 
 
@@ -57,8 +58,10 @@ class _WatchedSession(Session):
 
 
 def _denoiser(bench: Bench, steps: int) -> dict:
-    config = bench.config("digits", **{"generator": "edm", "generator.steps": steps * (ROUNDS + 1)})
-    generator = config.open_source(data := noise_data(100, 0, DIGITS)).origin
+    data = noise_data(100, 0, DIGITS)
+    keys = {"generator": "edm", "generator.steps": steps * (ROUNDS + 1)}
+    learner = bench.learner("digits", data, **keys)
+    generator = open_source(learner.settings, data).origin
     live, average = (copy.deepcopy(generator.denoiser).to(bench.device) for _ in range(2))
     weights, averaged = list(live.parameters()), list(average.parameters())
     optimizer = torch.optim.Adam(weights, 1e-3, fused=True)
@@ -72,9 +75,9 @@ def _denoiser(bench: Bench, steps: int) -> dict:
         with torch.no_grad():
             torch.optim.swa_utils.get_ema_multi_avg_fn(0.99)(averaged, weights, None)
 
-    real = GDADataModule(data.train, batch_size=config.generator.batch_size, steps=steps)
+    real = GDADataModule(data.train, batch_size=learner.settings.generator.batch_size, steps=steps)
     turns = _bare_turns(bench, real, steps, step)
-    generator.fit(data.train, _WatchedSession(**vars(bench.session(config)), turns=turns))
+    generator.fit(data.train, _WatchedSession(**vars(bench.session(learner)), turns=turns))
     return turns.result
 
 
@@ -90,7 +93,12 @@ def measure(bench: Bench) -> dict:
     print_table(
         ["Network", "Our steps a second", "A bare loop's", "Overhead"],
         [
-            [name, written(x["ours"]), written(x["baseline"]), written(x["overhead_percent"], "%")]
+            [
+                name,
+                format_spread(x["ours"]),
+                format_spread(x["baseline"]),
+                format_spread(x["overhead_percent"], "%"),
+            ]
             for name, x in found.items()
         ],
     )

@@ -1,4 +1,4 @@
-"""Images a second from each built-in generator, into a pool on disk. The weights are untrained."""
+"""Times sampling from each built-in generator into a pool on disk. The weights are untrained."""
 
 import math
 import tempfile
@@ -10,17 +10,20 @@ from common import print_table
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.generators import Generator
 from gda_lightning.generators.sampling import cached_pool
-from speed.bench import CIFAR_SHAPE, Bench, noise_data, rate_of, spread, written
+from gda_lightning.run.inputs import open_source
+from speed.bench import CIFAR_SHAPE, Bench, format_spread, noise_data, rate_of, spread
 
 GENERATORS = ("gaussian", "cdcgan", "stylegan2_ada", "edm")
 SHAPES = {"tiny": (8, 8, 1), "small": CIFAR_SHAPE, "paper": CIFAR_SHAPE}
-SECONDS_A_ROUND, ROUNDS = 1.5, 3
+SECONDS_A_ROUND = 1.5
+ROUNDS = 3
 
 
 def untrained(bench: Bench, name: str, preset: str) -> tuple[Generator, Ranks]:
-    config = bench.config("digits", generator=name, **{"generator.preset": preset})
-    generator = config.open_source(noise_data(1000, 0, SHAPES[preset])).origin
-    return generator.to(bench.device), bench.session(config, SHAPES[preset]).ranks
+    data = noise_data(1000, 0, SHAPES[preset])
+    learner = bench.learner("digits", data, generator=name, **{"generator.preset": preset})
+    generator = open_source(learner.settings, data).origin
+    return generator.to(bench.device), bench.session(learner).ranks
 
 
 def pool_rate(bench: Bench, generator: Generator, ranks: Ranks, count: int) -> float:
@@ -41,6 +44,6 @@ def measure(bench: Bench) -> dict:
     found = {name: {x: _rates(bench, name, x) for x in presets} for name in GENERATORS}
     print_table(
         ["Images a second", *(f"`{x}`, {'x'.join(map(str, SHAPES[x]))}" for x in presets)],
-        [[f"`{name}`", *map(written, rates.values())] for name, rates in found.items()],
+        [[f"`{name}`", *map(format_spread, rates.values())] for name, rates in found.items()],
     )
     return {"sampling": found}

@@ -1,4 +1,4 @@
-"""`augment=strong` against torchvision's same moves on each image, and against a training step."""
+"""Times `augment=strong` against the same transforms in torchvision, and a training step."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +14,7 @@ from gda_lightning.data.images import to_float
 from gda_lightning.datamodules import StrongAugment
 from gda_lightning.datamodules.loaders import VALUES_IN_A_BURST
 from gda_lightning.engine.hardware import cpu_has_bfloat16
-from speed.bench import CLASSES, Bench, in_turns, noise_images, rate_of, written
+from speed.bench import CLASSES, Bench, format_spread, in_turns, noise_images, rate_of
 from speed.overhead import bare_step
 
 TORCHVISION = v2.Compose(
@@ -25,7 +25,7 @@ TORCHVISION = v2.Compose(
         v2.RandomErasing(0.25),
     ]
 )
-# By side: the batch, and the network that a CPU trains on such images by default.
+# Each resolution has the batch size and the network that a CPU trains by default.
 CASES = {
     8: (64, partial(ResNet, "resnet18", CLASSES, 3, 8)),
     32: (64, partial(ResNet, "resnet18", CLASSES, 3, 16)),
@@ -33,15 +33,15 @@ CASES = {
 }
 
 
-def _compare(bench: Bench, side: int) -> dict:
-    (count, build), strong, rng = CASES[side], StrongAugment(), np.random.default_rng(0)
-    pixels = torch.from_numpy((images := noise_images(count, (side, side, 3))).images)
+def _compare(bench: Bench, size: int) -> dict:
+    (count, build), strong, rng = CASES[size], StrongAugment(), np.random.default_rng(0)
+    pixels = torch.from_numpy((images := noise_images(count, (size, size, 3))).images)
     planes = pixels.permute(0, 3, 1, 2).contiguous()
-    step = bare_step(build().to(memory_format=torch.channels_last), side > 8 and cpu_has_bfloat16())
+    step = bare_step(build().to(memory_format=torch.channels_last), size > 8 and cpu_has_bfloat16())
     batch = to_float(pixels), torch.from_numpy(images.labels)
 
     def rate(augment: Callable[[], object]) -> float:
-        burst = max(1, VALUES_IN_A_BURST // pixels.numel())  # As the training loader makes them.
+        burst = max(1, VALUES_IN_A_BURST // pixels.numel())  # The training loader does the same.
         return rate_of(lambda: [augment() for _ in range(burst)], burst * count)
 
     ours = partial(rate, lambda: strong.apply(pixels, strong.draw(count, rng)))
@@ -51,9 +51,9 @@ def _compare(bench: Bench, side: int) -> dict:
 
 
 def measure(bench: Bench) -> dict:
-    found = {f"{side}x{side}": _compare(bench, side) for side in CASES}
+    found = {f"{size}x{size}": _compare(bench, size) for size in CASES}
     print_table(
         ["`augment=strong`", "Images a second", "torchvision's", "Ratio", "Of a training step"],
-        [[name, *map(written, x.values(), ["", "", "x", "%"])] for name, x in found.items()],
+        [[name, *map(format_spread, x.values(), ["", "", "x", "%"])] for name, x in found.items()],
     )
     return {"strong": found}
