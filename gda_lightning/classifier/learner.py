@@ -116,7 +116,8 @@ class Learner(ABC):
     def build(self, data: Dataset) -> nn.Module:
         """Return the untrained network. This fetches any pretrained weights."""
         with seeded(self.settings.seed, "classifier"):
-            return self.settings.model.build(data.train.shape, len(data.classes))
+            network = self.settings.model.build(data.train.shape, len(data.classes))
+        return network.to(memory_format=torch.channels_last)
 
     def check(self, data: Dataset) -> None:
         """Raise now whatever would otherwise fail after the generator has been fitted."""
