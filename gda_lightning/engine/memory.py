@@ -9,7 +9,7 @@ from gda_lightning.errors import RunError
 # Only CUDA's allocator has an error class of its own.
 GPU_ERROR = re.compile(r"out of memory|_STATUS_\w*ALLOC\w*_FAILED|Invalid buffer size")
 HOST_ERROR = "can't allocate memory"
-USUAL_ADVICE = "Lower data.size or trainer.micro_batch, or end the other programs that use it."
+DEFAULT_ADVICE = "Lower data.size or trainer.micro_batch, or end the other programs that use it."
 
 
 def _exhausted_memory(error: Exception) -> str | None:

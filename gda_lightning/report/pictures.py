@@ -8,8 +8,8 @@ from PIL import Image, ImageDraw
 from gda_lightning.data.images import ImageSet
 from gda_lightning.report.lettering import distinct_names, fitted, font
 
-MOST_ROWS = 20
-USUAL_COLUMNS = 8
+MAX_ROWS = 20
+DEFAULT_COLUMNS = 8
 # These sizes are in pixels.
 CELL = 56
 SPACE = 2
@@ -58,11 +58,11 @@ def class_grid(
     sets: dict[str, ImageSet],
     classes: Sequence[str],
     columns: int | None = None,
-    most_rows: int = MOST_ROWS,
+    most_rows: int = MAX_ROWS,
 ) -> Image.Image:
     """Draw a row for each class, with the first images of each named set side by side."""
     shape = next(iter(sets.values())).shape
-    columns = columns or max(2, min(USUAL_COLUMNS, SET_WIDTH // shape[1]))
+    columns = columns or max(2, min(DEFAULT_COLUMNS, SET_WIDTH // shape[1]))
     rows = [
         (name, [_first_of_class(images, label, columns).images for images in sets.values()])
         for label, name in enumerate(classes[:most_rows])
@@ -82,13 +82,13 @@ def neighbour_grid(
     from gda_lightning.pools.copies import find_neighbours
 
     shown = [np.flatnonzero(samples.labels == label)[:pairs] for label in range(len(classes))]
-    chosen = samples.subset(np.concatenate(shown[:MOST_ROWS]))
+    chosen = samples.subset(np.concatenate(shown[:MAX_ROWS]))
     found = find_neighbours(chosen, train, torch.device("cpu"))
     nearest = train.gather(found.rows).numpy()
     nearest = np.where(found.mirrored[:, None, None, None], nearest[:, :, ::-1], nearest)
     side_by_side = np.stack([chosen.images, nearest], 1)
     rows = [
         (name, list(side_by_side[chosen.labels == label]))
-        for label, name in enumerate(classes[:MOST_ROWS])
+        for label, name in enumerate(classes[:MAX_ROWS])
     ]
     return _draw(rows, ["sample  |  real"] * max(map(len, shown)), 2, train.shape)

@@ -9,7 +9,7 @@ from gda_lightning.engine import srun
 from gda_lightning.engine.console import log, show_messages
 from gda_lightning.engine.hardware import unusable_gpus_hidden
 from gda_lightning.engine.launch import launch, launched_rank, launched_world_size
-from gda_lightning.engine.memory import USUAL_ADVICE, memory_advice
+from gda_lightning.engine.memory import DEFAULT_ADVICE, memory_advice
 from gda_lightning.errors import InputError, counted, file_faults_as_input
 from gda_lightning.run.config import RunSettings
 from gda_lightning.store.results import Finished
@@ -27,7 +27,7 @@ def on_this_rank(function: str, settings: RunSettings, log_level: int | None = N
         quiet_lightning(),
         file_faults_as_input(),
         unusable_gpus_hidden(),
-        memory_advice("The run stopped", USUAL_ADVICE),
+        memory_advice("The run stopped", DEFAULT_ADVICE),
     ):
         results = work(settings, ranks := Ranks(settings.trainer))
         ranks.leave()

@@ -91,7 +91,9 @@ def _deployed(bench: CellBench, final: Outcome) -> Deployed:
         score=float(final.scores["test"].mean()),
         score_low=low,
         score_high=high,
-        test=score(probabilities_of(final, "test", design.halved), design.test.labels),
+        test=score(
+            probabilities_of(final, "test", design.halved), design.test.labels, design.test.groups
+        ),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gda_lightning.callbacks.answers import Logits
+from gda_lightning.callbacks.logits import Logits
 from gda_lightning.classifier import Classifier
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.trainers import resolve_precision
@@ -70,7 +70,9 @@ def evaluate(run: Run, classifier: Classifier, mixed: GDADataModule) -> Evaluati
     )
     probabilities = {name: calibrated(x, temperature) for name, x in logits.items()}
     scores = {
-        name: score(x, data.splits[name].labels) if len(x) else Scores.of_no_images()
+        name: score(x, data.splits[name].labels, data.splits[name].groups)
+        if len(x)
+        else Scores.of_no_images()
         for name, x in probabilities.items()
     }
     metric = run.plan.metric
