@@ -62,12 +62,11 @@ def find_mirror_conflict(images: ImageSet) -> MirrorConflict | None:
 
     The result depends only on the pixels, labels and groups. Give it training images alone.
     """
-    rows = _sample_rows(images)
+    rows = sample_rows(images)
     classes, labels = np.unique(images.labels[rows], return_inverse=True)
     if len(classes) < 2:
         return None
-    pixels = np.stack([_small_grey(images.pixels(row[None])[0]) for row in rows])
-    as_given, mirrored = _leave_one_out_predictions(*_features(pixels), labels)
+    as_given, mirrored = _leave_one_out_predictions(*plain_features(images, rows), labels)
     swapped = tuple(
         (int(classes[first]), int(classes[second]))
         for first, second in _swapped_pairs(labels, as_given, mirrored)
@@ -80,7 +79,24 @@ def find_mirror_conflict(images: ImageSet) -> MirrorConflict | None:
     return None
 
 
-def _sample_rows(images: ImageSet) -> np.ndarray:
+_CONFLICTS: dict[str, MirrorConflict | None] = {}  # By digest, since a study asks for every trial.
+
+
+def conflict_under(flip: bool | str, images: ImageSet) -> MirrorConflict | None:
+    """Return what stops `data.flip=auto` from mirroring these images. Other values ask nothing."""
+    if flip != "auto":
+        return None
+    if (name := images.digest()) not in _CONFLICTS:
+        _CONFLICTS[name] = find_mirror_conflict(images)
+    return _CONFLICTS[name]
+
+
+def may_mirror(flip: bool | str, images: ImageSet) -> bool:
+    """Decide `data.flip` for these training images."""
+    return bool(flip) and not conflict_under(flip, images)
+
+
+def sample_rows(images: ImageSet) -> np.ndarray:
     """Choose a fixed sample of each class, with one image of that class from each group."""
     rows = lasting_permutation(len(images), 0, "mirroring")
     if images.groups is not None:
@@ -123,11 +139,12 @@ def _edge_histograms(pixels: np.ndarray) -> np.ndarray:
     return np.concatenate(histograms, 3)
 
 
-def _features(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def plain_features(images: ImageSet, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return (N, D) features of the images, and those of their mirror images.
 
     They are thumbnails, histograms of edge directions on each grid, and a constant.
     """
+    pixels = np.stack([_small_grey(images.pixels(row[None])[0]) for row in rows])
     thumbnails = _cell_means(pixels[..., None], THUMBNAIL_GRID)
     thumbnails -= thumbnails.mean((1, 2), keepdims=True)
     edges = _edge_histograms(pixels)

@@ -21,8 +21,9 @@ from gda_lightning.data.reading import (
     read_given_real,
     read_images,
 )
+from gda_lightning.data.screening import screen
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.splits import split
+from gda_lightning.data.splits import Dataset, split
 from gda_lightning.datamodules.augment import Augment, Normalisation
 from gda_lightning.datamodules.blending import Blend
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
@@ -45,7 +46,8 @@ class GDADataModule(LightningDataModule):
 
     Args:
         real: The m_S real training images.
-        synthetic: The pool. Without one, training is real-only.
+        synthetic: The pool. Without one, training is real-only. One that is read from a path
+            loses its blank frames, and its copies of validation and test images.
         m_G: Train on this many rows of the pool, drawn at random, and hold out the rest.
             By default all rows train.
         heldout_synthetic: Samples of the same generator that are only measured on.
@@ -94,6 +96,8 @@ class GDADataModule(LightningDataModule):
         self.validation = self._like_real(validation, "validation", "validation")
         self.test = self._like_real(parts.test if test is None else test, "test", "test")
         self.synthetic = self._like_real(synthetic, "synthetic", "train")
+        if isinstance(synthetic, str | os.PathLike):
+            self.synthetic = self._screened(self.synthetic)
         self.heldout_synthetic = self._like_real(heldout_synthetic, "held-out synthetic", "train")
         if m_G is not None:
             self.synthetic, spare = draw_rows(self.synthetic, m_G, seed)
@@ -144,6 +148,12 @@ class GDADataModule(LightningDataModule):
         tell(data.notes())
         splits: dict[str, Any] = {"validation": data.validation, "test": data.test}
         return cls(data.train, synthetic, classes=data.classes, seed=seed, **splits, **options)
+
+    def _screened(self, pool: ImageSet) -> ImageSet:
+        real = Dataset("files", self.classes, self.real, self.validation, self.test)
+        pool, notes = screen(pool, real, default_cache())
+        tell(notes)
+        return pool
 
     @cached_property
     def classes(self) -> list[str]:

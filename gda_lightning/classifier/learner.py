@@ -52,9 +52,14 @@ class HeadFit:
 
 @dataclass(frozen=True)
 class Fitted:
-    """A fitted classifier, which is the same on every rank."""
+    """A fitted classifier, which is the same on every rank.
+
+    Attributes:
+        class_totals: Each class's total weight in the loss that the fit ended on.
+    """
 
     classifier: Classifier
+    class_totals: np.ndarray
     resumed_from_step: int = 0
     head: HeadFit | None = None
 

@@ -130,12 +130,16 @@ class Sgd(Learner):
         callbacks: Sequence[Callback] = (),
     ) -> Fitted:
         epochs, ranks = self.settings.epochs or 1, session.ranks
-        classifier = self.module(self.build(data), self.recipe(data, mixed, ranks.world_size))
+        recipe = self.recipe(data, mixed, ranks.world_size)
+        classifier = self.module(self.build(data), recipe)
         classifier.prepare(mixed, ranks)
         resumed = session.fit(classifier, mixed, name, epochs, callbacks, for_generator=False)
         # Each rank has its own BatchNorm statistics, and rank 0's are the ones that are kept.
         classifier.load_state_dict(ranks.share(classifier.cpu().state_dict()))
-        return Fitted(classifier.eval(), resumed)
+        ends_on_real = self.settings.finish_on_real > 0
+        shown = data.class_counts if ends_on_real else self._classes_shown(data, mixed)
+        totals = shown if recipe.class_weights is None else shown * recipe.class_weights
+        return Fitted(classifier.eval(), totals, resumed)
 
     def images_shown(self, m_S: int, m_G: int) -> tuple[int, int]:
         return self.batch_order(m_S, m_G).shown(self.settings.total_steps(m_S, m_G))

@@ -28,6 +28,7 @@ def save_classifier(
     data: Dataset,
     file: Path,
     temperature: float | None = None,
+    decision_weights: tuple[float, ...] | None = None,
 ) -> None:
     header = {
         "format": FORMAT,
@@ -37,6 +38,7 @@ def save_classifier(
         "network": model.describe(network),
         "preparation": data.preparation.to_json(),
         "temperature": temperature,
+        "decision_weights": decision_weights,
     }
     weights = {key: x.cpu().contiguous().clone() for key, x in network.state_dict().items()}
     with atomic(file) as temporary:
@@ -51,7 +53,7 @@ def weights_file(run: Path) -> Path:
     if recommended := read_json(run / RESULTS).get("recommendation"):
         run = run / recommended["run"]
     if not (run / WEIGHTS).is_file():
-        raise InputError(f"{run} holds no classifier. Give a run of train, or a study's cell.")
+        raise InputError(f"{run} holds no classifier. Give a run of train, or a study's trial.")
     return run / WEIGHTS
 
 
@@ -86,6 +88,7 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Trained
         raise
     except (SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} is not a classifier, or is damaged: {error}.") from error
+    weights = tuple(header.get("decision_weights") or ()) or None
     return TrainedClassifier(
-        network.eval().to(device), classes, preparation, header.get("temperature")
+        network.eval().to(device), classes, preparation, header.get("temperature"), weights
     )

@@ -12,6 +12,7 @@ from gda_lightning.data.images import Shape, to_float
 from gda_lightning.data.preparation import AnyImage, Preparation, UnitsCheck, as_batch, prepare
 from gda_lightning.data.sources.options import Range
 from gda_lightning.engine.hardware import evaluation_batch_size
+from gda_lightning.metrics.calibration import Calibration
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,19 @@ class TrainedClassifier:
     Attributes:
         network: It maps (N, C, H, W) floats in -1..1, for images of `shape` (H, W, C), to logits.
         temperature: It divides the logits. It is None if the run had no validation images.
+        decision_weights: The predicted class has the largest probability times its weight. It is
+            None unless training gave the classes other than their real frequencies.
     """
 
     network: nn.Module
     classes: list[str]
     preparation: Preparation
     temperature: float | None = None
+    decision_weights: tuple[float, ...] | None = None
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self.temperature or 1.0, self.decision_weights)
 
     @property
     def shape(self) -> Shape:
@@ -43,7 +51,7 @@ class TrainedClassifier:
     @torch.no_grad()
     def probabilities_of_prepared(self, pixels: np.ndarray) -> np.ndarray:
         logits = self.network(to_float(torch.from_numpy(pixels).to(self.device)))
-        return (logits / (self.temperature or 1)).softmax(1).cpu().numpy()
+        return self.calibration.probabilities(logits.float().cpu().numpy()).astype(np.float32)
 
     def probabilities(
         self, images: AnyImage | Iterable[AnyImage], range: Range | None = None
@@ -68,6 +76,7 @@ class TrainedClassifier:
     def predict(
         self, images: AnyImage | Iterable[AnyImage], range: Range | None = None
     ) -> list[tuple[str, float]]:
-        """Return each image's most likely class, and its probability."""
+        """Return each image's predicted class, and that class's probability."""
         rows = self.probabilities(images, range)
-        return [(self.classes[row.argmax()], float(row.max())) for row in rows]
+        labels = self.calibration.predict(rows)
+        return [(self.classes[x], float(row[x])) for x, row in zip(labels, rows, strict=True)]

@@ -40,7 +40,11 @@ class TrainingSettings(CommandSettings):
     mS: int | None = key(
         None, optional(count(1)), "Real training images, stratified. null takes all."
     )
-    mG: int = key(100_000, count(), "Synthetic training images. 0 trains on real images alone.")
+    mG: int = key(
+        100_000,
+        count(),
+        "Synthetic training images, or 0. A pool of your own is used whole by default.",
+    )
     steps: int | None = key(None, optional(count(1)), "The budget, in optimiser steps.")
     epochs: int | None = key(
         None, optional(count(1)), "The budget, in passes over the real and synthetic images."

@@ -1,6 +1,6 @@
 """The keys `data.*`, and the sources that `data=` chooses from."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
@@ -15,6 +15,7 @@ from gda_lightning.config.rules import (
     optional,
     probability,
     switch,
+    switch_or_auto,
     text,
 )
 from gda_lightning.data.sources.options import FITS, ReadOptions
@@ -42,7 +43,11 @@ class DataSettings(Component):
     validation: int | None = key(
         None, optional(count()), "The size of the validation split, where the data has none."
     )
-    flip: bool = key(True, switch, "Whether augmentation may mirror the images.")
+    flip: bool | str = key(
+        "auto",
+        switch_or_auto,
+        "Whether augmentation may mirror the images. auto does, unless that spoils the classes.",
+    )
     subset_seed: int | None = key(
         None, optional(count()), "Picks the mS images. null follows seed."
     )
@@ -68,7 +73,8 @@ class DataSettings(Component):
             )
         if self.fold and (self.folds or 1) == 1:
             raise InputError(f"data.fold={self.fold} needs data.folds=2 or more.")
-        return self
+        # The presets of the built-in sets say where their published recipes do not mirror.
+        return replace(self, flip=True) if self.is_public and self.flip == "auto" else self
 
     def read_at(self, cache: Path, side: int | None) -> "Parts":
         """Read the images for a model that prefers the resolution `side`, if they are larger."""

@@ -16,14 +16,11 @@ INTERVAL_TAIL = 0.025  # This gives 95% intervals.
 
 @dataclass(frozen=True)
 class Predictions:
-    """A classifier's (N, classes) probabilities, and the (N,) true labels."""
+    """A classifier's (N, classes) probabilities and (N,) predictions, and the true labels."""
 
     probabilities: np.ndarray
     labels: np.ndarray
-
-    @cached_property
-    def predicted(self) -> np.ndarray:
-        return self.probabilities.argmax(1)
+    predicted: np.ndarray
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -180,7 +177,9 @@ class Scores:
         )
 
 
-def _checked(probabilities: np.ndarray, labels: np.ndarray) -> Predictions:
+def _checked(
+    probabilities: np.ndarray, labels: np.ndarray, predicted: np.ndarray | None = None
+) -> Predictions:
     if probabilities.ndim != 2 or labels.shape != probabilities.shape[:1] or not len(labels):
         raise InputError(
             "scoring needs (N, classes) probabilities and (N,) labels, with N of 1 or more; "
@@ -193,7 +192,8 @@ def _checked(probabilities: np.ndarray, labels: np.ndarray) -> Predictions:
         )
     if not np.isfinite(probabilities.sum()):
         raise RunError("the classifier's outputs are not numbers. Try a lower learning rate.")
-    return Predictions(probabilities, labels.astype(np.int64))
+    predicted = probabilities.argmax(1) if predicted is None else predicted
+    return Predictions(probabilities, labels.astype(np.int64), predicted)
 
 
 def measure(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> float | None:
@@ -203,12 +203,14 @@ def measure(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> float
     return METRICS[metric].compute(_checked(probabilities, labels))
 
 
-def image_scores(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def image_scores(
+    metric: str, probabilities: np.ndarray, labels: np.ndarray, predicted: np.ndarray | None = None
+) -> np.ndarray:
     """Return each image's jackknife pseudo-value.
 
     Their mean is the metric, and their spread gives its standard error.
     """
-    predictions = _checked(probabilities, labels)
+    predictions = _checked(probabilities, labels, predicted)
     value = METRICS[metric].compute(predictions)
     if value is None:
         raise InputError(f"metric={metric} is undefined on held-out images of one class.")
@@ -216,7 +218,10 @@ def image_scores(metric: str, probabilities: np.ndarray, labels: np.ndarray) -> 
 
 
 def score(
-    probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray | None = None,
+    predicted: np.ndarray | None = None,
 ) -> Scores:
     """Compute every metric with its interval, the recalls and the confusion matrix.
 
@@ -224,10 +229,11 @@ def score(
         probabilities: (N, classes).
         labels: (N,) true labels.
         groups: (N,) ids, such as patients. They widen the intervals, and change no metric.
+        predicted: (N,) predicted labels, by default the most probable ones.
     """
     from gda_lightning.metrics.intervals import HeldOut, group_numbers, score_limits
 
-    predictions = _checked(probabilities, labels)
+    predictions = _checked(probabilities, labels, predicted)
     if groups is not None and np.shape(groups) != labels.shape:
         raise InputError(f"scoring needs {labels.shape} groups; got {np.shape(groups)}.")
     groups = group_numbers(groups, len(labels))

@@ -22,13 +22,15 @@ class Pool:
 
     Attributes:
         classes: The class names that the labels index, if the pool records them.
-        notes: What its reader has to say, such as which files it left out.
+        notes: What there is to say, such as which files were left out.
+        screened_out: How many of its images were blank, or copies of held-out ones.
     """
 
     samples: ImageSet
     provenance: Provenance
     classes: list[str] | None = None
     notes: Sequence[Note] = ()
+    screened_out: int = 0
 
     def check_fits(self, shape: Shape, classes: Sequence[str], name: str) -> None:
         if self.samples.shape != shape:
@@ -43,17 +45,13 @@ class Pool:
             )
         check_same_classes(self.classes, classes, name)
 
-    def without_variations_of(self, *heldout: ImageSet) -> "Pool":
-        """Drop the variations of held-out images, which would leak those into training."""
-        sources = self.samples.sources
-        if sources is None:
+    def in_order_of(self, classes: Sequence[str]) -> "Pool":
+        """Renumber the labels, if the pool names only classes among these."""
+        if not self.classes or self.classes == list(classes) or set(self.classes) - set(classes):
             return self
-        crossing = np.isin(sources, np.concatenate([x.fingerprints() for x in heldout]))
-        if not crossing.any():
-            return self
-        text = f"left out {crossing.sum():,} variations of validation or test images."
-        kept = self.samples.subset(np.flatnonzero(~crossing))
-        return replace(self, samples=kept, notes=[*self.notes, Note(text, warning=True)])
+        samples = self.samples.subset(slice(None))
+        samples.labels = np.array([*map(list(classes).index, self.classes)])[samples.labels]
+        return replace(self, samples=samples, classes=list(classes))
 
 
 def check_same_classes(theirs: Sequence[str] | None, ours: Sequence[str], name: str) -> None:

@@ -27,10 +27,12 @@ CELL_HEIGHT = THUMBNAIL_HEIGHT + 3 * LINE_HEIGHT + 16
 TEXT_WIDTH = CELL_WIDTH - 10
 
 
-def most_confident_mistakes(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def most_confident_mistakes(
+    probabilities: np.ndarray, predictions: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
     """Return the rows of all wrong predictions, the most confident first."""
-    wrong = np.flatnonzero(probabilities.argmax(1) != labels)
-    return wrong[np.argsort(-probabilities.max(1)[wrong], kind="stable")]
+    wrong = np.flatnonzero(predictions != labels)
+    return wrong[np.argsort(-probabilities[wrong, predictions[wrong]], kind="stable")]
 
 
 def _thumbnail(pixels: np.ndarray) -> Image.Image:
@@ -50,9 +52,11 @@ def draw_mistakes(
     path: Path,
     files: Sequence[str] | None = None,
     split: str = "test",
+    predictions: np.ndarray | None = None,
 ) -> None:
     """Write a PNG. `probabilities` (N, classes) and `files` have a row for each of `images`."""
-    mistakes = most_confident_mistakes(probabilities, images.labels)
+    predictions = probabilities.argmax(1) if predictions is None else predictions
+    mistakes = most_confident_mistakes(probabilities, predictions, images.labels)
     shown = mistakes[:MAX_SHOWN]
     title = f"No mistakes on {len(images):,} {split} images"
     if len(shown):
@@ -69,8 +73,8 @@ def draw_mistakes(
         text, its_font = fitted(text, TEXT_SIZE, width)
         pen.text((left, top), text, colour, its_font, "ls")
 
-    name_width, predictions = TEXT_WIDTH - PREFIX_WIDTH, probabilities[shown].argmax(1)
-    labels = np.union1d(images.labels[shown], predictions).tolist()
+    name_width = TEXT_WIDTH - PREFIX_WIDTH
+    labels = np.union1d(images.labels[shown], predictions[shown]).tolist()
     names = dict(zip(labels, distinct_names(classes, labels, TEXT_SIZE, name_width), strict=True))
     for position, (row, pixels) in enumerate(zip(shown, images.pixels(shown), strict=True)):
         left = MARGIN + position % MAX_COLUMNS * CELL_WIDTH
@@ -78,8 +82,9 @@ def draw_mistakes(
         thumbnail = _thumbnail(pixels)
         bottom = top + THUMBNAIL_HEIGHT
         page.paste(thumbnail, (left, bottom - thumbnail.height))
-        true, predicted = names[images.labels[row]], names[predictions[position]]
-        lines = ("true", true, "black"), (f"{probabilities[row].max():.0%}", predicted, RED)
+        true, predicted = names[images.labels[row]], names[predictions[row]]
+        confidence = probabilities[row, predictions[row]]
+        lines = ("true", true, "black"), (f"{confidence:.0%}", predicted, RED)
         for line, (prefix, name, colour) in enumerate(lines, 1):
             write(left, bottom + line * LINE_HEIGHT, prefix, colour, PREFIX_WIDTH)
             write(left + PREFIX_WIDTH, bottom + line * LINE_HEIGHT, name, colour, name_width)

@@ -116,6 +116,8 @@ class Presets:
         """Set the keys that were sized to the user's images, with the model's changes to them."""
         if "m_S" in sized:
             sized = {**sized, **self.chosen["model"].scaled_keys(sized["m_S"])}
+        if "pool_size" in sized:
+            sized = {**sized, "mG": sized["pool_size"]}
         for name in sized.keys() & self.settable:
             if name != "model.width" or self.chosen["model"].takes_the_presets_width:
                 self.set(name, sized[name])

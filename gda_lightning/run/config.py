@@ -152,8 +152,19 @@ class RunSettings(TrainingSettings):
 
     @property
     def is_sized_to_images(self) -> bool:
+        return self.scales_the_preset or self.defaults_to_whole_pool
+
+    @property
+    def scales_the_preset(self) -> bool:
         # A preset file of the user's own stands as it is written.
         return self.data.scales_the_preset and self.data_file == self.data.name
+
+    @property
+    def defaults_to_whole_pool(self) -> bool:
+        """Whether mG is the size of the user's pool, unless it is typed."""
+        generator = self.generator
+        is_users_pool = generator.is_brought_by_the_user and generator.source_name != "released"
+        return is_users_pool and self.balance != "synthetic" and self.data_file == self.data.name
 
     @property
     def m_S_to_load(self) -> int | None:

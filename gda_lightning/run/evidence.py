@@ -2,12 +2,8 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from gda_lightning.data.images import ImageSet
 from gda_lightning.data.independence import copies_within, held_out_evidence
 from gda_lightning.data.splits import Dataset
-from gda_lightning.pools.pool import Pool
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.review import Origin
 from gda_lightning.run.run import Run
@@ -26,22 +22,19 @@ def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[st
     return tuple(name for name, unknown in parts.items() if unknown)
 
 
-def of_training(run: Run, origin: Origin | None, sampled: ImageSet | None) -> Evidence:
-    """Gather the evidence for `gda train`. `sampled` has the images at the generator's size."""
+def of_training(run: Run, origin: Origin | None) -> Evidence:
+    """Gather the evidence for `gda train`."""
     settings, data = run.settings, run.data
-    given, near, held = settings.monitor, data.prepared_by is not None, 0
+    given, near = settings.monitor, data.prepared_by is not None
     seen = origin.seen[data.heldout_split] if origin else 0
-    source, by_validation = run.source, data.heldout_split == "validation"
+    by_validation = data.heldout_split == "validation"
     # The range is measured on the images that the usual split would train on.
     recut = by_validation and bool(settings.data.validation or settings.data.folds)
-    if seen is None and given.declare and sampled and source and isinstance(source.origin, Pool):
-        # The pool's own pixels outweigh a declaration.
-        held = int(np.isin(source.real.heldout.fingerprints(), sampled.fingerprints()).sum())
     return replace(
         held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
         unused_groups=data.has_unused_groups,
         chose_model=given.chooses_model and by_validation,
-        seen_by_generator=seen or held,
+        seen_by_generator=seen or 0,
         unknown_origins=pretrained_parts(settings, seen is None),
         declaration=given.declare,
         measured_range=recut and _measured_range(settings, data),

@@ -14,8 +14,7 @@ MAX_FRACTION = 0.5  # Above this the whole pool is sampled, because other runs c
 def rows_to_sample(run: Run, task: Task, spare: int) -> np.ndarray | None:
     """Return the rows in ascending order, with the spare ones after the m_G, or None for all."""
     settings, m_G = run.settings, run.settings.mG
-    # A declaration is checked against every image, and swaps train in other orders.
-    if settings.monitor.declare or settings.stability.swaps:
+    if settings.stability.swaps:  # Those train in other orders too.
         return None
     trained = run.learner.synthetic_rows(len(run.data.train), m_G, at_most=MAX_FRACTION * m_G)
     if trained is None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gda_lightning.classifier.learner import Learner, Plan
 from gda_lightning.data.splits import Dataset
+from gda_lightning.datamodules.mirroring import may_mirror
 from gda_lightning.engine.hardware import cpu_has_bfloat16
 from gda_lightning.engine.trainers import resolve_precision
 from gda_lightning.metrics.scores import usual_metric
@@ -39,7 +40,8 @@ def make_plan(settings: RunSettings, data: Dataset, folder: Path | None = None) 
     metric, balance = choose_metric(settings, data), settings.balance
     if balance == "auto":
         balance = "none" if metric == "accuracy" else "weights"
-    return Plan(metric, balance, settings.data.flip, _choose_precision(settings, data, folder))
+    mirrors = settings.augment.name != "none" and may_mirror(settings.data.flip, data.train)
+    return Plan(metric, balance, mirrors, _choose_precision(settings, data, folder))
 
 
 def learner_for(settings: RunSettings, plan: Plan) -> Learner:

@@ -55,8 +55,7 @@ def _real_images_seen(run: Run, source: Source, provenance: Provenance) -> dict[
     if None in (seen["validation"], seen["test"]):
         run.warn(
             "unknown_provenance",
-            "it is unknown which real images the generator saw. If validation or test images "
-            "were among them, their figures are too optimistic.",
+            "the generator's training images are unknown, and may include held-out ones.",
         )
     return seen
 

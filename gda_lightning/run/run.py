@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +24,7 @@ from gda_lightning.engine.fitting import FINAL_CHECKPOINT, Session
 from gda_lightning.engine.loggers import wandb_logger
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.generators.sources import Source
+from gda_lightning.pools.pool import Pool
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.plan import learner_for, make_plan
 from gda_lightning.store.files import atomic
@@ -74,7 +75,9 @@ class Run:
     def planned(
         cls, settings: RunSettings, data: Dataset, source: Source | None, ranks: Ranks
     ) -> Self:
-        """Return the run under rank 0's plan. Every rank must call it."""
+        """Return the run under rank 0's plan, with no more synthetic images than there are."""
+        if source and isinstance(pool := source.origin, Pool) and settings.mG > len(pool.samples):
+            settings = replace(settings, mG=len(pool.samples), out=settings.folder)
         plan = ranks.share(make_plan(settings, data, settings.folder) if ranks.leads else None)
         assert plan is not None
         return cls(settings, data, source, plan, ranks.in_precision(plan.precision))

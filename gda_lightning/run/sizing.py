@@ -1,10 +1,11 @@
-"""Sizes the default budgets of `data=files` to the user's images and hardware."""
+"""Sizes the default budgets to the user's images, pool and hardware."""
 
 from dataclasses import replace
 from typing import Any
 
 from gda_lightning.config.command import Config
-from gda_lightning.run.inputs import load_data, reduced_resolution
+from gda_lightning.pools.pool import Pool
+from gda_lightning.run.inputs import load_data, open_source, reduced_resolution
 
 EPOCHS = 20
 MIN_STEPS = 600
@@ -31,10 +32,16 @@ def sized_keys(resolution: int, m_S: int, batch_size: int, on_gpu: bool) -> dict
 
 def sized(config: Config[Any]) -> Config[Any]:
     """Read the images, and return the config with the defaults that suit them."""
-    settings = config.settings
-    train = load_data(settings).train
-    resolution = reduced_resolution(settings, train.shape) or max(train.shape[:2])
-    keys = sized_keys(resolution, len(train), settings.batch_size, settings.trainer.on_gpu)
-    if settings.data.decodes_at_the_models_side:
-        keys["m_S"] = len(train)  # The model sizes some defaults itself, from this.
+    settings, keys = config.settings, {}
+    data = load_data(settings)
+    if settings.scales_the_preset:
+        shape, m_S = data.train.shape, len(data.train)
+        resolution = reduced_resolution(settings, shape) or max(shape[:2])
+        keys |= sized_keys(resolution, m_S, settings.batch_size, settings.trainer.on_gpu)
+        if settings.data.decodes_at_the_models_side:
+            keys["m_S"] = m_S  # The model sizes some defaults itself, from this.
+    if settings.defaults_to_whole_pool and "mG" not in config.given:
+        source = open_source(settings, data)
+        if source and isinstance(source.origin, Pool):
+            keys["pool_size"] = len(source.origin.samples)
     return replace(config, sized=keys)

@@ -79,9 +79,10 @@ def _pool_folder(settings: RunSettings, identity: str, generator: Generator, rou
 def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
     """Refuse more images than the pool has, or than the disk can hold."""
     if isinstance(origin := source.origin, Pool):
-        if m_G > len(origin.samples):  # The images that were left out may explain the shortage.
-            tell(origin.notes)
-        check_pool_size(origin.samples, m_G)
+        # How many are screened out differs between folds, so a run then takes what is left.
+        if m_G > len(origin.samples) + origin.screened_out:
+            tell(origin.notes)  # The files that were left out may explain the shortage.
+            check_pool_size(origin.samples, m_G)
     else:
         # The precision is decided later, so a pool in either one passes. Sampling checks again.
         folders = [_pool_folder(settings, source.identity, origin, x) for x in (False, True)]
@@ -156,7 +157,10 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
         )
     if isinstance(origin, Pool):
         for note in origin.notes:
-            (run.warn if note.warning else run.tell)(f"in the pool: {note.text}")
+            if note.warning:
+                run.warn(f"pool_{note.kind}", f"in the pool: {note.text}")
+            else:
+                run.tell(f"In the pool: {note.text}")
         return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
     file, spare = None, min(spare, m_G)  # Measuring should not cost more than training does.
     if source.unfitted:

@@ -66,7 +66,9 @@ def _check_same_run(
             f"{out} holds a different run: {'; '.join(listed[:4])}. Choose another out=."
         )
     names = [name for name, x in inputs.items() if stored["inputs"].get(name, x) != x]
-    if "data" in names and upgrade.is_from_earlier_release(stored):
+    is_pool = stored.get("generator", {}).get("name") == "pool"
+    images_changed = "data" in names or (is_pool and "generator" in names)
+    if images_changed and upgrade.is_from_earlier_release(stored):
         upgrade.report_other_images(out, stored, finished=(out / RESULTS).exists())
     elif names:
         what = " and ".join(names)

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 Values = Mapping[str, Any]
 
 RELEASE = "0.3"
-_DEFAULTS_OF_0_2: dict[str, Any] = {}
+_DEFAULTS_OF_0_2 = {"data.flip": True}
 EARLIER_DEFAULTS: dict[str, Values] = {
     "0.2": _DEFAULTS_OF_0_2,
     "0.1": {
@@ -74,8 +74,9 @@ def defaults_of(stored: Values) -> Values:
 
 def sized_as_in(stored: Values, sized: Values) -> Values:
     """Return the defaults that the folder's release sized to the images, given today's."""
-    # In release 0.1 no model had sizes of its own.
-    return {x: y for x, y in sized.items() if x != "m_S" or stored["release"] != "0.1"}
+    # No earlier release took the whole pool, and in 0.1 no model had sizes of its own.
+    unused = ("pool_size", "m_S") if stored["release"] == "0.1" else ("pool_size",)
+    return {name: value for name, value in sized.items() if name not in unused}
 
 
 def real_changes(stored: Values, changes: Mapping[str, tuple[Any, Any]]) -> dict[str, Any]:

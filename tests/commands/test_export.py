@@ -15,6 +15,7 @@ from gda_lightning.commands.export.onnx_model import export_onnx
 from gda_lightning.commands.export.resizing import FitToSize
 from gda_lightning.data.images import to_float
 from gda_lightning.errors import InputError, RunError
+from gda_lightning.metrics.calibration import Calibration
 from tests.helpers import ROOT, random_images
 
 pytestmark = pytest.mark.slow
@@ -69,7 +70,7 @@ def tiny_timm():
 def test_the_file_answers_as_torch_does(build, shape, fit, tmp_path, capfd):
     torch.manual_seed(0)
     network, file = build(), tmp_path / "out" / "model.onnx"
-    export_onnx(network, CLASSES, shape, 0.3, fit, file)
+    export_onnx(network, CLASSES, shape, Calibration(0.3), fit, file)
     assert capfd.readouterr() == ("", "")
     assert network.training
     assert list(file.parent.iterdir()) == [file]
@@ -96,9 +97,9 @@ class OtherWhenExported(nn.Module):
 def test_a_wrong_export_leaves_the_old_file(tmp_path):
     (file := tmp_path / "model.onnx").write_text("old")
     with pytest.raises(RunError, match="differ from torch's"):
-        export_onnx(OtherWhenExported(), CLASSES, (4, 4, 3), 1, "crop", file)
+        export_onnx(OtherWhenExported(), CLASSES, (4, 4, 3), Calibration(), "crop", file)
     with pytest.raises(InputError, match="3 outputs for 2 class names"):
-        export_onnx(OtherWhenExported(), CLASSES[:2], (4, 4, 3), 1, "crop", file)
+        export_onnx(OtherWhenExported(), CLASSES[:2], (4, 4, 3), Calibration(), "crop", file)
     assert file.read_text() == "old"
 
 

@@ -13,7 +13,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.metrics import scores as metrics
-from gda_lightning.metrics.calibration import calibrated, fit_temperature
+from gda_lightning.metrics.calibration import (
+    Calibration,
+    fit_calibration,
+    fit_temperature,
+    frequency_ratios,
+)
 from gda_lightning.metrics.scores import (
     METRICS,
     Scores,
@@ -139,7 +144,9 @@ def test_a_planted_temperature_is_found(planted):
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     temperature = fit_temperature(planted * logits, labels)
     assert temperature == pytest.approx(planted, rel=0.05)
-    assert np.array_equal(calibrated(planted * logits, temperature).argmax(1), logits.argmax(1))
+    assert np.array_equal(
+        Calibration(temperature).probabilities(planted * logits).argmax(1), logits.argmax(1)
+    )
 
 
 @pytest.mark.parametrize("count", [1, 8, 500])
@@ -147,7 +154,7 @@ def test_a_planted_temperature_is_found(planted):
 def test_a_perfect_score_gives_laplaces_confidence(count, margin):
     labels = np.arange(count) % 2
     logits = np.column_stack([margin * np.eye(2)[labels], np.full(count, -np.inf)])
-    doubt = 1 - calibrated(logits, fit_temperature(logits, labels)).max(1)
+    doubt = 1 - Calibration(fit_temperature(logits, labels)).probabilities(logits).max(1)
     assert doubt == pytest.approx(1 / (count + 2), rel=0.02)
 
 
@@ -163,7 +170,9 @@ def test_the_picture_shows_the_surest_mistakes_first_and_no_right_answer(shape, 
     colours = np.array([[1, 2, 200], [1, 200, 3], [200, 2, 3]], np.uint8)
     images = ImageSet(np.broadcast_to(colours[:, None, None], (3, *shape, 3)), [1, 0, 1])
     probabilities = np.array([[0.6, 0.4], [0.99, 0.01], [0.9, 0.1]])
-    assert most_confident_mistakes(probabilities, images.labels).tolist() == [2, 0]
+    assert most_confident_mistakes(
+        probabilities, probabilities.argmax(1), images.labels
+    ).tolist() == [2, 0]
     draw_mistakes(images, probabilities, NAMES[:2], tmp_path / "m.png", NAMES[2:5])
     page = np.array(Image.open(tmp_path / "m.png"))
     second, right, first = (np.nonzero((page == x).all(2))[1] for x in colours)
@@ -200,3 +209,17 @@ def test_each_images_score_is_its_jackknife_pseudo_value(metric):
     found = image_scores(metric, probabilities, labels)
     assert found.mean() == pytest.approx(whole)
     np.testing.assert_allclose(found[:40], 150 * whole - 149 * np.array(without), atol=0.05)
+
+
+@pytest.mark.parametrize("felt", [1.0, 0.4], ids=["weights felt in full", "in part"])
+def test_calibration_gives_bayes_posterior_and_keeps_the_weighted_decision(felt):
+    rng, counts = np.random.default_rng(0), np.array([9, 1])
+    labels = (rng.random(20_000) < 0.1).astype(int)
+    points = rng.normal(2.0 * labels - 1)
+    log_odds = 2 * points + np.log(1 / 9)  # Bayes' rule for unit Gaussians at -1 and 1.
+    logits = 3 * np.column_stack([0 * points, log_odds + felt * np.log(9)])
+    found = fit_calibration(logits, labels, frequency_ratios(np.ones(2), counts), None)
+    probabilities = found.probabilities(logits)
+    np.testing.assert_allclose(probabilities[:, 1], 1 / (1 + np.exp(-log_odds)), atol=0.03)
+    assert np.array_equal(found.predict(probabilities), logits.argmax(1))
+    assert frequency_ratios(30 * counts, counts) is None

@@ -102,7 +102,18 @@ class FrozenHead(Learner):
         classifier = Classifier(network, len(data.classes)).eval()
         session.measure(classifier, mixed, callbacks)
         scores = (head.validation.log_loss, head.validation.accuracy) if head.validation else ()
-        return Fitted(classifier, head=HeadFit(head.penalty, *scores))
+        return Fitted(
+            classifier, self._class_totals(data, synthetic), head=HeadFit(head.penalty, *scores)
+        )
+
+    def _class_totals(self, data: Dataset, synthetic: ImageSet) -> np.ndarray:
+        real = data.class_counts
+        in_pool = np.bincount(synthetic.labels, minlength=len(real))
+        if self.plan.balance == "weights":
+            return 1.0 * (real + in_pool > 0)
+        if (fraction := self.settings.real_fraction) is None or not len(synthetic):
+            return real + in_pool
+        return fraction * real / real.sum() + (1 - fraction) * in_pool / in_pool.sum()
 
     def images_shown(self, m_S: int, m_G: int) -> tuple[int, int]:
         return m_S, m_G

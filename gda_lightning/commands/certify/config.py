@@ -141,8 +141,12 @@ class CertifySettings(RunSettings):
         return False
 
     @property
-    def is_sized_to_images(self) -> bool:
-        return self.route != "sensitivity" and super().is_sized_to_images
+    def scales_the_preset(self) -> bool:
+        return self.route != "sensitivity" and super().scales_the_preset
+
+    @property
+    def defaults_to_whole_pool(self) -> bool:
+        return False  # A certificate's synthetic images may not depend on the real ones.
 
     @property
     def m_S_to_load(self) -> None:

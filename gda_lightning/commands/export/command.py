@@ -20,6 +20,7 @@ class ExportResults:
     preparation: dict[str, Any]
     calibrated: bool
     largest_difference: float
+    decision_weights: tuple[float, ...] | None
 
 
 def export(settings: ExportSettings) -> Finished:
@@ -33,11 +34,17 @@ def export(settings: ExportSettings) -> Finished:
             classifier.network,
             classifier.classes,
             classifier.shape,
-            classifier.temperature or 1.0,
+            classifier.calibration,
             preparation.fit,
             out / "model.onnx",
         )
         calibrated = classifier.temperature is not None
-        return ExportResults(classifier.classes, preparation.to_json(), calibrated, difference)
+        return ExportResults(
+            classifier.classes,
+            preparation.to_json(),
+            calibrated,
+            difference,
+            classifier.decision_weights,
+        )
 
     return unless_finished(settings, out, inputs, write)

@@ -19,6 +19,7 @@ from gda_lightning.classifier.backbones.backbone import Backbone
 from gda_lightning.commands.export.resizing import FitToSize
 from gda_lightning.data.images import Shape, to_float
 from gda_lightning.errors import InputError, RunError, import_extra
+from gda_lightning.metrics.calibration import Calibration
 from gda_lightning.store.files import FORMAT, atomic
 
 OPSET = 18  # This is the first opset with antialiased resizing.
@@ -30,12 +31,14 @@ CHATTY_LOGGERS = "torch.onnx", "torch.export", "torch._export", "onnxscript", "o
 
 
 class _Deployed(nn.Module):
-    def __init__(self, resize: FitToSize, network: nn.Module, temperature: float) -> None:
+    def __init__(self, resize: FitToSize, network: nn.Module, calibration: Calibration) -> None:
         super().__init__()
-        self.resize, self.network, self.temperature = resize, network, temperature
+        self.resize, self.network, self.calibration = resize, network, calibration
+        self.offsets = torch.tensor(calibration.decision_weights or (1.0,)).log()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (self.network(self.resize(pixels) / 127.5 - 1) / self.temperature).softmax(1)
+        logits = self.network(self.resize(pixels) / 127.5 - 1)
+        return (logits / self.calibration.temperature - self.offsets).softmax(1)
 
 
 @contextmanager
@@ -89,7 +92,7 @@ def _largest_difference(session: Any, deployed: _Deployed, shape: Shape) -> floa
     pixels = (noise // np.array([1, 2, 8]).reshape(-1, 1, 1, 1)).astype(np.uint8)
     logits = deployed.network(to_float(torch.from_numpy(pixels)))
     (found,) = session.run(None, {INPUT: pixels})
-    return float(np.abs(found - (logits / deployed.temperature).softmax(1).numpy()).max())
+    return float(np.abs(found - deployed.calibration.probabilities(logits.numpy())).max())
 
 
 @torch.no_grad()
@@ -97,7 +100,7 @@ def export_onnx(
     network: nn.Module,
     classes: Sequence[str],
     shape: Shape,
-    temperature: float,
+    calibration: Calibration,
     fit: str,
     file: Path,
     fill: int | None = 0,
@@ -113,13 +116,13 @@ def export_onnx(
     onnx, _, runtime = (
         import_extra(x, "export", "onnx") for x in ("onnx", "onnxscript", "onnxruntime")
     )
-    if not 0 < temperature < math.inf:
+    if not 0 < (temperature := calibration.temperature) < math.inf:
         raise InputError(f"the temperature must be above 0; got {temperature}.")
     resize = FitToSize(*shape[:2], fit, fill)
     size = 4 * sum(tensor.numel() for tensor in network.state_dict().values())
     if size > MAX_WEIGHT_BYTES:
         raise InputError(f"the network takes {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
-    deployed = _Deployed(resize, copy.deepcopy(network).cpu().float(), temperature).eval()
+    deployed = _Deployed(resize, copy.deepcopy(network).cpu().float(), calibration).eval()
     for part in deployed.modules():
         if isinstance(part, Backbone):
             part.in_bfloat16 = False  # The file computes in float32, and so must its check.
@@ -132,11 +135,13 @@ def export_onnx(
     model.doc_string = (
         f"Takes '{INPUT}', uint8 (N, H, W, {shape[2]}) in {'RGB' if shape[2] == 3 else 'grey'}, of "
         f"any N, H and W. Gives '{OUTPUT}', float32 (N, {len(classes)}), in the order of the "
-        "metadata's 'classes'. Resizing and scaling are inside. Decoding, turning upright by EXIF, "
+        "metadata's 'classes'. The predicted class has the largest probability times its entry in "
+        "'decision_weights'. Resizing and scaling are inside. Decoding, turning upright by EXIF, "
         "laying transparency over white and converting between grey and colour are not."
     )
     facts = {"format": FORMAT, "classes": list(classes), "shape": shape, "fit": fit}
     facts |= {"temperature": float(temperature), "usage": model.doc_string}
+    facts["decision_weights"] = calibration.decision_weights or [1.0] * len(classes)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     content = model.SerializeToString()
     options = runtime.SessionOptions()

@@ -10,6 +10,11 @@ def summary(results: dict[str, Any], folder: Path) -> list[str]:
         f"It takes uint8 images (N, H, W, {preparation['shape'][2]}) of any size, and gives the "
         f"probabilities of {len(results['classes'])} classes, whose names are in its metadata."
     ]
+    if results.get("decision_weights"):
+        lines.append(
+            "To predict as the run did, multiply the probabilities by the metadata's "
+            "decision_weights before taking the largest."
+        )
     if preparation.get("bands"):
         lines.append(f"Its channels are the bands {preparation['bands']} of your files.")
     if preparation.get("mixed_bit_depths"):

@@ -58,20 +58,25 @@ def _write(
     predictions: _Predictions, classifier: TrainedClassifier, warnings: list[str], out: Path
 ) -> PredictResults:
     classes, known = classifier.classes, [x is not None for x in predictions.true_labels]
+    predicted = classifier.calibration.predict(predictions.probabilities)
     rows = [
-        {"path": name, "label": classes[row.argmax()], "confidence": round(float(row.max()), 6)}
+        {"path": name, "label": classes[label], "confidence": round(float(row[label]), 6)}
         | ({"true_label": truth} if any(known) else {})
         | {f"probability_{x}": round(y, 6) for x, y in zip(classes, row.tolist(), strict=True)}
-        for name, truth, row in zip(
-            predictions.names, predictions.true_labels, predictions.probabilities, strict=True
+        for name, label, truth, row in zip(
+            predictions.names,
+            predicted,
+            predictions.true_labels,
+            predictions.probabilities,
+            strict=True,
         )
     ]
     write_csv(out / "predictions.csv", rows)
-    counts = dict(Counter(classes[x] for x in predictions.probabilities.argmax(1)).most_common())
+    counts = dict(Counter(classes[x] for x in predicted).most_common())
     metric = scores = None
     if any(known):
         truth = np.array([classes.index(x) for x in predictions.true_labels if x is not None])
-        scores = score(predictions.probabilities[known], truth)
+        scores = score(predictions.probabilities[known], truth, predicted=predicted[known])
         metric = usual_metric(np.bincount(truth))
         draw_confusion(scores, classes, out / "confusion.png", "labelled")
     calibrated = classifier.temperature is not None

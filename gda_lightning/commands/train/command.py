@@ -9,8 +9,8 @@ from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.train.evaluation import Evaluation, evaluate
 from gda_lightning.commands.train.gap_figure import draw_gap
 from gda_lightning.commands.train.stability import Stability, measure_stability, plan_swaps
-from gda_lightning.data.images import ImageSet
 from gda_lightning.data.resizing import enlarged
+from gda_lightning.datamodules.mirroring import conflict_under
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import counted
 from gda_lightning.pools.features import Features
@@ -37,6 +37,7 @@ class TrainResults:
     synthetic_seen: int
     resumed_from_step: int
     balance: str
+    mirrored: bool
     head: HeadFit | None
     evaluation: Evaluation = field(metadata=INLINE)
     last_evaluation: dict[str, Any] = field(metadata=INLINE)
@@ -63,9 +64,7 @@ def _warn_of_unseen(run: Run, steps: int) -> None:
         )
 
 
-def _monitor(
-    run: Run, reviewed: Review, stability: Stability | None, sampled: ImageSet | None
-) -> GapMonitor:
+def _monitor(run: Run, reviewed: Review, stability: Stability | None) -> GapMonitor:
     """Return a monitor with the evidence and the inputs to Theorem 3.1 that the run has."""
     inputs: dict[str, Any] = {}
     seen, given = reviewed.provenance and reviewed.provenance.seen, run.settings.monitor
@@ -78,29 +77,31 @@ def _monitor(
             inputs["tau"] = Input(stability.tau, "estimate", swaps)
     if seen and seen["train"] == 0:
         inputs["tau"] = Input(0.0, "guarantee", "the generator never saw the training images")
-    inputs["evidence"] = evidence.of_training(run, reviewed.provenance, sampled)
+    inputs["evidence"] = evidence.of_training(run, reviewed.provenance)
     return GapMonitor(given.evaluations, given.samples, delta=given.delta, **inputs)
 
 
 def _train(run: Run, features: Features | None) -> TrainResults:
     settings, data, learner = run.settings, run.data, run.learner
-    reviewed, sampled, images, spare = Review(), None, None, None
+    reviewed, images, spare = Review(), None, None
     if run.source and features:
         limit = learner.max_heldout_synthetic or settings.monitor.samples
         synthetic = synthesise(run, run.source, min(limit, settings.monitor.samples), lazily=True)
         images, spare = (enlarged(x, data.train.shape) for x in (synthetic.images, synthetic.spare))
-        reviewed, sampled = review(run, synthetic, features), synthetic.images
+        reviewed = review(run, synthetic, features)
+    if settings.augment.name != "none" and (why := conflict_under(settings.data.flip, data.train)):
+        run.tell(f"The images are not mirrored, because {why.describe(data.classes)}.")
     mixed = learner.mix(data, images, spare)
     steps = settings.total_steps(mixed.m_S, mixed.m_G)
     real_seen, synthetic_seen = learner.images_shown(mixed.m_S, mixed.m_G)
     _warn_of_unseen(run, steps)
     stability = measure_stability(run, images) if settings.stability.swaps else None
 
-    monitor, session = _monitor(run, reviewed, stability, sampled), run.session(run.out)
+    monitor, session = _monitor(run, reviewed, stability), run.session(run.out)
     callbacks = [monitor, SampleGrid(data.classes, run.out / "samples.png")]
     with run.timed("train"):
         fitted = learner.fit(data, mixed, session, "Training", callbacks)
-        evaluation = evaluate(run, fitted.classifier, mixed)
+        evaluation = evaluate(run, fitted, mixed)
     results = TrainResults(
         facts=run.facts(),
         review=reviewed,
@@ -111,6 +112,7 @@ def _train(run: Run, features: Features | None) -> TrainResults:
         synthetic_seen=synthetic_seen,
         resumed_from_step=fitted.resumed_from_step,
         balance=run.plan.balance,
+        mirrored=run.plan.mirrors,
         head=fitted.head,
         evaluation=evaluation,
         last_evaluation={name: x for name, x in monitor.history[-1].items() if name != "step"},
@@ -124,7 +126,14 @@ def _train(run: Run, features: Features | None) -> TrainResults:
         if not (settings.brief and learner.caches_features):
             temperature = evaluation.temperature if len(data.validation) else settings.temperature
             network = fitted.classifier.network
-            save_classifier(network, settings.model, data, run.out / WEIGHTS, temperature)
+            save_classifier(
+                network,
+                settings.model,
+                data,
+                run.out / WEIGHTS,
+                temperature,
+                evaluation.decision_weights,
+            )
         splits = {"validation": evaluation.validation, "test": evaluation.test}
         final = {f"{x}/{name}": value for x in splits for name, value in splits[x].metrics.items()}
         session.append_metrics({name: x for name, x in final.items() if x is not None}, steps)

@@ -7,9 +7,10 @@ import numpy as np
 
 from gda_lightning.callbacks.logits import Logits
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.learner import Fitted
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.trainers import resolve_precision
-from gda_lightning.metrics.calibration import calibrated, fit_temperature
+from gda_lightning.metrics.calibration import fit_calibration, frequency_ratios
 from gda_lightning.metrics.scores import Scores, no_skill_warning, score
 from gda_lightning.report.confusion_figure import draw_confusion
 from gda_lightning.report.mistakes import draw_mistakes
@@ -20,10 +21,11 @@ from gda_lightning.store.results import ANSWERS
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`temperature` divides the logits. It is fitted on the validation images, or 1 without any."""
+    """The held-out scores, and the `Calibration` that was fitted on the validation images."""
 
     metric: str
     temperature: float
+    decision_weights: tuple[float, ...] | None
     validation: Scores
     test: Scores
 
@@ -40,12 +42,14 @@ def _logits(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str,
     return found
 
 
-def _store(run: Run, probabilities: dict[str, np.ndarray], test: Scores) -> None:
+def _store(
+    run: Run, probabilities: dict[str, np.ndarray], predicted: dict[str, np.ndarray], test: Scores
+) -> None:
     data = run.data
     arrays: dict[str, Any] = {"format": np.array(FORMAT), "classes": np.array(data.classes)}
     for name, given in probabilities.items():
         images = data.splits[name]
-        arrays |= {f"{name}_labels": images.labels, f"{name}_answers": given.argmax(1)}
+        arrays |= {f"{name}_labels": images.labels, f"{name}_answers": predicted[name]}
         arrays[f"{name}_probabilities"] = given.astype(np.float32)
         texts = {f"{name}_files": images.names, f"{name}_groups": images.groups}
         arrays |= {key: x.astype(str) for key, x in texts.items() if x is not None}
@@ -57,28 +61,34 @@ def _store(run: Run, probabilities: dict[str, np.ndarray], test: Scores) -> None
     # People mend their data by this picture, so it shows test images only if there are no others.
     shown, files = data.heldout_split, None if data.heldout.names is None else [*data.heldout.names]
     draw_mistakes(
-        data.heldout, probabilities[shown], data.classes, run.out / "mistakes.png", files, shown
+        data.heldout,
+        probabilities[shown],
+        data.classes,
+        run.out / "mistakes.png",
+        files,
+        shown,
+        predicted[shown],
     )
     for name in ("confusion", "mistakes"):
         run.log_picture(name)
 
 
-def evaluate(run: Run, classifier: Classifier, mixed: GDADataModule) -> Evaluation:
-    data, logits = run.data, _logits(run, classifier, mixed)
-    temperature = run.settings.temperature or fit_temperature(
-        logits["validation"], data.validation.labels
+def evaluate(run: Run, fitted: Fitted, mixed: GDADataModule) -> Evaluation:
+    data, logits = run.data, _logits(run, fitted.classifier, mixed)
+    ratios = frequency_ratios(fitted.class_totals, data.class_counts)
+    calibration = fit_calibration(
+        logits["validation"], data.validation.labels, ratios, run.settings.temperature
     )
-    probabilities = {name: calibrated(x, temperature) for name, x in logits.items()}
-    scores = {
-        name: score(x, data.splits[name].labels, data.splits[name].groups)
-        if len(x)
-        else Scores.of_no_images()
-        for name, x in probabilities.items()
-    }
+    probabilities = {name: calibration.probabilities(x) for name, x in logits.items()}
+    predicted = {name: x.argmax(1) for name, x in logits.items()}
+    scores = {name: Scores.of_no_images() for name in logits}
+    for name in logits:
+        if len(images := data.splits[name]):
+            scores[name] = score(probabilities[name], images.labels, images.groups, predicted[name])
     metric = run.plan.metric
     warnings = (no_skill_warning(x, data.classes, metric) for x in reversed(scores.values()) if x.n)
     if warning := next(filter(None, warnings), None):
         run.warn("no_skill", warning)
     if run.ranks.leads:
-        _store(run, probabilities, scores["test"])
-    return Evaluation(metric, temperature, **scores)
+        _store(run, probabilities, predicted, scores["test"])
+    return Evaluation(metric, calibration.temperature, calibration.decision_weights, **scores)

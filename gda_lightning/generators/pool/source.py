@@ -1,5 +1,6 @@
 """Opens a pool of finished images: a released one, or the user's."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from gda_lightning.data.config import DataSettings
@@ -7,16 +8,17 @@ from gda_lightning.data.download import download_released_pool
 from gda_lightning.data.npz import member_names
 from gda_lightning.data.reading import read_like
 from gda_lightning.data.resizing import resized, within
+from gda_lightning.data.screening import screen
 from gda_lightning.data.sources.listing import is_npz
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.data.splits import Dataset
+from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
+from gda_lightning.pools.class_order import check_class_order, order_is_ambiguous
 from gda_lightning.pools.pool import Pool, open_pool
 from gda_lightning.pools.provenance import Provenance
-from gda_lightning.store.files import content_digest
+from gda_lightning.store.files import content_digest, digest
 from gda_lightning.store.run_folder import warn_of_earlier_faults
-
-MAX_IMAGES_HASHED = 200_000  # Hashes show which real images a pool of unknown origin holds.
 
 
 def released_pool(real: Dataset, cache: Path) -> Source:
@@ -34,8 +36,20 @@ def _read_pool(
     samples, notes = read_like(
         path, cache, options, real.preparation, real.classes, resize_arrays=resize_arrays
     )
-    seen = samples.subset(slice(MAX_IMAGES_HASHED)).fingerprints()
-    return Pool(samples, Provenance(seen), notes=notes)
+    return Pool(samples, Provenance(), notes=notes)
+
+
+def _screened(pool: Pool, real: Dataset, cache: Path, path: Path) -> Pool:
+    # A generator whose record shows that it saw no held-out image can have copied none. That
+    # record is only comparable if it holds some training image, resized as today.
+    seen = {name: pool.provenance.count_seen(x, None, True) for name, x in real.splits.items()}
+    saw_none = seen["train"] and seen["validation"] == seen["test"] == 0
+    samples, notes = screen(pool.samples, real, cache, may_hold_copies=not saw_none)
+    if not len(samples):
+        reasons = " ".join(note.text for note in notes)
+        raise InputError(f"none of the images in {path} can be used. {reasons}")
+    left_out = len(pool.samples) - len(samples)
+    return replace(pool, samples=samples, notes=[*pool.notes, *notes], screened_out=left_out)
 
 
 def users_pool(
@@ -48,6 +62,12 @@ def users_pool(
     # A pool that is smaller than the data is enlarged later, as a generator's images are.
     if data.decodes_at_the_models_side and shape == within(real.train.shape, max(shape[:2])):
         real = resized(real, shape, cache)
+    pool = pool.in_order_of(real.classes)
     pool.check_fits(real.train.shape, real.classes, str(path))
-    pool = pool.without_variations_of(real.validation, real.test)
-    return Source(content_digest(path) if is_npz(path) else pool.samples.digest(), pool, real)
+    identity = content_digest(path) if is_npz(path) else pool.samples.digest()
+    screened = _screened(pool, real, cache, path)
+    if screened.screened_out:
+        identity = digest(identity, screened.samples.digest())
+    if pool.classes is None and order_is_ambiguous(pool.notes, real.classes):
+        check_class_order(screened.samples, real, str(path))
+    return Source(identity, screened, real)

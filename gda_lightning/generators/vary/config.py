@@ -1,6 +1,7 @@
 """The settings of `generator=vary`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from gda_lightning.config import FROM_FILE, key, rules
@@ -8,7 +9,9 @@ from gda_lightning.data.config import DataSettings
 from gda_lightning.generators.config import FittedSettings, Strength, strength_key
 
 if TYPE_CHECKING:
+    from gda_lightning.data.splits import Dataset
     from gda_lightning.generators.base import Generator
+    from gda_lightning.generators.sources import Source
 
 
 class VarySettings(FittedSettings):
@@ -45,3 +48,9 @@ class VarySettings(FittedSettings):
     def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
         resolved = super().resolved_for(data, world_size, may_be_released)
         return replace(resolved, mirror=data.flip) if self.mirror == "auto" else resolved
+
+    def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
+        from gda_lightning.datamodules.mirroring import may_mirror
+
+        decided = replace(self, mirror=may_mirror(self.mirror, real.train))
+        return FittedSettings.open(decided, real, data, cache, seed)
