@@ -94,6 +94,11 @@ def _as_typed(doc: str) -> str | None:
     return key(None, optional(text), doc, verbatim=True)
 
 
+def _label(name: str, value: object) -> str:
+    """Check one label. The label `null` arrives from the command line as None."""
+    return "null" if value is None else text(name, value)
+
+
 class InputKeys(Settings):
     """The keys that say which files are images, where their labels are, and how to decode them."""
 
@@ -136,7 +141,9 @@ class Files(InputKeys, DataSettings):
         "What no two splits may share: a column or array, subfolder, filename, or a pattern."
     )
     unlabelled: tuple[str, ...] | None = key(
-        None, optional(list_of(text, may_be_empty=True)), "The labels that mean that there is none."
+        None,
+        optional(list_of(_label, may_be_empty=True)),
+        "The labels that mean that there is none.",
     )
     fit: str = key(
         "stretch", one_of(*FITS), "How other proportions become square: stretch, pad or crop."

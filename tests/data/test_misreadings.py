@@ -241,6 +241,15 @@ def test_a_label_that_may_mean_none_is_asked_about(classes, mark, as_folders):
     assert read(unlabelled=(mark,)).classes == [name for name in classes if name != mark]
 
 
+@pytest.mark.parametrize("mark", ["NULL", "?", "-1"])
+def test_the_advice_on_such_a_label_works_as_typed(mark, capsys):
+    write_rows("path,label", lambda x: ["ant", "bee", mark][x.number])
+    assert main(["inspect", "data.path=set"]) == 2
+    advice = capsys.readouterr().err.split()[-1].rstrip(".")
+    assert main(["inspect", "data.path=set", advice]) == 0
+    assert "The 2 classes" in capsys.readouterr().out
+
+
 def test_a_class_named_like_a_split_is_asked_about():
     for row in ROWS:
         save(f"set/{['blank', 'forged', 'valid'][row.number]}/{row.n}.png", row.pixels)
