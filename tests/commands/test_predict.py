@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import gda_lightning
-from gda_lightning.classifier.timm.network import activates_in_batch_norm
+from gda_lightning.classifier.sgd import _activates_in_batch_norm
 from gda_lightning.cli import main
 from tests.helpers import QUICK, read_csv
 
@@ -101,6 +101,6 @@ def test_a_timm_network_is_fine_tuned_from_its_weights_and_loads_without_them(di
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])
 def test_networks_that_synchronised_batch_norm_would_change_are_recognised(name):
     network, images = timm.create_model(name).eval(), torch.randn(2, 3, 32, 32)
-    recognised, before = activates_in_batch_norm(network), network(images)
+    recognised, before = _activates_in_batch_norm(network), network(images)
     after = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network).eval()(images)
     assert recognised == (not torch.equal(before, after)) == (name == "test_efficientnet")
