@@ -4,8 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from gda_lightning.data.images import ImageSet
 from gda_lightning.engine.hardware import check_batch_size
-from gda_lightning.engine.seeding import stream
+from gda_lightning.engine.seeding import lasting_permutation, stream
 from gda_lightning.errors import InputError, counted
 
 
@@ -118,3 +119,18 @@ class MixPlan:
                 f"{counted(world_size, 'process', 'processes')}, and each needs {at_least}. Use a "
                 f"batch size of {2 * at_least * world_size} or more, more images or fewer devices."
             )
+
+
+def check_pool_size(pool: ImageSet, m_G: int) -> None:
+    if not 0 <= m_G <= len(pool):
+        raise InputError(
+            f"asked for {m_G:,} synthetic images, but the pool holds {len(pool):,}. "
+            f"Sample more, or use mG={len(pool)} or fewer."
+        )
+
+
+def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
+    """Split the pool into m_G random rows and the rest. Published pools may be sorted by class."""
+    check_pool_size(pool, m_G)
+    order = lasting_permutation(len(pool), seed, "pool rows")
+    return pool.subset(np.sort(order[: int(m_G)])), pool.subset(order[int(m_G) :])

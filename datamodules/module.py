@@ -27,11 +27,10 @@ from gda_lightning.data.splits import Dataset, split
 from gda_lightning.datamodules.augment import Augment, Normalisation
 from gda_lightning.datamodules.blending import Blend
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
-from gda_lightning.datamodules.mixing import MixPlan
+from gda_lightning.datamodules.mixing import MixPlan, draw_rows
 from gda_lightning.datamodules.strong import StrongAugment
 from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.errors import InputError
-from gda_lightning.pools.pool import draw_rows
 from gda_lightning.store.files import default_cache
 
 BATCHES_AHEAD_OF_A_GPU = 4

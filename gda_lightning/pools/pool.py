@@ -10,7 +10,6 @@ import numpy as np
 from gda_lightning.data.images import ImageSet, Shape, describe_shape
 from gda_lightning.data.notes import Note
 from gda_lightning.data.npz import Streamed, map_member, member_names, write_npz
-from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
 from gda_lightning.pools.provenance import Provenance
 from gda_lightning.store.files import FORMAT, check_format
@@ -111,18 +110,3 @@ def write_pool(
     if sources is not None:
         arrays["gda_source"] = sources
     write_npz(path, arrays.items())
-
-
-def check_pool_size(pool: ImageSet, m_G: int) -> None:
-    if not 0 <= m_G <= len(pool):
-        raise InputError(
-            f"asked for {m_G:,} synthetic images, but the pool holds {len(pool):,}. "
-            f"Sample more, or use mG={len(pool)} or fewer."
-        )
-
-
-def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
-    """Split the pool into m_G random rows and the rest. Published pools may be sorted by class."""
-    check_pool_size(pool, m_G)
-    order = lasting_permutation(len(pool), seed, "pool rows")
-    return pool.subset(np.sort(order[: int(m_G)])), pool.subset(order[int(m_G) :])

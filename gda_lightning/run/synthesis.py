@@ -9,6 +9,7 @@ import numpy as np
 from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.data.notes import tell
 from gda_lightning.data.splits import Dataset
+from gda_lightning.datamodules.mixing import check_pool_size, draw_rows
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError
 from gda_lightning.generators import Generator, Task
@@ -22,7 +23,7 @@ from gda_lightning.generators.sampling import (
 )
 from gda_lightning.generators.sources import Source
 from gda_lightning.metrics.scores import balancing_frequencies
-from gda_lightning.pools.pool import Pool, check_pool_size, draw_rows
+from gda_lightning.pools.pool import Pool
 from gda_lightning.pools.provenance import Provenance
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.inputs import open_source

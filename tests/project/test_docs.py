@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 
 
-WITH_EXAMPLES = [x for x in ROOT.glob("gda_lightning/*/*.py") if ">>>" in x.read_text("utf-8")]
+WITH_EXAMPLES = [x for x in ROOT.glob("gda_lightning/**/*.py") if ">>>" in x.read_text("utf-8")]
 
 
 @pytest.mark.parametrize("file", WITH_EXAMPLES, ids=lambda file: file.name)

@@ -22,9 +22,10 @@ from gda_lightning.commands.certify.stability_figure import draw_stability
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.resizing import enlarged
 from gda_lightning.data.splits import Dataset
+from gda_lightning.datamodules.mixing import draw_rows
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import InputError
-from gda_lightning.pools.pool import Pool, draw_rows
+from gda_lightning.pools.pool import Pool
 from gda_lightning.run.evidence import of_certificate
 from gda_lightning.run.labelling import choose_rows
 from gda_lightning.run.run import Run, RunFacts
