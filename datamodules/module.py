@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import LightningDataModule
 
+from gda_lightning.data.grouping.finding import read_grouped
 from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.data.notes import tell
 from gda_lightning.data.preparation import Preparation
@@ -19,7 +20,6 @@ from gda_lightning.data.reading import (
     existing_path,
     read_given,
     read_given_real,
-    read_images,
 )
 from gda_lightning.data.screening import screen
 from gda_lightning.data.sources.options import ReadOptions
@@ -142,7 +142,7 @@ class GDADataModule(LightningDataModule):
             raise InputError(f"from_path takes {taken[0]} from {path}. Use GDADataModule(...).")
         cache = default_cache() if cache is None else Path(cache)
         keys = {x.name: options.pop(x.name) for x in fields(ReadOptions) if x.name in options}
-        parts = read_images(existing_path(path), cache, ReadOptions(**keys), size=shape)
+        parts = read_grouped(existing_path(path), cache, ReadOptions(**keys), size=shape)
         data = split("files", parts, m_S, None, seed)
         tell(data.notes())
         splits: dict[str, Any] = {"validation": data.validation, "test": data.test}

@@ -138,7 +138,8 @@ class Files(InputKeys, DataSettings):
         "A column or array; a pattern; folder, to heed only names; or none, to split afresh."
     )
     group: str | None = _as_typed(
-        "What no two splits may share: a column or array, subfolder, filename, or a pattern."
+        "Groups to add to those that are found: a column, array or DICOM tag, subfolder, filename, "
+        "or a pattern. An edited groups.csv replaces them, and none turns grouping off."
     )
     unlabelled: tuple[str, ...] | None = key(
         None,
@@ -166,9 +167,9 @@ class Files(InputKeys, DataSettings):
         return self.read_at(cache, None)
 
     def read_at(self, cache: Path, side: int | None) -> "Parts":
-        from gda_lightning.data.reading import read_images
+        from gda_lightning.data.grouping.finding import read_grouped
 
-        return read_images(self.path, cache, self.options, side)
+        return read_grouped(self.path, cache, self.options, side)
 
 
 class Digits(DataSettings):

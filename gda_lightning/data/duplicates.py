@@ -1,25 +1,22 @@
-"""Images that lie in two splits, exactly or nearly, and identical ones with different labels."""
+"""Reports images that lie in two splits, and identical ones with different labels.
+
+A user's copies are grouped before the split, so only `data.group=none`, the built-in sets and
+splits made in Python can have any.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
-
+from gda_lightning.data.grouping.copies import find_originals
 from gda_lightning.data.images import ImageSet
-from gda_lightning.data.notes import Note, some
-
-SIDE, AXES, CANDIDATES = 16, 12, 4  # of a thumbnail; searched along; compared in full
-# As shares of an image's usual distance to the nearest of a few others. Between the two, a match
-# must also be far closer than the closest of a crowd, since plain shapes are alike by chance.
-SURELY_NEAR, PERHAPS_NEAR, STANDS_OUT = 0.15, 0.5, 0.45
-FEW, CROWD = 64, 1024
-SPOKEN = {"train": "training"}
+from gda_lightning.data.notes import Note, some, warning
 
 
 class Pair(NamedTuple):
+    """The splits and names of two images."""
+
     first_split: str
     first: str
     second_split: str
@@ -35,93 +32,53 @@ class Duplicates:
     labelled_differently: list[Pair]
 
     def notes(self) -> list[Note]:
-        texts = []
-        for pairs, are in ((self.identical, "are also"), (self.near, "look nearly the same as")):
-            for (first, second), count in Counter((x[0], x[2]) for x in pairs).items():
-                example = next(x for x in pairs if (x[0], x[2]) == (first, second))
-                texts.append(
-                    f"{count:,} of the {second} images {are} {SPOKEN.get(first, first)} images, so "
-                    f"the {second} figures {'are' if pairs is self.identical else 'may be'} too "
-                    f"optimistic: {example.second} and {example.first}, for one."
+        notes = []
+        for pairs, noun in ((self.identical, "exact"), (self.near, "near")):
+            by_splits = Counter((pair.first_split, pair.second_split) for pair in pairs)
+            for (first, second), count in by_splits.items():
+                pair = next(x for x in pairs if (x.first_split, x.second_split) == (first, second))
+                sentence = (
+                    f"The {second} figures are too optimistic: the {first} split has {noun} copies "
+                    f"of {{count:{second} image}}, such as {{copy}} of {{image}}."
                 )
-        if pairs := self.labelled_differently:
-            examples = some((f"{x.first} and {x.second}" for x in pairs), 2)
-            texts.append(f"{len(pairs):,} image(s) have a twin with another label: {examples}.")
-        return [Note(text, warning=True) for text in texts]
+                fields = {"count": count, "copy": pair.first, "image": pair.second}
+                notes.append(warning(f"{noun}_copies", sentence, **fields))
+        if self.labelled_differently:
+            sentence = "Identical images have different labels in {count:case}: {examples}."
+            count = len(self.labelled_differently)
+            examples = some((f"{x.first} and {x.second}" for x in self.labelled_differently), 2)
+            notes.append(warning("labelled_differently", sentence, count=count, examples=examples))
+        return notes
 
 
-def _thumbnails(images: ImageSet) -> np.ndarray:
-    """(N, h, w) grey, of mean 0 and length 1, so that brightness and contrast do not count."""
-    height, width, _ = images.shape
-    rows, columns = (np.unique(np.arange(SIDE) * length // SIDE) for length in (height, width))
-    areas = np.outer(np.diff(rows, append=height), np.diff(columns, append=width))
-    found = []
-    for block in images.blocks():
-        bands = np.stack([x.sum(1, np.uint32) for x in np.split(block, rows[1:], 1)], 1)
-        small = (np.add.reduceat(bands, columns, 2).sum(3) / areas).astype(np.float32)
-        small -= small.mean((1, 2), keepdims=True)
-        found.append(small / np.maximum(np.linalg.norm(small, axis=(1, 2), keepdims=True), 1e-3))
-    return np.concatenate(found)
-
-
-def _distances(queries: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.maximum(2 - 2 * queries @ others.T, 0))
-
-
-def _near(earlier: np.ndarray, later: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Rows of thumbnails that nearly match, also when mirrored."""
-    from scipy.spatial import KDTree
-
-    flat = earlier.reshape(len(earlier), -1)
-    crowd = flat[:: max(1, len(flat) // CROWD)]
-    few = np.unique(crowd[:: max(1, len(crowd) // FEW)], axis=0)
-    if len(few) < 3 or not (typical := np.median(apart := _distances(few, few))):
-        return
-    # Copies among the few must not set the scale, or a set full of them would seem to have none.
-    usual = np.median(np.where(apart > SURELY_NEAR * typical, apart, apart.max()).min(1))
-    # Projecting only shortens distances, so a few axes rule out nearly every pair.
-    axes = np.linalg.eigh(crowd.T @ crowd).eigenvectors[:, -AXES:]
-    tree, found = KDTree(flat @ axes), {}
-    for view in (later[:, :, ::-1], later):
-        queries = view.reshape(len(view), -1)
-        _, candidates = tree.query(
-            queries @ axes, CANDIDATES, eps=1, distance_upper_bound=PERHAPS_NEAR * usual
-        )
-        for row in np.flatnonzero((candidates[:, 0] < len(flat)) & queries.any(1)).tolist():
-            others = candidates[row][candidates[row] < len(flat)]
-            gaps = _distances(queries[row], flat[others])
-            if gaps.min() < SURELY_NEAR * usual or (
-                gaps.min() < PERHAPS_NEAR * usual
-                and gaps.min() < STANDS_OUT * np.sort(_distances(queries[row], crowd))[2]
-            ):
-                found[row] = int(others[gaps.argmin()])
-    yield from ((other, row) for row, other in sorted(found.items()))
+def _near_rows(first: ImageSet, second: ImageSet) -> dict[int, int]:
+    """Map each row of `second` that has a near copy in `first` to that copy's row."""
+    originals = find_originals(second.images, first.blocks()).tolist()
+    return {original: row for row, original in enumerate(originals) if original >= 0}
 
 
 def find_duplicates(splits: dict[str, ImageSet], near: bool) -> Duplicates:
+    """Compare every two splits. Only with `near` does that go beyond exact copies."""
     splits = {name: images for name, images in splits.items() if len(images)}
 
-    def pair(first: str, row: int, second: str, other: int) -> Pair:
-        names = [
-            f"{split}[{at}]" if (known := splits[split].names) is None else known[at]
-            for split, at in ((first, row), (second, other))
-        ]
-        return Pair(first, names[0], second, names[1])
+    def name_of(split: str, row: int) -> tuple[str, str]:
+        names = splits[split].names
+        return split, f"{split}[{row}]" if names is None else names[row]
 
     hashes = {name: images.fingerprints().tolist() for name, images in splits.items()}
     found = Duplicates([], [], [])
-    seen: dict[int, dict[int, tuple[str, int]]] = defaultdict(dict)
+    seen: dict[int, dict[int, tuple[str, str]]] = defaultdict(dict)
     for name, images in splits.items():
         for row, (key, label) in enumerate(zip(hashes[name], images.labels.tolist(), strict=True)):
-            if twin := next((x for other, x in seen[key].items() if other != label), None):
-                found.labelled_differently.append(pair(*twin, name, row))
-            seen[key].setdefault(label, (name, row))
-    thumbnails = {name: _thumbnails(images) for name, images in splits.items() if near}
+            twins = [image for other, image in seen[key].items() if other != label]
+            if twins:
+                found.labelled_differently.append(Pair(*twins[0], *name_of(name, row)))
+            seen[key].setdefault(label, name_of(name, row))
     for first, second in combinations(splits, 2):
         rows = {key: row for row, key in enumerate(hashes[first])}
         same = {row: rows[key] for row, key in enumerate(hashes[second]) if key in rows}
-        found.identical.extend(pair(first, other, second, row) for row, other in same.items())
-        for other, row in _near(thumbnails[first], thumbnails[second]) if near else ():
-            if row not in same:
-                found.near.append(pair(first, other, second, row))
+        alike = _near_rows(splits[first], splits[second]) if near else {}
+        for row, other in sorted((alike | same).items()):
+            pairs = found.identical if row in same else found.near
+            pairs.append(Pair(*name_of(first, other), *name_of(second, row)))
     return found

@@ -25,11 +25,13 @@ def pretrained_parts(settings: RunSettings, generator_unknown: bool) -> tuple[st
 def of_training(run: Run, origin: Origin | None) -> Evidence:
     """Gather the evidence for `gda train`."""
     settings, data = run.settings, run.data
-    given, near = settings.monitor, data.prepared_by is not None
+    given, near = settings.monitor, data.may_hold_near_copies
     seen = origin.seen[data.heldout_split] if origin else 0
     by_validation = data.heldout_split == "validation"
-    # The range is measured on the images that the usual split would train on.
+    # The range is measured on the images that the usual split would train on, before any
+    # groups are found.
     recut = by_validation and bool(settings.data.validation or settings.data.folds)
+    recut = recut or data.survey.groups is not None
     return replace(
         held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
         unused_groups=data.has_unused_groups,
@@ -45,8 +47,8 @@ def of_certificate(
     settings: RunSettings, data: Dataset, unknown: tuple[str, ...], declaration: str | None
 ) -> Evidence:
     """Gather the evidence for a certificate, for which copies in any split put all in doubt."""
-    found = data.duplicates(near := data.prepared_by is not None)
-    same, alike = copies_within(data.train, near)
+    found = data.duplicates(data.may_hold_near_copies)
+    same, alike = copies_within(data.train, data.may_hold_near_copies)
     return Evidence(
         duplicates=len(found.identical) + same,
         near_copies=len(found.near) + alike,

@@ -97,7 +97,7 @@ class Run:
 
     @cached_property
     def duplicates(self) -> Duplicates:
-        return self.data.duplicates(near=self.data.prepared_by is not None)
+        return self.data.duplicates(self.data.may_hold_near_copies)
 
     def unless_finished(
         self, work: Callable[[], Any], inputs: Inputs | None = None
@@ -124,6 +124,8 @@ class Run:
                         self.warn(note.kind, note.text)
                     else:
                         self.tell(note.text)
+            if ranks.leads:
+                self.data.write_groups(self.out)
             if ranks.leads and settings.logger == "wandb":
                 logged = settings.as_plain() | {"out": str(self.out)}
                 self.loggers.append(

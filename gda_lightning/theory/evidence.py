@@ -23,7 +23,7 @@ class Evidence:
         near_copies: Images that look nearly the same as others, perhaps by chance.
         discounted: How many fewer images the limit counts, to allow for near copies.
         shared_groups: Groups with both training and held-out images.
-        unused_groups: Whether the data seems to have groups, which the run was not told of.
+        unused_groups: Whether the data seems to have groups, which the splits take no notice of.
         thin_share: The fraction of the training images whose class has too few held-out ones.
         chose_model: Whether the images picked this model among others.
         seen_by_generator: How many of the images the generator learnt from.
@@ -60,7 +60,7 @@ class Evidence:
             groups = counted(self.shared_groups, "group lies", "groups lie")
             reasons.append(f"{groups} in two splits")
         if self.unused_groups:
-            reasons.append("the images seem to come in groups, and data.group is not set")
+            reasons.append("the images seem to come in groups, and data.group is none")
         if self.thin_share > MAX_THIN_FRACTION:
             reasons.append(
                 f"classes with under {MIN_IMAGES_PER_CLASS} held-out images make up "

@@ -131,9 +131,10 @@ def test_a_few_near_copies_are_discounted_and_many_are_not():
     ("line", "reason"),
     [
         ("", None),
-        ("data.path=twice.npz", "duplicates"),
-        ("data.path=nearly.npz", "nearly the same"),
-        ("data.path=table.csv", "data.group is not set"),
+        ("data.path=twice.npz", None),
+        ("data.path=twice.npz data.group=none", "duplicates"),
+        ("data.path=nearly.npz data.group=none", "nearly the same"),
+        ("data.path=table.csv data.group=none", "data.group is none"),
         ("data.path=deep.npz data.validation=60", "intensity range"),
         ("monitor.chooses_model=true", "chose the model"),
         ("monitor.chooses_model=true data.validation=0", None),

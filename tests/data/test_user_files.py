@@ -216,7 +216,7 @@ def test_a_folder_is_a_pool_matched_by_class_name_and_resized():
         read_like(Path("made"), CACHE, ReadOptions(), like, ["dog", "ants"])
 
 
-def test_awkward_paths_work_as_typed_and_shared_images_are_warned_of(capsys):
+def test_awkward_paths_work_as_typed_and_shared_images_are_left_out(capsys):
     root = "my é [set], a=b ${x}"
     for number, image in enumerate(random_images(40).images[..., 0]):
         for split in ("train", "test")[: 1 + (number < 4)]:
@@ -226,7 +226,7 @@ def test_awkward_paths_work_as_typed_and_shared_images_are_warned_of(capsys):
     assert main(["train", *as_arguments(QUICK | keys)]) == 0
     printed = capsys.readouterr()
     assert "at 8x8x1" in printed.out
-    assert "images are also training images" in printed.err
+    assert "4 left out (training images in a group with held-out ones)" in printed.err
     assert "saw 4 of the test images" in printed.err
     assert Path(f"{root} out/results.json").exists()
 

@@ -20,6 +20,7 @@ def inspect(settings: InspectSettings) -> Finished:
 
     def write() -> Inspection:
         save_picture(class_picture(data), out / "classes.png")
+        data.write_groups(out)
         return found
 
     return unless_finished(settings, out, inputs, write)

@@ -8,7 +8,8 @@ import numpy as np
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.materials import Materials, has_own_data
 from gda_lightning.commands.study.outcomes import halves
-from gda_lightning.data.folds import fold_numbers, group_numbers
+from gda_lightning.data.folds import fold_numbers
+from gda_lightning.data.groups import group_numbers
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.resizing import resampling
 from gda_lightning.data.splits import Dataset

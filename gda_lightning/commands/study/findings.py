@@ -23,7 +23,7 @@ from gda_lightning.commands.study.results import (
     study_keys,
 )
 from gda_lightning.config.keys import flatten
-from gda_lightning.data.folds import group_numbers
+from gda_lightning.data.groups import group_numbers
 from gda_lightning.metrics.intervals import HeldOut
 from gda_lightning.store.results import as_json
 

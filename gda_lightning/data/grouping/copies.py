@@ -46,7 +46,10 @@ PLAIN_MISMATCH = 0.45  # Where lookalikes match better than this, a sure copy mu
 LIKELY_DISTANCE = 0.5  # This applies after weighting by the descriptors' relative distance.
 MAX_LIKELY_DISTANCE = 3.0
 MAX_MISMATCH = 0.6
+SAME_DESCRIPTOR_DISTANCE = 0.05
+TRUSTED_RESOLUTION = 44  # Below this, so few pixels agree by chance that the mismatch is capped.
 MANY_COPIES = 0.1  # Once this fraction of the images are sure copies, likely ones count too.
+MIN_MANY_COPIES = 8
 MANY_POOL_COPIES = 0.05  # This is lower, since only some of a pool's originals are held out.
 # These spare most pairs the work of aligning them.
 MIN_COARSE_CORRELATION = 0.65
@@ -158,17 +161,26 @@ class _Judge:
     ) -> np.ndarray:
         """Mark the pairs that are surely copies, or with `likely` probably so."""
         limit = MAX_LIKELY_DISTANCE if likely else SURE_DISTANCE
-        rows = np.flatnonzero(mismatch < min(MAX_MISMATCH, limit * self._usual**2))
+        has_close_detail = mismatch < limit * self._usual**2
+        has_close_descriptor = 1 - matches.similarity < SAME_DESCRIPTOR_DISTANCE
+        rows = np.flatnonzero((has_close_detail | has_close_descriptor) & (mismatch < MAX_MISMATCH))
         chance = self._chance_of(matches.source[rows])
         if within_set:
             chance = np.minimum(chance, self._chance_of(matches.target[rows]))
-        distance = mismatch[rows] / chance[:, 0] ** 2
-        close = distance < SURE_DISTANCE * np.minimum(1, chance[:, 0] / PLAIN_MISMATCH)
+        chance_mismatch, chance_descriptor_distance = chance.T
+        distance = mismatch[rows] / chance_mismatch**2
+        descriptor_distance = (1 - matches.similarity[rows]) / chance_descriptor_distance
+        texture = np.minimum(1, chance_mismatch / PLAIN_MISMATCH)
+        is_copy = distance < SURE_DISTANCE * texture
+        # Compression ruins the fine detail of a smooth image, but leaves its descriptor as it was.
+        is_copy |= (descriptor_distance < SAME_DESCRIPTOR_DISTANCE * texture**2) & (
+            mismatch[rows] < chance_mismatch
+        )
+        is_copy &= mismatch[rows] < (self.thumbnails.shape[1] / TRUSTED_RESOLUTION) ** 2
         if likely:
-            weight = (1 - matches.similarity[rows]) / chance[:, 1]
-            close |= (distance < limit) & (distance * weight < LIKELY_DISTANCE)
+            is_copy |= (distance < limit) & (distance * descriptor_distance < LIKELY_DISTANCE)
         found = np.zeros(len(mismatch), bool)
-        found[rows] = close
+        found[rows] = is_copy
         return found
 
 
@@ -244,7 +256,7 @@ def _near_copies(thumbnails: np.ndarray, classes: np.ndarray, splits: np.ndarray
         sure = judge.are_copies(matches, mismatch, within_set=True)
         chains.link(matches.subset(sure), SURE_CHAIN_FRACTION, SURE_CHAIN_IMAGES)
         linked = np.union1d(matches.source[sure], matches.target[sure])
-        many = many or len(linked) >= MANY_COPIES * len(thumbnails)
+        many = many or len(linked) >= max(MIN_MANY_COPIES, MANY_COPIES * len(thumbnails))
         if many:
             likely = judge.are_copies(matches, mismatch, within_set=True, likely=True)
             for kinds in (classes, splits):
@@ -271,11 +283,15 @@ def find_copies(
     hashes = _hashes(thumbnails)
     exact = np.array([first_rows.setdefault(key, row) for row, key in enumerate(hashes)], np.intp)
     distinct, places = np.unique(exact, return_inverse=True)
-    if len(distinct) < 2 or thumbnails.shape[1] < MIN_RESOLUTION:
-        return Copies(exact, exact)
-    splits = np.zeros(len(labels), int) if splits is None else splits
-    near = _near_copies(thumbnails[distinct], labels[distinct], splits[distinct])
-    return Copies(exact, distinct[near][places])
+    near = exact
+    if len(distinct) > 1 and thumbnails.shape[1] >= MIN_RESOLUTION:
+        splits = np.zeros(len(labels), int) if splits is None else splits
+        groups = _near_copies(thumbnails[distinct], labels[distinct], splits[distinct])
+        near = distinct[groups][places]
+    # A blank image that fills most of a class is that class's look, and shows no one thing.
+    is_exempt = np.bincount(exact)[exact] > np.bincount(labels)[labels] / 2
+    is_exempt[is_exempt] = ~np.ptp(thumbnails[is_exempt], axis=(1, 2)).any(1)
+    return Copies(*(np.where(is_exempt, np.arange(len(keys)), keys) for keys in (exact, near)))
 
 
 def find_originals(originals: np.ndarray, blocks: Iterable[np.ndarray]) -> np.ndarray:
@@ -292,7 +308,8 @@ def find_originals(originals: np.ndarray, blocks: Iterable[np.ndarray]) -> np.nd
         for start in range(0, len(block), POOL_IMAGES_PER_BATCH):
             results.append(np.stack(finder.find(block[start : start + POOL_IMAGES_PER_BATCH])))
     sure, likely = np.concatenate(results, axis=1)
-    return likely if np.count_nonzero(sure >= 0) > MANY_POOL_COPIES * len(sure) else sure
+    enough = max(MIN_MANY_COPIES, MANY_POOL_COPIES * len(sure))
+    return likely if np.count_nonzero(sure >= 0) >= enough else sure
 
 
 class _OriginalFinder:

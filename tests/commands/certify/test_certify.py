@@ -90,7 +90,7 @@ def test_a_declaration_is_printed_with_the_certificate(capsys):
         ("generator=pool generator.source=real.npz certify.declare=clean", "saw 450"),
         ("generator=pool generator.source=foreign.npz", "certify.declare"),
         ("data=digits model=timm", "pretrained resnet18"),
-        ("data=files data.path=twice.npz", "duplicates"),
+        ("data=files data.path=twice.npz data.group=none", "duplicates"),
         ("data=files data.path=made/samples.npz", "synthetic images"),
         ("stability.swaps=2", "measures a sensitivity"),
         ("route=sensitivity generator=edm", "no proven sensitivity"),
