@@ -123,13 +123,15 @@ def score_limits(scores: np.ndarray, held_out: HeldOut, tail: float) -> tuple[fl
 def error_rate_se(wrong: np.ndarray, groups: np.ndarray | None = None) -> float:
     """Return the standard error of the mean of (N,) booleans.
 
-    If every group is one image, this is the binomial sqrt(p (1 - p) / N).
+    If every group is one image, this is the binomial sqrt(p (1 - p) / N). It is never less, since
+    a few groups can agree by chance.
     """
     count, rate = len(wrong), float(np.mean(wrong))
     held_out = HeldOut.of(np.zeros(count, int), groups, "accuracy")
+    binomial = math.sqrt(rate * (1 - rate) / count)
     if len(held_out.shares) == count:
-        return math.sqrt(rate * (1 - rate) / count)
+        return binomial
     if len(held_out.shares) == 1:
         return MAX_STANDARD_ERROR
     deviations = held_out.deviations(np.asarray(wrong, float))
-    return math.sqrt(float(deviations @ deviations) * (count - 1) / count)
+    return max(binomial, math.sqrt(float(deviations @ deviations) * (count - 1) / count))

@@ -84,5 +84,6 @@ def test_the_standard_error_of_an_error_rate_counts_groups():
     wrong, copies = np.arange(50) < 10, np.repeat(np.arange(50), 20)
     assert error_rate_se(wrong, np.arange(50)) == error_rate_se(wrong)
     assert error_rate_se(wrong) == pytest.approx(np.sqrt(0.2 * 0.8 / 50))
+    assert error_rate_se(wrong, np.arange(50) % 5) == error_rate_se(wrong)  # These groups agree.
     assert ErrorRate.of(wrong[copies], copies).se == pytest.approx(stats.sem(wrong), rel=1e-3)
     assert ErrorRate.of(wrong[copies], copies, population=1000).se == 0

@@ -56,7 +56,7 @@ def _against_gamma(panels: list[Axes], rows: Rows, letters: tuple[str, str]) -> 
     risk.set(title=f"True risk{setting}", ylabel="mean risk")
     vacuous = sum(_column(rows, "prediction_vacuous"))
     predicted.set(title=f"{letters[1]}Prediction (order)")
-    predicted.set(ylabel=f"stated one vacuous at {vacuous} of {len(rows)} points")
+    predicted.set(ylabel=f"stated bound: vacuous at {vacuous} of {len(rows)} points")
     predicted.legend(loc="lower center")
     if 1 < len(lines) <= MAX_LEGEND_ENTRIES:
         gap.legend()
