@@ -95,9 +95,9 @@ class GDADataModule(LightningDataModule):
         self.validation = self._like_real(validation, "validation", "validation")
         self.test = self._like_real(parts.test if test is None else test, "test", "test")
         self.synthetic = self._like_real(synthetic, "synthetic", "train")
+        self.heldout_synthetic = self._like_real(heldout_synthetic, "held-out synthetic", "train")
         if isinstance(synthetic, str | os.PathLike):
             self.synthetic = self._screened(self.synthetic)
-        self.heldout_synthetic = self._like_real(heldout_synthetic, "held-out synthetic", "train")
         if m_G is not None:
             self.synthetic, spare = draw_rows(self.synthetic, m_G, seed)
             if heldout_synthetic is None:
