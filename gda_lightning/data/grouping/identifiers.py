@@ -22,9 +22,9 @@ from gda_lightning.data.sources.words import (
     class_key,
     group_key,
     is_container,
-    is_group_heading,
     is_group_name,
     plain_split,
+    words,
 )
 
 MISSING_VALUES = ("", "na", "n/a", "nan", "none", "null", "unknown", "-", "?", "-1")
@@ -33,7 +33,7 @@ MAX_NAME_PARTS = 6
 MAX_FOLDER_DEPTH = 4
 MIN_VALUES = {"column": 10, "subfolder": 3, "folder": 6, "stem": 6, "ending": 10}
 MIN_NAMED_VALUES = 4
-MIN_VALUES_WITHOUT_EVIDENCE = 20
+MANY_VALUES = 20
 MAX_GROUP_FRACTION = 0.5
 APPEARANCE_RESOLUTION = 8
 MIN_RESEMBLANCE = 0.2  # This is a mean cosine, and chance gives 0.
@@ -41,6 +41,11 @@ RESEMBLANCE_SPREAD = 0.35  # The cosines of unrelated pairs have about this stan
 MIN_LABEL_KAPPA = 0.5
 MIN_Z_SCORE = 4
 
+# A `site` or a `camera_id` with a few values is more likely a category than an id.
+_SUBJECT_WORDS = "patient|subject|person|participant|video|clip|slide|smear|specimen|scene|wafer"
+_ID_ENDING = r"( ?(id|uid|no|nr|num|number|name|code|index))?"
+_SUBJECT_HEADING = re.compile(rf"({_SUBJECT_WORDS}){_ID_ENDING}")
+_ID_HEADING = re.compile(rf"({GROUP_WORDS}){_ID_ENDING}|.+ u?id")
 _GROUP_IN_PATH = re.compile(rf"(?<![a-z])({GROUP_WORDS}|vid|subj|pat)[\W_]?(id[\W_]?)?\d+$")
 _CODE = re.compile(r"(?!\d+x\d+$)(?=.*\d)(?=.*[a-z])[\w.-]+|\d{6,}|\d+(\.\d+){3,}")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -64,6 +69,13 @@ class _Candidate:
     is_named: bool
 
 
+class _Relation(NamedTuple):
+    """What the images with one value have in common, beyond chance."""
+
+    look_alike: bool
+    share_labels: bool
+
+
 def numbered(values: Sequence[str] | np.ndarray) -> np.ndarray:
     """Number texts in the order of their first appearance. The empty text gets -1."""
     numbers = {"": -1}
@@ -83,7 +95,9 @@ def _column_candidates(columns: dict[str, np.ndarray]) -> Iterator[_Candidate]:
         keys = {cell: group_key(cell.strip()) for cell in set(cells)}
         if MIN_NAMED_VALUES <= len(keys) < len(cells):
             values = ["" if keys[cell] in MISSING_VALUES else keys[cell] for cell in cells]
-            yield _Candidate("column", f"the same {heading}", values, is_group_heading(heading))
+            pattern = _ID_HEADING if len(keys) >= MANY_VALUES else _SUBJECT_HEADING
+            is_named = bool(pattern.fullmatch(" ".join(words(heading))))
+            yield _Candidate("column", f"the same {heading}", values, is_named)
 
 
 def _names_groups(values: Sequence[str]) -> bool:
@@ -234,6 +248,26 @@ def _numbering_restarts(paths: Sequence[str], labels: np.ndarray, splits: np.nda
     return 2 * len(reused) > len(smallest)
 
 
+def _is_id(
+    candidate: _Candidate, keys: np.ndarray, relation: _Relation, has_finer_id: bool
+) -> bool:
+    """Tell whether to group by these values. In doubt, their form decides."""
+    has_many_values = _count(keys) >= MANY_VALUES
+    if candidate.is_named or candidate.kind == "subfolder":
+        return True
+    if candidate.kind == "ending":
+        return relation.look_alike  # Labels say nothing: only the largest class counts so high.
+    if has_finer_id and candidate.kind == "column" and not has_many_values:
+        return False  # Patients are what matters, though each hospital has its own look.
+    if relation.look_alike or relation.share_labels:
+        return True
+    if has_finer_id or not has_many_values:
+        return False
+    distinct = set(candidate.values) - {""}
+    codes = [value for value in distinct if _CODE.fullmatch(value)]
+    return candidate.kind != "column" or 2 * len(codes) > len(distinct)
+
+
 def find_identifiers(
     columns: dict[str, np.ndarray],
     paths: Sequence[str] | None,
@@ -265,39 +299,24 @@ def find_identifiers(
     # Finer ids come first. An age then gets no credit for being the same within a patient.
     keyed.sort(key=lambda item: (not item[0].is_named, -_count(item[1])))
     evidence, groups, found = _Evidence(thumbnails, labels), known, []
-    restarts = paths is not None and _numbering_restarts(paths, labels, splits)
+    restarts = paths is not None and splits.any() and _numbering_restarts(paths, labels, splits)
     for candidate, keys in keyed:
         pairs = evidence.pairs(keys, groups)
-        look_alike, share_labels = evidence.look_alike(pairs), evidence.share_labels(pairs)
-        if candidate.kind == "ending":
-            share_labels = False  # The highest counters occur only in the largest class.
-        is_related = candidate.is_named or look_alike or share_labels
-        is_first = _count(groups) == len(groups)
-        if not len(pairs) or not (is_related or _is_id_by_form(candidate, keys, is_first)):
+        relation = _Relation(evidence.look_alike(pairs), evidence.share_labels(pairs))
+        has_finer_id = _count(groups) < len(groups)
+        if not len(pairs) or not _is_id(candidate, keys, relation, has_finer_id):
             continue
         if candidate.kind == "column":
-            is_sure = share_labels and not evidence.is_measurement(candidate.values)
-            is_sure = is_sure or candidate.is_named or look_alike
+            is_sure = relation.share_labels and not evidence.is_measurement(candidate.values)
+            is_sure = is_sure or candidate.is_named or relation.look_alike
         else:
-            is_sure = (candidate.is_named or share_labels) and not restarts
+            is_sure = (candidate.is_named or relation.share_labels) and not restarts
             is_sure = is_sure or evidence.look_alike(evidence.pairs(keys, splits))
         if not is_sure:
             keys = np.where(keys < 0, -1, keys * (splits.max() + 1) + splits)
         merged = joined(groups, keys)
-        groups_per_class = 2 if candidate.is_named or look_alike else 3
+        groups_per_class = 2 if candidate.is_named or relation.look_alike else 3
         if merged.max() < groups.max() and _can_be_split(merged, labels, groups_per_class):
             groups = merged
             found.append(Links(candidate.reason, keys))
     return found
-
-
-def _is_id_by_form(candidate: _Candidate, keys: np.ndarray, is_first: bool) -> bool:
-    """Tell whether to group by values whose images show no relation, to be on the safe side."""
-    if candidate.kind == "subfolder":
-        return True
-    if not is_first or candidate.kind == "ending" or _count(keys) < MIN_VALUES_WITHOUT_EVIDENCE:
-        return False
-    distinct = set(candidate.values) - {""}
-    return candidate.kind != "column" or 2 * sum(map(bool, map(_CODE.fullmatch, distinct))) > len(
-        distinct
-    )

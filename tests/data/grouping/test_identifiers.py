@@ -58,6 +58,9 @@ def test_an_id_column_is_found_under_any_name(heading, values, labels, pixels):
     [
         ("age", 20 + SHUFFLED % 50),
         ("size", [f"{640 + row % 25}x480" for row in SHUFFLED]),
+        ("Patient Age", 20 + SHUFFLED % 50),
+        ("body_part", SHUFFLED % 8),
+        ("camera_id", SHUFFLED % 6),
         ("sex", SHUFFLED % 2),
         ("class_id", LABELS),
         ("image_id", ROWS),
@@ -68,9 +71,9 @@ def test_other_columns_group_nothing(heading, values):
 
 
 def test_what_is_constant_within_a_patient_does_not_join_patients():
-    columns = {"age": 30 + THINGS // 2, "who": THINGS, "reader_id": ROWS % 5}
+    columns = {"age": 30 + THINGS // 2, "who": THINGS, "site": THINGS % 10}
     splits = THINGS % 3 % 2
-    assert grouped(columns | {"reader_id": 0 * ROWS}, splits=splits) == partition(THINGS)
+    assert grouped(columns, splits=splits) == partition(THINGS)
     assert grouped(columns | {"patient": THINGS}, splits=splits) == partition(THINGS)
 
 
