@@ -139,12 +139,19 @@ class Dataset:
         found = duplicates or self.duplicates(self.may_hold_near_copies)
         return [*self.survey.all_notes(), *found.notes()]
 
-    def digest(self, with_groups: bool = True) -> str:
-        """Return a hash of the classes, and of each split's pixels, labels and groups."""
-        content = [images.digest() for images in self.splits.values()]
-        if not with_groups or self.train.groups is None:
-            return digest(self.classes, content)
-        return digest(self.classes, content, list(map(_partition, self.splits.values())))
+    def digests(self) -> dict[str, str]:
+        """Return hashes of the splits' pixels and labels, and of their groups."""
+        splits = self.splits.values()
+        groups = None if self.train.groups is None else list(map(_partition, splits))
+        return {
+            "data": digest(self.classes, [x.digest() for x in splits]),
+            "groups": digest(groups),
+        }
+
+    def digest(self) -> str:
+        """Return one hash of the classes, and of each split's pixels, labels and groups."""
+        found = self.digests()
+        return found["data"] if self.train.groups is None else digest(found)
 
     def write_groups(self, folder: Path) -> None:
         """Write `groups.csv` into a run's folder, if any images were grouped."""

@@ -107,7 +107,7 @@ class Run:
         Call it after all checks of the input, so that a mistake leaves no folder behind.
         """
         settings, ranks = self.settings, self.ranks
-        inputs = {"data": self.data.digest(), **(inputs or {})}
+        inputs = {**self.data.digests(), **(inputs or {})}
         if weights := settings.model.files_digest():
             inputs["model's files"] = weights
         if self.source:

@@ -84,7 +84,7 @@ def _two_classes(settings: CertifySettings) -> Task:
     likeliest = theory.error_limit(wrong, test.groups, options.delta)
     evidence = of_certificate(settings, data, (), None)
     facts = TaskFacts(data.name, test_error, likeliest.total, data.classes, evidence)
-    return problem, facts, {"data": whole.digest()}
+    return problem, facts, whole.digests()
 
 
 def certify_finite_class(settings: CertifySettings) -> Finished:

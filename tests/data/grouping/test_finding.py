@@ -122,7 +122,7 @@ def test_the_digest_tells_groupings_of_the_same_splits_apart():
         write_scenes(f"set/{name}", things, copied=things[:1])
     data, plain = load(), load(group="none")
     assert data.digest() != plain.digest()
-    assert data.digest(with_groups=False) == plain.digest()
+    assert data.digests()["data"] == plain.digest()
 
 
 def test_a_pattern_joins_the_found_groups_and_says_if_it_groups_nothing():
