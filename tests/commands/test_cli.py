@@ -139,7 +139,8 @@ def test_help_and_mistakes_need_no_torch(python):
 
 
 def test_each_of_the_trainers_arguments_is_a_key_or_has_one_to_use_instead():
-    known = [*keys_of(TrainerSettings).keys() - NOT_LIGHTNINGS, *PASSED_ON, *SET_BY_THE_RUN]
+    keys = {name for name, key in keys_of(TrainerSettings).items() if key.settable}
+    known = [*keys - set(NOT_LIGHTNINGS), *PASSED_ON, *SET_BY_THE_RUN]
     assert sorted(known) == sorted(inspect.signature(Trainer).parameters)
 
 
