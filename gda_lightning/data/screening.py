@@ -100,7 +100,8 @@ def _originals_by_name(pool: ImageSet, real: ImageSet, classes: Sequence[str]) -
     for row, path in enumerate(real.paths):
         if (name := _words(PurePosixPath(path).stem)) and name not in class_names:
             rows_named[name].append(row)
-    sure, doubtful = [], []
+    sure: list[tuple[int, int]] = []
+    doubtful: list[tuple[int, int]] = []
     for sample, path in enumerate(pool.paths):
         file = PurePosixPath(path)
         name = next((x for x in _runs_of(_words(str(file.with_suffix("")))) if x in rows_named), ())

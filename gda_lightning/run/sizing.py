@@ -32,8 +32,9 @@ def sized_keys(resolution: int, m_S: int, batch_size: int, on_gpu: bool) -> dict
 
 def sized(config: Config[Any]) -> Config[Any]:
     """Read the images, and return the config with the defaults that suit them."""
-    settings, keys = config.settings, {}
+    settings = config.settings
     data = load_data(settings)
+    keys: dict[str, Any] = {}
     if settings.scales_the_preset:
         shape, m_S = data.train.shape, len(data.train)
         resolution = reduced_resolution(settings, shape) or max(shape[:2])
