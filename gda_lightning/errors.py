@@ -28,7 +28,7 @@ class RunError(RuntimeError):
 
 @contextmanager
 def file_faults_as_input() -> Iterator[None]:
-    """A file or folder that may not be used is the user's to mend, and needs no traceback."""
+    """Turn a missing or forbidden path into an `InputError`, since the user must mend it."""
     try:
         yield
     except OSError as error:

@@ -44,7 +44,7 @@ def _capacity(module: LightningModule, pixels: int) -> dict[str, Any] | None:
 
 
 def _metrics(record: dict[str, Any]) -> dict[str, float]:
-    """An evaluation's numbers. Loggers take no text, so each bound's label is in its key."""
+    """Return an evaluation's numbers. Loggers take no text, so a bound's label is in its key."""
     gap, bound, explicit = record["gap"], record["bound"], record["bound"]["with_constants"]
     values = {f"gap/{key}": gap[key] for key in ("train", "heldout", "gap", "se", "real")}
     values |= {f"gap/{key}": gap[key] for key in ("divergence", "mixed")}
@@ -188,7 +188,7 @@ class GapMonitor(Callback):
     def evaluate(
         self, trainer: Trainer, module: LightningModule, whole_heldout: bool = True
     ) -> dict[str, Any]:
-        """One evaluation, as plain values. Every rank must call it, and gets the same."""
+        """Measure once, and return plain values. Every rank must call it, and gets the same."""
         data = mixed_data(trainer, self.data)
         sets = {
             "train_real": data.real,

@@ -38,5 +38,5 @@ def load_dataset(
     seed: int = 0,
     resolution: int | None = None,
 ) -> Dataset:
-    """The images of one run."""
+    """Return the images of one run."""
     return select_part(settings, load_whole(settings, cache, m_S, seed, resolution), seed)

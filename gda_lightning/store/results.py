@@ -8,7 +8,8 @@ from typing import Any
 
 from gda_lightning.store.files import FORMAT, atomic
 
-RESULTS, ANSWERS = "results.json", "answers.npz"
+RESULTS = "results.json"
+ANSWERS = "answers.npz"  # It holds the predictions for the held-out images.
 INLINE = {"inline": True}  # A field's metadata: its own fields stand in its place.
 IF_ANY = {"if_any": True}  # Leave the field out when it is empty.
 
