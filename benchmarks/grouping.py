@@ -90,7 +90,7 @@ def main() -> None:
     arguments = parser.parse_args()
     cache = start("grouping")
     rows = [
-        [path.stem, *planted_row(thumbnails_of(path, cache).subset(slice(MAX_IMAGES)))]
+        [path, *planted_row(thumbnails_of(path, cache).subset(slice(MAX_IMAGES)))]
         for path in arguments.paths
     ]
     print_table(["Data", "Linked without planting", *VARIATIONS], rows)

@@ -98,6 +98,7 @@ def held_out_groups(
         return np.zeros(len(images), bool)
     groups = group_numbers(images)
     selection = _Selection(images.labels, groups, max_count)
+    wanted: np.ndarray
     if np.mean(np.bincount(groups)[groups] == 1) >= MOSTLY_ALONE:
         wanted = np.bincount(images.labels[order[:count]], minlength=len(selection.totals))
         # One image decides for its group, or else large groups would be held out more often.

@@ -86,7 +86,7 @@ def as_thumbnails(images: np.ndarray, resolution: int) -> np.ndarray:
     thumbnails = np.empty((len(images), resolution, resolution, images.shape[3]), np.uint8)
     for row, image in enumerate(images):
         picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-        thumbnails[row] = np.atleast_3d(picture.resize((resolution, resolution)))
+        thumbnails[row] = np.atleast_3d(np.asarray(picture.resize((resolution, resolution))))
     return thumbnails
 
 
