@@ -176,7 +176,7 @@ def test_a_group_spelt_in_two_ways_is_one(train, test, capsys):
     for split, group in (("train", train), ("test", test)):
         write_table("{split}.csv", "file,label,patient", "{n}.png,{label}," + group, split)
     assert main(["inspect", "data.path=set", "data.group=patient"]) == 2
-    assert "2 group(s) lie in both" in capsys.readouterr().err
+    assert "splits share 2 groups" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

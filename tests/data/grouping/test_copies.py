@@ -38,6 +38,7 @@ def test_a_few_things_with_many_exposures_each_stay_whole_and_apart():
     assert partition(found.near) == partition(things)
 
 
+@pytest.mark.slow
 def test_a_chain_of_frames_does_not_swallow_its_class():
     panorama = np.concatenate(scenes(5, seed=1), axis=1)
     frames = [panorama[:, left : left + 48] for left in range(150)]

@@ -145,6 +145,7 @@ def test_training_images_with_a_copy_in_the_users_test_split_are_left_out():
     assert notes(data, "left_out")[0].fields["count"] == 4
 
 
+@pytest.mark.slow
 def test_a_leak_of_more_than_a_fifth_stops_and_its_advice_works():
     write_scenes("set/train", range(30))
     write_scenes("set/test", range(30, 40), copied=range(7))
