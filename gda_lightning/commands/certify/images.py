@@ -15,17 +15,20 @@ from gda_lightning.data.folds import pooled
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.npz import member_names
 from gda_lightning.data.preparation import Preparation
+from gda_lightning.data.screening import copies_of
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError, unknown_choice
 from gda_lightning.generators.sources import Source
 from gda_lightning.pools.pool import Pool
-from gda_lightning.run.evidence import pretrained_parts
+from gda_lightning.run.evidence import of_certificate, pretrained_parts
 from gda_lightning.run.inputs import load_data
 from gda_lightning.run.run import Run
+from gda_lightning.theory import Evidence
 
 log = logging.getLogger(__name__)
 MIN_IMAGES_IN_PART = 4
+MAX_VARIATION_FRACTION = 0.2  # Fewer of a pool's samples can look like variations by chance.
 
 
 def _one_of_each_group(images: ImageSet, seed: int) -> ImageSet:
@@ -133,28 +136,52 @@ def _count_seen(run: Run, source: Source, certifying: ImageSet) -> int | None:
     return int(np.isin(certifying.fingerprints(), in_pool).sum()) or seen
 
 
-def unknown_origins(run: Run, certifying: ImageSet) -> tuple[str, ...]:
-    """Name the pretrained parts that may have seen these images. Refuse one that surely did."""
+def _count_variations(run: Run, certifying: ImageSet) -> int:
+    """Count a pool's samples that vary a certifying image, and refuse a pool that is full of them.
+
+    They cannot be left out instead, since the prior would then depend on the certifying images.
+    """
+    pool = run.source.origin if run.source else None
+    if not isinstance(pool, Pool) or pool.provenance.complete:
+        return 0
+    train = run.data.train
+    others = train.subset(np.flatnonzero(~np.isin(train.fingerprints(), certifying.fingerprints())))
+    real = replace(run.data, train=others)
+    count = int(copies_of(pool.samples, [certifying], real, run.settings.cache).sum())
+    if count > MAX_VARIATION_FRACTION * len(pool.samples):
+        raise InputError(
+            f"{count:,} of the pool's {len(pool.samples):,} images are copies or variations of "
+            "certifying images, so a classifier could memorise those. Give a generator.source "
+            "that was made from other images, or fit a generator here, such as generator=gaussian."
+        )
+    return count
+
+
+def gather_evidence(run: Run, whole: Dataset, certifying: ImageSet) -> Evidence:
+    """Gather what speaks against a guarantee. Refuse a generator that surely saw these images."""
+    settings = cast(CertifySettings, run.settings)
     seen = _count_seen(run, run.source, certifying) if run.source else 0
     if seen:
         raise InputError(
-            f"generator={run.settings.generator.name} saw {seen:,} of the {len(certifying):,} "
+            f"generator={settings.generator.name} saw {seen:,} of the {len(certifying):,} "
             "certifying images, so a classifier built on it could memorise them. Fit a generator "
             "here, with generator.source=train."
         )
-    return pretrained_parts(run.settings, seen is None)
+    variations = _count_variations(run, certifying)
+    unknown = pretrained_parts(settings, generator_unknown=seen is None)
+    evidence = of_certificate(settings, whole, unknown, settings.declaration)
+    return replace(evidence, near_copies=evidence.near_copies + variations)
 
 
-def declared_origins(run: Run, certifying: ImageSet, declaration: str | None) -> tuple[str, ...]:
-    """Return `unknown_origins`, but stop before a long training that could give no guarantee."""
-    unknown = unknown_origins(run, certifying)
-    if unknown and not declaration:
+def require_declaration(evidence: Evidence) -> None:
+    """Stop before a long training whose certificate could be no guarantee."""
+    if evidence.unknown_origins and not evidence.declaration:
         raise InputError(
-            f"it is unknown which images {' and '.join(unknown)} saw, and the certificate is false "
-            "if certifying images were among them. If you know that none was, say why, and it is "
-            "printed with the certificate: certify.declare=\"'trained on ImageNet only'\""
+            f"it is unknown which images {' and '.join(evidence.unknown_origins)} saw, and the "
+            "certificate is false if certifying images were among them. If you know that none "
+            "was, say why, and it is printed with the certificate: "
+            "certify.declare=\"'trained on ImageNet only'\""
         )
-    return unknown
 
 
 def backbone_features(run: Run, *sets: ImageSet) -> tuple[FrozenNetwork, list[np.ndarray]]:

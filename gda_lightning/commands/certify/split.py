@@ -13,7 +13,12 @@ from gda_lightning import theory
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
-from gda_lightning.commands.certify.images import declared_origins, load_shuffled, split_for_prior
+from gda_lightning.commands.certify.images import (
+    gather_evidence,
+    load_shuffled,
+    require_declaration,
+    split_for_prior,
+)
 from gda_lightning.commands.certify.posterior import (
     DRAWS_FOR_ESTIMATE,
     CertifiedTail,
@@ -27,7 +32,6 @@ from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.errors import InputError
-from gda_lightning.run.evidence import of_certificate
 from gda_lightning.run.plan import learner_for
 from gda_lightning.run.run import Run, RunFacts
 from gda_lightning.run.synthesis import checked_source, synthesise
@@ -196,9 +200,8 @@ def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
         source = checked_source(settings, data)
     run = Run.planned(settings, data, source, ranks)
     with ranks.leader_first():
-        unknown = declared_origins(run, certifying, settings.declaration)
-        evidence = of_certificate(settings, whole, unknown, settings.declaration)
-        evidence = evidence.discounting(len(certifying))
+        evidence = gather_evidence(run, whole, certifying).discounting(len(certifying))
+        require_declaration(evidence)
         run.learner.check(data)
     inputs = {"certifying images": certifying.digest()}
     return run.unless_finished(lambda: _certify(run, settings, certifying, evidence), inputs)

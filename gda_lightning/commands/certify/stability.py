@@ -15,8 +15,8 @@ from gda_lightning.commands.certify.images import (
     MIN_IMAGES_IN_PART,
     backbone_features,
     first_images,
+    gather_evidence,
     load_shuffled,
-    unknown_origins,
 )
 from gda_lightning.commands.certify.stability_figure import draw_stability
 from gda_lightning.data.images import ImageSet
@@ -26,7 +26,6 @@ from gda_lightning.datamodules.mixing import draw_rows
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import InputError
 from gda_lightning.pools.pool import Pool
-from gda_lightning.run.evidence import of_certificate
 from gda_lightning.run.labelling import choose_rows
 from gda_lightning.run.run import Run, RunFacts
 from gda_lightning.run.synthesis import checked_source, synthesise
@@ -139,10 +138,9 @@ def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     run = Run.planned(settings, data, source, ranks)
     drawn = None
     with ranks.leader_first():
-        unknown = unknown_origins(run, sample)
+        evidence = gather_evidence(run, whole, sample)
         if isinstance(source.origin, Pool):
             drawn = _even_draw(source.origin, data.classes, settings.mG, settings.seed)
-        evidence = of_certificate(settings, whole, unknown, settings.declaration)
         run.learner.check(data)
 
     def work() -> StabilityResults | None:

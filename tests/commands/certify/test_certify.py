@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 import gda_lightning
@@ -87,7 +88,7 @@ def test_a_declaration_is_printed_with_the_certificate(capsys):
     [
         ("generator=pool generator.source=made/samples.npz certify.declare=clean", "saw 450"),
         ("generator.source=made/generator.safetensors", "saw 450"),
-        ("generator=pool generator.source=real.npz certify.declare=clean", "saw 450"),
+        ("generator=pool generator.source=real.npz certify.declare=clean", "of the 450 certifying"),
         ("generator=pool generator.source=foreign.npz", "certify.declare"),
         ("data=digits model=timm", "pretrained resnet18"),
         ("data=files data.path=twice.npz data.group=none", "duplicates"),
@@ -111,6 +112,24 @@ def test_an_unsound_request_is_refused_with_the_reason(line, told, sample, digit
     assert main(["certify", *usual, *line.split(), "out=run"]) == 2
     assert told in capsys.readouterr().err
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("varied", [100, 15])
+def test_variations_of_certifying_images_in_a_pool_earn_no_guarantee(varied):
+    rng = np.random.default_rng(0)
+    coarse = rng.integers(0, 256, (200, 4, 4, 3), np.uint8)
+    scenes = np.stack([Image.fromarray(x).resize((16, 16), Image.BICUBIC) for x in coarse])
+    labels = np.arange(100) % 2
+    np.savez("real.npz", image=scenes[:100], label=labels)
+    darker = (0.8 * scenes[:varied]).astype(np.uint8)
+    np.savez("pool.npz", image=np.r_[darker, scenes[100 + varied :]], label=labels)
+    keys = {"data": "files", "data.path": "real.npz", "generator": "pool", "mG": 20}
+    keys |= {"generator.source": "pool.npz", "certify.declare": "made from other images"}
+    if varied == 100:
+        with pytest.raises(gda_lightning.InputError, match="40 of the pool's 80 images"):
+            certify(**keys)
+    else:
+        assert certify(**keys)["bound"]["label"] == "estimate"
 
 
 def test_the_toy_sets_the_bounds_side_by_side():

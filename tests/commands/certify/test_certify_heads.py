@@ -36,6 +36,11 @@ def certify(line):
     return gda_lightning.certify(*line.split())
 
 
+def save_near_copies():
+    once = lit(150)
+    np.savez("lit.npz", image=np.r_[once["image"], once["image"] ^ 1], label=[*once["label"]] * 2)
+
+
 def stored_error(results):
     fresh = lit(90, seed=1)
     answers = gda_lightning.load_classifier(results["out"]).probabilities(fresh["image"]).argmax(1)
@@ -91,10 +96,9 @@ def test_the_stability_bound_falls_with_m_G_and_its_classifier_is_stored(source)
         "data.path=lit.npz mG=0 steps=2 model.width=2 certify.steps=1 certify.draws=2",
     ],
 )
-def test_no_route_promises_anything_of_a_set_with_near_copies(route, capsys):
-    once = lit(150)
-    np.savez("lit.npz", image=np.r_[once["image"], once["image"] ^ 1], label=[*once["label"]] * 2)
-    assert certify(route)["bound"]["label"] == "estimate"
+def test_no_route_promises_anything_of_near_copies_that_are_not_grouped(route, capsys):
+    save_near_copies()
+    assert certify(f"{route} data.group=none")["bound"]["label"] == "estimate"
     printed = capsys.readouterr().out
     assert "(guarantee" not in printed
     assert "No guarantee: about" in printed
@@ -118,6 +122,12 @@ def test_an_unsound_request_is_refused_with_the_reason(line, told, capsys):
     assert main(["certify", *line.split(), "out=run"]) == 2
     assert told in capsys.readouterr().err
     assert not Path("run").exists()
+
+
+def test_near_copies_count_once_by_default():
+    save_near_copies()
+    results = certify(f"route=sensitivity {DECLARED}")
+    assert (results["n"], results["bound"]["label"]) == (120, "guarantee")
 
 
 def test_a_certificate_takes_one_image_of_each_group():
