@@ -140,7 +140,7 @@ def test_a_few_near_copies_are_discounted_and_many_are_not():
         ("monitor.chooses_model=true data.validation=0", None),
         ("model=frozen model.name=tiny", "pretrained tiny may have seen"),
         ("model=frozen model.name=tiny monitor.declare=random", None),
-        ("generator=pool generator.source=clean.npz mG=200 monitor.declare=no", "generator saw 32"),
+        ("generator=pool generator.source=clean.npz mG=200 monitor.declare=no", None),
     ],
 )
 def test_a_run_earns_the_word_or_says_why_not(line, reason, capsys):
@@ -166,6 +166,8 @@ def test_a_run_earns_the_word_or_says_why_not(line, reason, capsys):
     assert limit["label"] == ("estimate" if reason else "guarantee")
     assert ("(guarantee)" in printed) == (reason is None)
     assert reason is None or reason in printed
+    if "pool" in line:  # Its copies of the 32 validation and 40 test images are left out.
+        assert results["m_G"] == 200 - 72
     assert limit["value"] > max(results["gap"]["gap"], results["gap"]["real"])
     # The temperature changes no answer, so the limit is on the calibrated classifier too.
     accuracy = results[results["heldout_split"]]["accuracy"]
