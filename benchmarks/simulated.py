@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.design import USUAL_FOLDS
-from gda_lightning.commands.study.plan import MOST_REPEATS
+from gda_lightning.commands.study.design import DEFAULT_FOLDS
+from gda_lightning.commands.study.plan import MAX_REPEATS
 from gda_lightning.commands.study.scoreboard import Scoreboard
-from gda_lightning.commands.study.search import Family, Rules, Search
+from gda_lightning.commands.study.search import Family, Limits, Search
 from gda_lightning.data.folds import fold_numbers
 from gda_lightning.datamodules import ImageSet
 from gda_lightning.metrics.intervals import HeldOut
@@ -21,11 +21,11 @@ REAL_ONLY = Arm("none", 0, "model", "standard")
 ALPHA = 0.05
 
 
-class TimelessBench:
-    """A `Bench` with no time limit. `scores` gives an arm's out-of-fold scores in one repeat."""
+class UntimedEvaluator:
+    """An `Evaluator` with no time limit. `scores` gives an arm's scores in one repeat."""
 
     def __init__(
-        self, images: ImageSet, metric: str = "accuracy", folds: int = USUAL_FOLDS
+        self, images: ImageSet, metric: str = "accuracy", folds: int = DEFAULT_FOLDS
     ) -> None:
         held_out = HeldOut.of(images.labels, images.groups, metric)
         self.board = Scoreboard(held_out, cache(lambda x: fold_numbers(images, folds, x)))
@@ -33,7 +33,7 @@ class TimelessBench:
     def scores(self, arm: Arm, repeat: int) -> np.ndarray:
         raise NotImplementedError
 
-    def begin(self, stage: str, share: float) -> None:
+    def begin_stage(self, stage: str, time_fraction: float) -> None:
         pass
 
     def affordable(self, arms: Sequence[Arm], repeats: int) -> list[Arm]:
@@ -45,14 +45,11 @@ class TimelessBench:
             done += [self.scores(arm, repeat) for repeat in range(len(done), repeats)]
 
 
-def searched(bench: TimelessBench, family: Family, repeats: int = MOST_REPEATS) -> Search:
+def searched(evaluator: UntimedEvaluator, family: Family, repeats: int = MAX_REPEATS) -> Search:
     search = Search(
-        bench, Rules(ALPHA, 1 if bench.board.fold_of(0).any() else 2, repeats), [family]
+        evaluator, Limits(ALPHA, 1 if evaluator.board.fold_of(0).any() else 2, repeats), [family]
     )
-    search.find_baseline()
-    search.try_arms(search.proposed_arms())
-    search.repeat()
-    search.meet_rivals()
+    search.explore()
     return search
 
 
@@ -66,8 +63,8 @@ class World:
     gain: float = 0.0  # of the first arm. If above 0, each further one is a point lower.
     arms: int = 1
     baselines: int = 1  # Each further one is half a point lower.
-    repeats: int = MOST_REPEATS
-    folds: int = USUAL_FOLDS
+    repeats: int = MAX_REPEATS
+    folds: int = DEFAULT_FOLDS
     counts: tuple[int, ...] = (40,) * 10  # 500 images, less the test images
     group_size: int = 1  # A group's images share their lasting effects.
     by_kind: float = 0.25  # lasting, for an image with and without synthetic data
@@ -80,7 +77,7 @@ class World:
         return "accuracy" if len(set(self.counts)) == 1 else "balanced_accuracy"
 
 
-class SimulatedBench(TimelessBench):
+class SimulatedEvaluator(UntimedEvaluator):
     def __init__(self, world: World, rng: np.random.Generator) -> None:
         self.labels = np.repeat(range(len(world.counts)), world.counts)
         self.groups = np.arange(len(self.labels)) // world.group_size
@@ -101,7 +98,7 @@ class SimulatedBench(TimelessBench):
         total = self.lasting("ease") + rng.normal(0, world.by_answer, len(labels))
         total += world.by_kind * (self.lasting(bool(arm.m_G)) + self.lasting(arm) / 2)
         by_run = (arm.m_G and world.arms_by_run) or world.by_run
-        total += rng.normal(0, by_run, USUAL_FOLDS)[self.board.fold_of(repeat)]
+        total += rng.normal(0, by_run, DEFAULT_FOLDS)[self.board.fold_of(repeat)]
         spread = np.sqrt(1 + 1.25 * world.by_kind**2 + world.by_answer**2 + by_run**2)
         right = total + ndtri(accuracy) * spread > 0
         if world.metric == "accuracy":
@@ -111,10 +108,10 @@ class SimulatedBench(TimelessBench):
 
 
 def simulated_search(world: World, rng: np.random.Generator) -> Search:
-    others = [REAL_ONLY.but({"rank": x}) for x in range(1, world.baselines)]
+    others = [REAL_ONLY.with_keys({"rank": x}) for x in range(1, world.baselines)]
     arms = [[REAL_ONLY._replace(generator="generator", m_G=x + 1)] for x in range(world.arms)]
     family = Family([REAL_ONLY], [lambda _: others], lambda _: arms)
-    return searched(SimulatedBench(world, rng), family, world.repeats)
+    return searched(SimulatedEvaluator(world, rng), family, world.repeats)
 
 
 def helps(search: Search) -> bool:

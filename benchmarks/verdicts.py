@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 from common import print_table, start
-from simulated import REAL_ONLY, TimelessBench, World, helps, searched, simulated_search
+from simulated import REAL_ONLY, UntimedEvaluator, World, helps, searched, simulated_search
 
 import gda_lightning
-from gda_lightning.commands.study import more_labels, tuning
+from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.search import Family
 from gda_lightning.data.sources.public_sets import read_public_set
@@ -42,6 +42,7 @@ WORLDS = {
 DRAW, FOLDED, IN_A_FOLD = 500, 400, 267  # A study keeps a fifth for its test.
 SPARE = 10_000  # The last training images, which stand in for a perfect generator.
 FEATURES, FURTHER_REAL = 400, 500
+PENALTIES = [float(f"{x}e{power}") for power in range(-8, 1) for x in (1, 3)] + [10.0]
 
 
 def simulated() -> None:
@@ -67,7 +68,7 @@ def _fashion(path: str) -> tuple[list[ImageSet], ImageSet, ImageSet]:
     return draws, train.subset(slice(-SPARE, None)), _halved(parts.test)
 
 
-class LinearBench(TimelessBench):
+class LinearEvaluator(UntimedEvaluator):
     """Ridge regression on random features, which each run draws afresh."""
 
     def __init__(self, images: ImageSet, spare: ImageSet, rng: np.random.Generator) -> None:
@@ -103,27 +104,41 @@ def _mean(values: Sequence[float]) -> str:
     return f"{100 * np.mean(values):+.1f} ± {100 * np.std(values) / np.sqrt(len(values)):.1f}"
 
 
+def _neighbouring_penalties(arm: Arm) -> list[Arm]:
+    index = PENALTIES.index(arm.overrides["model.penalty"])
+    neighbours = (x for x in (index + 1, index - 1) if 0 <= x < len(PENALTIES))
+    return [arm.with_keys({"model.penalty": PENALTIES[x]}) for x in neighbours]
+
+
 def linear(path: str, count: str = "100") -> None:
     (draws, spare, test), rng = _fashion(path), np.random.default_rng(0)
-    first, ladder = REAL_ONLY.but({"model.penalty": 0.01}), tuning.ladder("model.penalty", 0.01)
+    first = REAL_ONLY.with_keys({"model.penalty": 0.01})
     arms = {"copies": IN_A_FOLD * 3, "further_real": FURTHER_REAL}
     found: dict[str, list[tuple[bool, float]]] = {name: [] for name in arms}
     priced = []
     for draw in draws[: int(count)]:
-        bench = LinearBench(folded := draw.subset(slice(FOLDED)), spare, rng)
+        evaluator = LinearEvaluator(folded := draw.subset(slice(FOLDED)), spare, rng)
         for name, m_G in arms.items():
             keys = {"generator": name, "mG": m_G}
-            search = searched(bench, Family([first], [ladder], lambda x, k=keys: [[x.but(k)]]))
-            (arm,), best, real = search.arms, search.rivals[0], draw.subset(slice(IN_A_FOLD))
-            truth = bench.right(arm, real, test).mean() - bench.right(best, real, test).mean()
+            search = searched(
+                evaluator,
+                Family([first], [_neighbouring_penalties], lambda x, k=keys: [[x.with_keys(k)]]),
+            )
+            (arm,), best, real = search.arms, search.best_baseline, draw.subset(slice(IN_A_FOLD))
+            truth = (
+                evaluator.right(arm, real, test).mean() - evaluator.right(best, real, test).mean()
+            )
             found[name].append((helps(search), truth))
-        shares = {x: best.but({"share": x}) for x in more_labels.SHARES}
-        bench.run(list(shares.values()), 2)
-        gain = bench.board.gain(arm, best).gain
-        estimate = more_labels.estimate(bench.board, best, shares, IN_A_FOLD, FOLDED, gain)
+        shares = {x: best.with_keys({"share": x}) for x in more_labels.FRACTIONS}
+        evaluator.run(list(shares.values()), 2)
+        gain = evaluator.board.gain(arm, best).gain
+        estimate = more_labels.estimate(evaluator.board, best, shares, IN_A_FOLD, FOLDED, gain)
         assert estimate
-        doubled = best.but({"generator": "further_real", "mG": FOLDED})
-        truth = bench.right(doubled, folded, test).mean() - bench.right(best, folded, test).mean()
+        doubled = best.with_keys({"generator": "further_real", "mG": FOLDED})
+        truth = (
+            evaluator.right(doubled, folded, test).mean()
+            - evaluator.right(best, folded, test).mean()
+        )
         priced.append((vars(estimate.doubled), truth, estimate.synthetic_is_worth or np.nan))
     rows = [
         [name, _mean([truth for _, truth in x]), f"{sum(said for said, _ in x)} of {len(x)}"]

@@ -5,6 +5,7 @@ release changes a default, add the old value to EARLIER_DEFAULTS and raise RELEA
 """
 
 import logging
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,9 @@ REMOVED_KEYS = (
 )
 REMOVED_VALUES = {"study.search": "adaptive"}
 DIFFUSERS_NOISE_LEVELS = 1000
+# A study's results used to leave these to the model's name, and to the start of a sentence.
+HOW_TRAINED = {"frozen": "frozen, under a linear head", "timm": "fine-tuned"}
+LEFT_OUT_CAUSES = {"there was": "time", "it cannot be used": "unusable", "it failed": "failed"}
 
 
 def config(stored: Values) -> dict[str, Any]:
@@ -137,10 +141,48 @@ def asked_the_same(stored: Values, wanted: Values) -> bool:
     ) and stored.get("arms") == wanted.get("arms")
 
 
-def study_results(stored: Values) -> dict[str, Any]:
-    """Add to an earlier grid's results the fields that every study now has."""
-    if "baseline" in stored:
+def trial_results(stored: Values) -> dict[str, Any]:
+    """Return the results of a study's trial with the fields that a study now reads."""
+    if "warning_kinds" in stored:
         return dict(stored)
+    # Warnings of one kind differ only in their numbers, names and examples.
+    kinds = [re.sub(r"[\d,.]+|\[.*\]|'.*'|: .*", "", text) for text in stored["warnings"]]
+    steps = 0 if stored.get("head") else stored["steps"]  # A frozen model used to count one step.
+    return {**stored, "warning_kinds": kinds, "steps": steps}
+
+
+def study_results(stored: Values) -> dict[str, Any]:
+    """Return a study's results with the fields that its summary now reads."""
+    if "baseline" not in stored:
+        return _grid_results(stored)
+    results = {**stored, "left_out": [_left_out(entry) for entry in stored["left_out"]]}
+    deployed = stored["deployed"]
+    if deployed and "how_trained" not in deployed:
+        otherwise = "trained from scratch" if "resnet" in deployed["model"] else "trained"
+        how = HOW_TRAINED.get(deployed["model"], otherwise)
+        results["deployed"] = _without_frozen_step(deployed) | {"how_trained": how}
+        results |= {x: list(map(_without_frozen_step, stored[x])) for x in ("arms", "cells")}
+        tried = list(map(_without_frozen_step, stored["baseline"]["tried"]))
+        results["baseline"] = {"best": tried[0], "tried": tried}
+    return results
+
+
+def _without_frozen_step(row: Values) -> dict[str, Any]:
+    return {**row, "steps": 0 if row["model"] == "frozen" else row["steps"]}
+
+
+def _left_out(entry: Values) -> dict[str, Any]:
+    """Read the cause, model and generator out of an entry that had only its two texts."""
+    if "cause" in entry:
+        return dict(entry)
+    causes = (x for start, x in LEFT_OUT_CAUSES.items() if entry["why"].startswith(start))
+    keys = dict(word.split("=", 1) for word in entry["what"].split() if "=" in word)
+    choices = {group: keys.get(group) for group in ("model", "generator")}
+    return {**entry, "cause": next(causes, "behind"), **choices}
+
+
+def _grid_results(stored: Values) -> dict[str, Any]:
+    """Add the fields that only a tuned study used to have."""
     score = f"validation_{stored.get('metric', 'accuracy')}"
     compared = [arm for arm in stored["arms"] if arm["gain"] is not None]
     missing = ("baseline", "leader", "validation_gain", "rules_out", "test_gain", "deployed")

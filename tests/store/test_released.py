@@ -118,7 +118,8 @@ def test_a_new_study_has_every_field_that_a_stored_one_has():
     assert main([*PINS["commands"]["half_study"]["command"].split(), "study.seeds=1"]) == 0
     (new,) = Path("runs").glob("study-*/results.json")
     old = WORKSPACE.parent / "study" / "results.json"
-    assert fields(json.loads(old.read_text())) <= fields(json.loads(new.read_text()))
+    kept = fields(json.loads(old.read_text())) - {f".{key}" for key in REMOVED_KEYS}
+    assert kept <= fields(json.loads(new.read_text()))
 
 
 def test_a_stored_classifier_prepares_photographs_as_it_did():

@@ -1,6 +1,8 @@
 """Files that format 1 wrote must open in every later release. Never regenerate these."""
 
 import json
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from safetensors import safe_open
 
 import gda_lightning
 from gda_lightning import theory
+from gda_lightning.cli import main
 from gda_lightning.errors import InputError
 from gda_lightning.generators import load_generator
 from tests.helpers import ROOT
@@ -45,10 +48,27 @@ def test_a_run_is_still_finished_still_predicts_and_still_resumes(digits):
     assert gda_lightning.train(*settings)["resumed_from_step"] == 2
 
 
-def test_a_study_still_finds_its_cells():
+def test_a_finished_grid_is_shown_with_its_figures(capsys):
     keys = ("generator=gaussian", "mG=10", "study.seeds=1", "study.workers=1", "out=study")
     stored = results_in("study")["cells"]
     assert gda_lightning.study(*RUN.split(), *keys)["cells"] == stored
+    printed = capsys.readouterr().out
+    assert "digits, 100 real images, equal steps (4), 1 seed" in printed
+    assert re.search(r"real only +4 +11\.0", printed)
+    assert "No clear effect: the best arm, 10 from gaussian, gave" in printed
+    assert results_in("study") == results_in(STORED / "study")
+
+
+def test_a_finished_adaptive_study_shows_its_results_and_trains_nothing(capsys):
+    stored = results_in("adaptive_study")
+    assert (stored["study"]["search"], len(stored["screening"])) == ("adaptive", 2)
+    before = sorted(Path("adaptive_study").iterdir())
+
+    assert main([*shlex.split(stored["command"])[1:], "out=adaptive_study"]) == 0
+
+    assert f"{stored['deployed']['score']:.1%} accuracy on 597" in capsys.readouterr().out
+    assert [x for x in sorted(Path("adaptive_study").iterdir()) if x.name != ".lock"] == before
+    assert results_in("adaptive_study") == stored
 
 
 def test_certificates_still_recompute():

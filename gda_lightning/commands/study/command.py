@@ -1,5 +1,6 @@
 """`gda study`: which classifier is best, and does synthetic data improve it?"""
 
+import json
 import logging
 import shutil
 from collections.abc import Mapping
@@ -11,24 +12,22 @@ from typing import Any
 import numpy as np
 
 from gda_lightning.commands.inspect.inspection import class_picture
-from gda_lightning.commands.study.bench import CellBench
-from gda_lightning.commands.study.budget import PLAN, Budget, planned_minutes
+from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.config import StudySettings
-from gda_lightning.commands.study.costs import Costs
+from gda_lightning.commands.study.costs import PLAN_FILE, Budget, CostModel
 from gda_lightning.commands.study.design import Design, choose_design
-from gda_lightning.commands.study.families import usable_arms
-from gda_lightning.commands.study.findings import repeating_command
-from gda_lightning.commands.study.forecast import forecast
-from gda_lightning.commands.study.materials import Materials
-from gda_lightning.commands.study.page import PICTURES, write_report
-from gda_lightning.commands.study.plan import Plan
-from gda_lightning.commands.study.results import StudyResults, study_keys
-from gda_lightning.commands.study.runners import Runner
-from gda_lightning.commands.study.summary_run import log_study
-from gda_lightning.commands.study.tuned import Course, conduct
-from gda_lightning.commands.study.tuned_findings import tuned_results
+from gda_lightning.commands.study.evaluator import TrialEvaluator
+from gda_lightning.commands.study.findings import study_results
+from gda_lightning.commands.study.inputs import StudyInputs, Unusable
+from gda_lightning.commands.study.plan import StudyPlan
+from gda_lightning.commands.study.protocol import dry_run, run_stages
+from gda_lightning.commands.study.report import PICTURES, write_report
+from gda_lightning.commands.study.results import Deployed
+from gda_lightning.commands.study.runners import TrialRunner
+from gda_lightning.config.keys import flatten
 from gda_lightning.data.notes import tell
 from gda_lightning.engine.launch import launched_world_size
+from gda_lightning.engine.tracking import wandb_run
 from gda_lightning.errors import InputError
 from gda_lightning.report.confusion_figure import draw_confusion
 from gda_lightning.report.lettering import save_picture
@@ -41,106 +40,146 @@ from gda_lightning.store.run_folder import claimed, read_config, update_config
 
 log = logging.getLogger(__name__)
 OUTPUTS = ("report.html", "results.csv", RESULTS, *PICTURES)
-
-
-def _checked_plan(materials: Materials) -> tuple[Plan, Design, Mapping[str, str]]:
-    """With why any model or generator is left out. A mistake stops the study before it starts."""
-    usable, unusable = usable_arms(materials)
-    design = choose_design(materials, usable)
-    plan = Plan(materials, design.m_S, design.folds, usable)
-    for arm in plan.arms:
-        materials.check_arm(arm)
-    return plan, design, unusable
-
-
-def _describe(materials: Materials, plan: Plan, design: Design) -> None:
-    data = materials.images(plan.settings_of(plan.arms[0].baseline))
-    log.info("%s", data.describe())
-    tell([] if plan.settings.data.is_public else materials.data.notes())
-    if design.folds > 1:
-        log.info("%d folds cross-validate on %d images.", design.folds, len(design.validation))
-
-
-def _keep_earlier(out: Path, plan: bytes | None) -> None:
-    folder = next(x for number in count(1) if not (x := out / "earlier" / str(number)).exists())
-    folder.mkdir(parents=True)
-    for name in OUTPUTS:
-        if (out / name).exists():
-            shutil.move(out / name, folder / name)
-    if plan:
-        (folder / PLAN).write_bytes(plan)
-
-
-def _draw(bench: CellBench, course: Course, results: StudyResults, out: Path) -> None:
-    """People mend their data by its mistakes, so those are the validation images'."""
-    if not (course.choice and course.final and results.deployed):
-        return
-    own, design, classes = bench.plan.settings_of(course.choice), bench.design, results.classes
-    draw_confusion(results.deployed.test, classes, out / "confusion.png")
-    save_picture(class_picture(data := bench.materials.images(own)), out / "classes.png")
-    images = Design.of_one_split(data, design.halved).validation
-    if design.folds > 1:
-        images = bench.materials.pooled(own).train
-    repeats = range(bench.board.repeats(course.choice))
-    probabilities = np.mean([bench.probabilities(course.choice, x) for x in repeats], 0)
-    names = None if images.names is None else [*images.names]
-    draw_mistakes(images, probabilities, classes, out / "mistakes.png", names, "held-out")
-
-
-def _is_unchanged(before: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
-    return all(before[name] == stored[name] for name in ("study", "cells", "failed", "deployed"))
-
-
-def _is_answered_by_earlier_release(plan: Plan, results: Mapping[str, Any]) -> bool:
-    """Today's search might take another course, so such a study is shown and not replayed."""
-    out, materials = plan.settings.folder, plan.materials
-    stored = read_config(out)
-    if not stored or not upgrade.is_from_earlier_release(stored):
-        return False
-    if stored["inputs"]["data"] != materials.digest:
-        return True  # Claiming the folder has said so, and no new trial could be compared.
-    pools = {arm: supply for arm in plan.arms if (supply := materials.supply(arm)).pool_size}
-    names, identities = {x.generator for x in pools}, {x.identity for x in pools.values()}
-    for trial in results["cells"]:
-        began_with = read_config(out / trial["run"]) if trial["generator"] in names else None
-        if began_with and began_with["inputs"]["generator"] not in identities:
-            return False  # The pool's images have changed, which asks a new question.
-    return not results["failed"] and upgrade.asked_the_same(
-        results["study"], study_keys(plan.study)
-    )
+WANDB_SUMMARY = ("verdict", "metric", "recommendation", "validation_gain", "deployed", "cost")
+WANDB_TABLES = ("cells", "arms")
 
 
 def study(settings: StudySettings) -> Finished:
+    """Run the trials that are not finished yet, and write the results and the report."""
     if launched_world_size() is not None:
         raise InputError("a study starts its own processes. Run it without torchrun or srun.")
-    began, materials, out = monotonic(), Materials(settings), settings.folder
-    plan, design, unusable = _checked_plan(materials)
-    _describe(materials, plan, design)
-    for name, why in unusable.items():
-        log.warning("The study goes on without %s, as %s", name, why)
-    # The shared keys cannot change a study's results, or its folder refuses them.
-    request, minutes = repeating_command(plan, settings.shared), planned_minutes(settings)
+    began, inputs, out = monotonic(), StudyInputs(settings), settings.folder
+    plan, design, unusable = _checked_plan(inputs)
+    _describe(plan, design, unusable)
+    # The request leaves out the shared keys, since the folder refuses any that change results.
+    request, minutes = plan.study_command(without=settings.shared), settings.planned_minutes
     if settings.study.dry_run:
-        costs = Costs(plan, materials, Budget(None, request, minutes, began))
-        return Finished(out, as_json(forecast(costs, design)))
-    with claimed(settings, out, {"data": materials.digest}) as finished, Runner(settings) as runner:
+        costs = CostModel(plan, Budget(None, request, minutes, began))
+        return Finished(out, as_json(dry_run(costs, design)))
+
+    with (
+        claimed(settings, out, {"data": inputs.digest}) as finished,
+        TrialRunner(settings) as runner,
+    ):
         before = upgrade.study_results(read_json(out / RESULTS)) if finished else None
         if before and _is_answered_by_earlier_release(plan, before):
             return Finished(out, before)
         update_config(settings, out)
-        earlier_plan = (out / PLAN).read_bytes() if (out / PLAN).exists() else None
-        costs = Costs(plan, materials, Budget(out / PLAN, request, minutes, began))
-        bench = CellBench(costs, design, choose_metric(settings, materials.data), runner)
-        course = conduct(bench)
-        results = tuned_results(bench, course, unusable)
+        plan_before = (out / PLAN_FILE).read_bytes() if (out / PLAN_FILE).exists() else None
+        costs = CostModel(plan, Budget(out / PLAN_FILE, request, minutes, began))
+        evaluator = TrialEvaluator(costs, design, choose_metric(settings, inputs.data), runner)
+        selection = run_stages(evaluator)
+        results = study_results(evaluator, selection, unusable)
         stored = stored_form(results)
         if before:
             if _is_unchanged(before, stored):
                 return Finished(out, before)
-            _keep_earlier(out, earlier_plan)
-        _draw(bench, course, results, out)
+            _move_to_earlier(out, plan_before)
+        if selection.final and results.deployed:
+            _draw_classifier(evaluator, selection.final.arm, results.deployed, out)
         write_csv(out / "results.csv", stored["cells"])
         write_report(stored, out)
         write_results(out / RESULTS, results)
-        log_study(stored, settings)
+        if settings.logger == "wandb":
+            _log_to_wandb(stored, settings)
     return Finished(out, stored)
+
+
+def _checked_plan(inputs: StudyInputs) -> tuple[StudyPlan, Design, list[Unusable]]:
+    """Plan the study and open what its arms need, so that a mistake stops it before it starts."""
+    usable, unusable = inputs.usable_arms()
+    design = choose_design(inputs, usable)
+    plan = StudyPlan(inputs, design.m_S, design.folds, usable)
+    for arm in plan.arms:
+        inputs.check_arm(arm)
+    return plan, design, unusable
+
+
+def _describe(plan: StudyPlan, design: Design, unusable: list[Unusable]) -> None:
+    log.info("%s", plan.inputs.images(plan.settings_of(plan.arms[0].baseline)).describe())
+    if not plan.settings.data.is_public:
+        tell(plan.inputs.data.notes())
+    if design.folds > 1:
+        log.info("%d folds cross-validate on %d images.", design.folds, len(design.validation))
+    for choice in unusable:
+        log.warning("The study goes on without %s, as %s", choice.as_typed, choice.why)
+
+
+def _is_answered_by_earlier_release(plan: StudyPlan, results: Mapping[str, Any]) -> bool:
+    """Say whether an earlier release finished this very study.
+
+    Today's search might run other trials, so such a study is shown and not replayed.
+    """
+    out, inputs = plan.settings.folder, plan.inputs
+    stored = read_config(out)
+    if not stored or not upgrade.is_from_earlier_release(stored):
+        return False
+    if stored["inputs"]["data"] != inputs.digest:
+        return True  # Claiming the folder has said so, and no new trial could be compared.
+    pool_arms = [arm for arm in plan.arms if inputs.supply(arm).pool_size]
+    pools = {arm.generator for arm in pool_arms}
+    identities = {inputs.supply(arm).identity for arm in pool_arms}
+    for trial in results["cells"]:
+        began_with = read_config(out / trial["run"]) if trial["generator"] in pools else None
+        if began_with and began_with["inputs"]["generator"] not in identities:
+            return False  # The pool's images have changed, which asks a new question.
+    if results["failed"]:
+        return False
+    return upgrade.asked_the_same(results["study"], plan.study.comparison_keys())
+
+
+def _is_unchanged(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    return all(before[name] == now[name] for name in ("study", "cells", "failed", "deployed"))
+
+
+def _move_to_earlier(out: Path, plan_before: bytes | None) -> None:
+    """Keep the outputs of a study that is being widened, in the next folder under earlier/."""
+    folders = (out / "earlier" / str(number) for number in count(1))
+    folder = next(x for x in folders if not x.exists())
+    folder.mkdir(parents=True)
+    for name in OUTPUTS:
+        if (out / name).exists():
+            shutil.move(out / name, folder / name)
+    if plan_before:
+        (folder / PLAN_FILE).write_bytes(plan_before)
+
+
+def _draw_classifier(evaluator: TrialEvaluator, arm: Arm, deployed: Deployed, out: Path) -> None:
+    """Draw the chosen classifier's confusion matrix, its inputs and its worst mistakes."""
+    settings, design = evaluator.plan.settings_of(arm), evaluator.design
+    data = evaluator.inputs.images(settings)
+    draw_confusion(deployed.test, data.classes, out / "confusion.png")
+    save_picture(class_picture(data), out / "classes.png")
+    # People correct their labels by the mistakes, so those must not be the test images'.
+    if design.folds > 1:
+        images = evaluator.inputs.images_of_all_folds(settings)
+    else:
+        images = Design.of_one_split(data, design.test_halved).validation
+    repeats = range(evaluator.board.repeats(arm))
+    probabilities = np.mean([evaluator.probabilities(arm, repeat) for repeat in repeats], 0)
+    names = None if images.names is None else list(images.names)
+    draw_mistakes(images, probabilities, data.classes, out / "mistakes.png", names, "held-out")
+
+
+def _log_to_wandb(results: Mapping[str, Any], settings: StudySettings) -> None:
+    """Log the study's tables, pictures and verdict as one more run in its trials' group."""
+
+    def table_entry(value: Any) -> Any:
+        # A column must keep to one type, which mappings with different keys would not.
+        return json.dumps(value) if isinstance(value, dict | list) else value
+
+    config = settings.as_plain()
+    keys = config["wandb"] | {"group": settings.wandb_group}
+    with wandb_run(settings.folder, keys, config=config, job_type="study") as run:
+        import wandb
+
+        logged = {file.stem: wandb.Image(str(file)) for file in settings.folder.glob("*.png")}
+        for name in WANDB_TABLES:
+            columns = list(dict.fromkeys(column for row in results[name] for column in row))
+            rows = [[table_entry(row.get(column)) for column in columns] for row in results[name]]
+            logged[name] = wandb.Table(columns, rows)
+        run.log(logged)
+        figures = flatten({name: results[name] for name in WANDB_SUMMARY})
+        run.summary.update(
+            {name.replace(".", "/"): x for name, x in figures if isinstance(x, str | int | float)}
+        )

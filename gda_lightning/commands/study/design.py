@@ -1,4 +1,4 @@
-"""Which images choose among the arms, and which report on the choice."""
+"""How a study validates: by cross-validation, on one split, or on half of the test set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.materials import Materials, has_own_data
-from gda_lightning.commands.study.outcomes import halves
+from gda_lightning.commands.study.inputs import StudyInputs
+from gda_lightning.commands.study.trial import halves
 from gda_lightning.data.folds import fold_numbers
 from gda_lightning.data.groups import group_numbers
 from gda_lightning.data.images import ImageSet
@@ -17,27 +17,35 @@ from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
 from gda_lightning.metrics.intervals import HeldOut
 
-USUAL_FOLDS = 3
-MOST_IMAGES_TO_FOLD = 5000  # Beyond that, one split is large enough and a third of the cost.
+DEFAULT_FOLDS = 3
+MAX_IMAGES_TO_FOLD = 5000  # Beyond that, one split is large enough and a third of the cost.
 
 
 @dataclass(frozen=True)
 class Design:
-    """With folds, `validation` is all the images that they are cut from."""
+    """The images that choose among the arms, and the images that report on the choice.
+
+    Attributes:
+        validation: With folds, all the images that the folds are cut from.
+        m_S: The number of real images that a trial trains on.
+        test_halved: Whether half of the test set stands in for the validation images.
+    """
 
     folds: int
     validation: ImageSet
     test: ImageSet
     m_S: int
-    halved: bool = False
+    test_halved: bool = False
 
     @classmethod
-    def of_one_split(cls, data: Dataset, halved: bool) -> "Design":
-        parts = map(data.test.subset, halves(data.test.labels)) if halved else None
-        validation, test = parts or (data.validation, data.test)
-        return cls(1, validation, test, len(data.train), halved)
+    def of_one_split(cls, data: Dataset, test_halved: bool) -> "Design":
+        validation, test = data.validation, data.test
+        if test_halved:
+            validation, test = map(data.test.subset, halves(data.test.labels))
+        return cls(1, validation, test, len(data.train), test_halved)
 
     def fold_of(self, repeat: int) -> np.ndarray:
+        """Return the fold that holds out each validation image in this repeat."""
         if self.folds == 1:
             return np.zeros(len(self.validation), np.int64)
         return fold_numbers(self.validation, self.folds, repeat)
@@ -47,50 +55,62 @@ class Design:
         return HeldOut.of(images.labels, group_numbers(images), metric)
 
 
-def _seen(materials: Materials, arm: Arm, source: Source) -> dict[str, int | None]:
-    """By a generator or pool that the cells do not fit. None is unknown."""
-    own, real = materials.settings.settings_of(arm), source.real
+def _images_seen(inputs: StudyInputs, arm: Arm, source: Source) -> dict[str, int | None]:
+    """Count the images of each split that a pretrained generator or pool saw. None is unknown."""
+    settings, real = inputs.settings.settings_of(arm), source.real
     provenance = source.origin.provenance
-    how = resampling(materials.images(own), real.train.shape)
-    if provenance.could_miss(real.splits.values(), how):
+    resized_by = resampling(inputs.images(settings), real.train.shape)
+    if provenance.could_miss(real.splits.values(), resized_by):
         provenance = replace(provenance, complete=False)
-    found = {
-        name: provenance.count_seen(real.splits[name], own.data.public_name, True)
+    seen = {
+        name: provenance.count_seen(real.splits[name], settings.data.public_name, True)
         for name in ("train", "validation")
     }
-    return found | ({"validation": 1} if provenance.training_set_of else {})
+    if provenance.training_set_of:  # Validation images are cut from a public training set.
+        seen["validation"] = 1
+    return seen
 
 
-def _why_no_folds(materials: Materials, arms: Sequence[Arm], seen: Sequence[int | None]) -> str:
+def _why_no_folds(inputs: StudyInputs, arms: Sequence[Arm], seen: Sequence[int | None]) -> str:
+    """Return what rules out cross-validation, or an empty text if nothing does."""
     if any(seen):
         return "a generator or pool has seen the images that folds would hold out"
-    if materials.settings.study.vary_subset and materials.settings.mS:
+    if inputs.settings.study.vary_subset and inputs.settings.mS:
         return "study.vary_subset gives each seed other images"
-    return "an arm has its own mS or data keys" if any(map(has_own_data, arms)) else ""
+    if any(name.partition(".")[0] in ("data", "mS") for arm in arms for name in arm.overrides):
+        return "an arm has its own mS or data keys"
+    return ""
 
 
-def choose_design(materials: Materials, arms: Sequence[Arm]) -> Design:
-    settings, data = materials.settings, materials.data
-    sources = ((arm, materials.source(arm)) for arm in arms if arm.m_G)
-    seen = [_seen(materials, arm, x) for arm, x in sources if x and not x.unfitted]
+def _automatic_folds(inputs: StudyInputs, provenance_is_unknown: bool) -> int:
+    settings, data = inputs.settings, inputs.data
+    images = len(data.train) + (0 if settings.mS else len(data.validation))
+    if not len(data.validation) < images <= MAX_IMAGES_TO_FOLD:
+        return 1
+    if provenance_is_unknown:
+        # A user who has a validation split has probably kept only that from their generator.
+        unsplit = replace(settings, data=replace(settings.data, validation=0))
+        if len(inputs.images(unsplit).validation):
+            return 1
+    groups = int(group_numbers(inputs.images_of_all_folds(settings)).max()) + 1
+    return min(DEFAULT_FOLDS, groups)
+
+
+def choose_design(inputs: StudyInputs, arms: Sequence[Arm]) -> Design:
+    """Validate on as many images as possible, but on none that a generator has seen."""
+    settings, data = inputs.settings, inputs.data
+    sources = ((arm, inputs.source(arm)) for arm in arms if arm.m_G)
+    seen = [_images_seen(inputs, arm, x) for arm, x in sources if x and not x.unfitted]
     counts = [count for splits in seen for count in splits.values()]
-    obstacle, folds = _why_no_folds(materials, arms, counts), settings.study.folds
+    obstacle, folds = _why_no_folds(inputs, arms, counts), settings.study.folds
     if not isinstance(folds, int):
-        size = len(data.train) + (0 if settings.mS else len(data.validation))
-        suits = len(data.validation) < size <= MOST_IMAGES_TO_FOLD
-        if suits and None in counts:
-            # Whoever made a pool beside a validation split of their own kept only that from it.
-            unsplit = replace(settings, data=replace(settings.data, validation=0))
-            suits = not len(materials.images(unsplit).validation)
-        folds = 1
-        if suits and not obstacle:
-            folds = min(USUAL_FOLDS, int(group_numbers(materials.pooled(settings).train).max()) + 1)
+        folds = 1 if obstacle else _automatic_folds(inputs, provenance_is_unknown=None in counts)
     elif folds > 1 and obstacle:
         raise InputError(f"study.folds={folds} cannot be used, as {obstacle}. Use study.folds=1.")
     if folds == 1:
         leaked = any(splits["validation"] for splits in seen)
-        return Design.of_one_split(data, leaked or not len(data.validation))
-    images = materials.pooled(settings).train
+        return Design.of_one_split(data, test_halved=leaked or not len(data.validation))
+    images = inputs.images_of_all_folds(settings)
     design = Design(folds, images, data.test, len(images) - len(images) // folds)
-    design.fold_of(0)  # Too few groups are refused before anything runs.
+    design.fold_of(0)  # This refuses too few groups before anything runs.
     return design

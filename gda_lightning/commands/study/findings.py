@@ -1,42 +1,67 @@
-"""A study's results.json, from its cells' outcomes."""
+"""Works out a study's results from the outcomes of its trials."""
 
-import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
+from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.cell import Cell
-from gda_lightning.commands.study.config import Study
-from gda_lightning.commands.study.design import Design
-from gda_lightning.commands.study.intervals import Interval, PairedGain
-from gda_lightning.commands.study.outcomes import Outcome
-from gda_lightning.commands.study.plan import Plan
+from gda_lightning.commands.study.evaluator import TrialEvaluator
+from gda_lightning.commands.study.inputs import Unusable
+from gda_lightning.commands.study.intervals import REPORTED_TAIL, Interval, PairedGain, ToSettle
+from gda_lightning.commands.study.protocol import Selection
 from gda_lightning.commands.study.results import (
     ArmName,
     ArmRow,
-    CellName,
-    CellRow,
-    Cost,
+    Baselines,
+    Deployed,
+    Failure,
+    LeftOut,
     PerClass,
     Recommendation,
-    study_keys,
+    StudyCost,
+    StudyResults,
+    Time,
+    TrialName,
+    TrialRow,
+    TriedBaseline,
+    Validation,
 )
-from gda_lightning.config.keys import flatten
+from gda_lightning.commands.study.scoreboard import HELPS, NO_CLEAR_EFFECT, Scoreboard, Verdict
+from gda_lightning.commands.study.search import NO_TIME, Reason, Search
+from gda_lightning.commands.study.trial import Outcome, Trial, read_probabilities
 from gda_lightning.data.groups import group_numbers
-from gda_lightning.metrics.intervals import HeldOut
+from gda_lightning.errors import counted
+from gda_lightning.metrics.intervals import HeldOut, score_limits
+from gda_lightning.metrics.scores import score
+from gda_lightning.run.run import versions
 from gda_lightning.store.results import as_json
+from gda_lightning.theory import efficient_size
 
-ONLY_WATCHING = ("monitor.", "wandb.", "quality.samples")
-REPORTED_TAIL = 0.025  # The test gain and the per-class gains have two-sided 95% intervals.
+# These keys do not change the classifier, so the recommended command leaves them out.
+MONITORING_KEYS = ("monitor.", "wandb.", "quality.samples")
+TOLERATED_OVERRUN = 1.2  # A time estimate can promise no better than this factor.
 
 
-def cell_row(outcome: Outcome, metric: str) -> CellRow:
-    results, both = outcome.results, {"accuracy": outcome.right, metric: outcome.scores}
-    return CellRow(
-        CellName.of(outcome.cell),
+def _one_per_folder(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return list({outcome.trial.folder: outcome for outcome in outcomes}.values())
+
+
+def _trial_row(outcome: Outcome, metric: str) -> TrialRow:
+    results = outcome.results
+    scores = {
+        f"{split}_{name}": float(values.mean())
+        for name, by_split in {"accuracy": outcome.correct, metric: outcome.scores}.items()
+        for split, values in by_split.items()
+    }
+    return TrialRow(
+        TrialName.of(outcome.trial),
         results["steps"],
-        {f"{split}_{x}": float(both[x][split].mean()) for x in both for split in both[x]},
+        scores,
         **{part: results["gap"][part] for part in ("gap", "divergence", "mixed")},
         **{f"bound_{key}": results["bound"][key] for key in ("total", "label", "vacuous")},
         copy_rate=results["quality"] and results["quality"]["copy_rate"],
@@ -44,109 +69,299 @@ def cell_row(outcome: Outcome, metric: str) -> CellRow:
     )
 
 
-def arm_row(mine: Sequence[CellRow], gain: Interval) -> ArmRow:
+def _arm_row(evaluator: TrialEvaluator, search: Search, arm: Arm) -> ArmRow:
+    board = evaluator.board
+    rows = [_trial_row(outcome, evaluator.metric) for outcome in evaluator.outcomes[arm]]
     means: dict[str, float | None] = {}
-    for key in mine[0].scores:
-        values = [row.scores[key] for row in mine]
+    for key in rows[0].scores:
+        values = [row.scores[key] for row in rows]
         means[key] = float(np.mean(values))
         means[f"{key}_sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    # The metric that decides is taken over all folds' images together.
+    means[f"validation_{evaluator.metric}"] = board.mean(arm)
     for key in ("gap", "divergence", "mixed", "bound_total", "copy_rate"):
-        values = [getattr(row, key) for row in mine]
+        values = [getattr(row, key) for row in rows]
         means[key] = None if None in values else float(np.mean(values))
-    first, vacuous = mine[0], (means["bound_total"] or 0) >= 1
-    cell = first.cell
+    baseline = search.best_baseline_of(search.arms[arm]) if arm.m_G else None
     return ArmRow(
-        cell.arm, len(mine), first.steps, cell.run, means, first.bound_label, vacuous, gain
+        ArmName.of(arm),
+        seeds=board.repeats(arm),
+        steps=rows[0].steps,
+        run=rows[0].trial.run,
+        means=means,
+        bound_label=rows[0].bound_label,
+        bound_vacuous=(means["bound_total"] or 0) >= 1,
+        gain=board.gain(arm, baseline).interval(search.tail) if baseline else Interval(),
     )
 
 
-def _paired(mine: Sequence[Outcome], baseline: Sequence[Outcome]) -> list[tuple[Outcome, Outcome]]:
-    theirs = {x.cell.settings.seed: x for x in baseline}
-    return [(x, theirs[x.cell.settings.seed]) for x in mine if x.cell.settings.seed in theirs]
+def _baselines(
+    evaluator: TrialEvaluator, search: Search, verdict: Verdict | None
+) -> Baselines | None:
+    board, tried = evaluator.board, []
+    for arm in search.baselines_to_beat:
+        gain = board.gain(verdict.leader, arm).interval(verdict.tail) if verdict else Interval()
+        learner = evaluator.inputs.learner(evaluator.plan.settings_of(arm))
+        used = learner.hyperparameters(evaluator.results_of(arm))
+        tried.append(
+            TriedBaseline(
+                ArmName.of(arm),
+                lr=used.get("lr"),
+                weight_decay=used.get("weight_decay"),
+                penalty=used.get("penalty"),
+                steps=evaluator.results_of(arm)[0]["steps"],
+                seeds=board.repeats(arm),
+                score=board.mean(arm),
+                leaders_gain=gain,
+            )
+        )
+    return Baselines(tried[0], tried) if tried else None
 
 
-def gain_on_test(
-    mine: Sequence[Outcome],
-    baseline: Sequence[Outcome],
-    test: HeldOut,
-    bystanders: Sequence[PairedGain],
-) -> Interval:
-    table = [1.0 * x.scores["test"] - other.scores["test"] for x, other in _paired(mine, baseline)]
-    return PairedGain.of(np.array(table), test).informed_by(bystanders).interval(REPORTED_TAIL)
+def _paired_outcomes(
+    evaluator: TrialEvaluator, arm: Arm, baseline: Arm
+) -> list[tuple[Outcome, Outcome]]:
+    """Pair the two arms' trials on the seeds and folds that both have."""
+    return list(zip(evaluator.outcomes[arm], evaluator.outcomes[baseline], strict=False))
 
 
-def recommendation(
-    plan: Plan,
-    cell: Cell,
-    mine: Sequence[Outcome],
-    baseline: Sequence[Outcome],
-    metric: str,
-    test: HeldOut,
-    bystanders: Sequence[PairedGain] = (),
-) -> Recommendation:
-    """`cell` is handed over. The figures are those of its arm's runs and its baseline's."""
-    shown = {key: x for key, x in cell.keys.items() if not key.startswith(ONLY_WATCHING)}
-    pairs, gain = _paired(mine, baseline), Interval(0.0, 0.0, 0.0)
-    if cell.arm.m_G:
-        gain = gain_on_test(mine, baseline, test, bystanders)
+def _test_gain(evaluator: TrialEvaluator, arm: Arm, baseline: Arm) -> Interval:
+    differences = [
+        first.scores["test"].astype(float) - second.scores["test"]
+        for first, second in _paired_outcomes(evaluator, arm, baseline)
+    ]
+    held_out = evaluator.design.held_out("test", evaluator.metric)
+    similar = evaluator.board.similar_comparisons(arm, baseline)
+    paired = PairedGain.of(np.array(differences), held_out).pooled_with(similar)
+    return paired.interval(REPORTED_TAIL)
+
+
+def _recommendation(evaluator: TrialEvaluator, final: Trial, baseline: Arm) -> Recommendation:
+    arm = final.arm
+    chosen, real_only = zip(*_paired_outcomes(evaluator, arm, baseline), strict=True)
     scores = {}
-    for name, values in (("accuracy", "right"), (metric, "scores")):
-        for prefix, runs in zip(("", "baseline_"), zip(*pairs, strict=True), strict=True):
-            found = np.mean([getattr(outcome, values)["test"] for outcome in runs])
-            scores[f"{prefix}test_{name}"] = float(found)
+    for prefix, outcomes in (("test", chosen), ("baseline_test", real_only)):
+        accuracy = np.mean([outcome.correct["test"] for outcome in outcomes])
+        metric = np.mean([outcome.scores["test"] for outcome in outcomes])
+        scores[f"{prefix}_accuracy"] = float(accuracy)
+        scores[f"{prefix}_{evaluator.metric}"] = float(metric)
+    keys = {name: x for name, x in final.keys.items() if not name.startswith(MONITORING_KEYS)}
     return Recommendation(
-        ArmName.of(cell.arm), gain, scores, CellName.of(cell).run, plan.command("train", shown)
+        ArmName.of(arm),
+        gain=_test_gain(evaluator, arm, baseline) if arm.m_G else Interval(0.0, 0.0, 0.0),
+        scores=scores,
+        run=TrialName.of(final).run,
+        command=evaluator.plan.command("train", keys),
     )
 
 
-def per_class(
-    arm: Arm,
-    table: np.ndarray,
-    right: np.ndarray,
-    design: Design,
-    classes: Sequence[str],
-    fold_of: np.ndarray,
-) -> PerClass:
-    """By seed and image, `right` is whether the recommended arm was, and `table` is whether
-    this arm was minus whether its baseline was."""
-    rows, groups = [], group_numbers(design.validation)
-    for label, name in enumerate(classes):
-        if (members := design.validation.labels == label).any():
-            held_out = HeldOut.of(design.validation.labels[members], groups[members], "accuracy")
-            in_every_fold = all(len(set(row)) == design.folds for row in fold_of[:, members])
-            gain = PairedGain.of(table[:, members], held_out, fold_of[:, members] * in_every_fold)
-            row = {"class": name, "n": gain.images, "recall": float(right[:, members].mean())}
-            rows.append(row | as_json(gain.interval(REPORTED_TAIL)))
-    return PerClass(ArmName.of(arm), rows)
+def _deployed(evaluator: TrialEvaluator, final: Outcome) -> Deployed:
+    design, results = evaluator.design, final.results
+    held_out = design.held_out("test", evaluator.metric)
+    low, high = score_limits(final.scores["test"], held_out, REPORTED_TAIL)
+    probabilities = read_probabilities(final, "test", design.test_halved)
+    return Deployed(
+        TrialName.of(final.trial),
+        network=results["model"],
+        how_trained=final.trial.settings.model.how_trained,
+        images=results["m_S"],
+        steps=results["steps"],
+        score=float(final.scores["test"].mean()),
+        score_low=low,
+        score_high=high,
+        test=score(probabilities, design.test.labels, design.test.groups),
+    )
 
 
-def cost_of(runs: Sequence[Outcome], plan: Plan, full_grid: Sequence[Cell]) -> Cost:
-    steps = sum(x.results["steps"] for x in runs)
-    seconds = sum(sum(x.results["seconds"].values()) for x in runs)
-    return Cost(steps, sum(map(plan.steps_of, full_grid)), round(seconds, 2))
+def _per_class(evaluator: TrialEvaluator, verdict: Verdict) -> PerClass:
+    board, design = evaluator.board, evaluator.design
+    labels, groups = design.validation.labels, group_numbers(design.validation)
+    repeats = range(min(board.repeats(verdict.leader), board.repeats(verdict.baseline)))
+
+    def correct(arm: Arm) -> np.ndarray:
+        return np.array([evaluator.probabilities(arm, x).argmax(1) == labels for x in repeats])
+
+    leader, baseline = correct(verdict.leader), correct(verdict.baseline)
+    chosen, differences = leader if verdict.choice.m_G else baseline, 1.0 * leader - baseline
+    fold_of = np.array([board.fold_of(repeat) for repeat in repeats])
+    rows = []
+    for label, name in enumerate(evaluator.inputs.data.classes):
+        members = labels == label
+        if not members.any():
+            continue
+        held_out = HeldOut.of(labels[members], groups[members], "accuracy")
+        # A class that some fold lacks is treated as one split.
+        in_every_fold = all(len(set(row)) == design.folds for row in fold_of[:, members])
+        folds = fold_of[:, members] if in_every_fold else None
+        gain = PairedGain.of(differences[:, members], held_out, folds)
+        row = {"class": name, "n": gain.images, "recall": float(chosen[:, members].mean())}
+        rows.append(row | as_json(gain.interval(REPORTED_TAIL)))
+    return PerClass(ArmName.of(verdict.leader), rows)
 
 
-def repeating_command(plan: Plan, without: Collection[str] = ()) -> str:
-    settings = plan.settings
-    keys = study_keys(settings.study_as_asked())
-    if not plan.study.is_grid:
-        usual = Study.from_values({}).as_plain()
-        keys = {name: x for name, x in keys.items() if x != usual[name]}
-    given = {name: x for name, x in settings.given_keys().items() if name not in without}
-    return plan.command("study", given | dict(flatten(keys, "study.")))
+def _to_settle(board: Scoreboard, verdict: Verdict) -> ToSettle | None:
+    if verdict.word != NO_CLEAR_EFFECT:
+        return None
+    over_best = board.gain(verdict.best, verdict.baseline)
+    over_hardest = board.gain(verdict.best, verdict.hardest)
+    # A baseline with fewer repeats needs more of those, and not more images.
+    if over_hardest.repeats >= over_best.repeats:
+        over_best = replace(over_best, gain=min(over_best.gain, over_hardest.gain))
+    return over_best.to_settle(verdict.tail)
 
 
-def _kind(warning: str) -> str:
-    """Without the numbers, names and examples, which differ from cell to cell."""
-    return re.sub(r"[\d,.]+|\[.*\]|'.*'|: .*", "", warning)
+def _efficient_size(evaluator: TrialEvaluator, verdict: Verdict) -> dict[str, Any] | None:
+    """Return the m_G that theory suggests, beside the one that the study chose."""
+    results = evaluator.results_of(verdict.best)[0]
+    size = efficient_size(
+        results["m_S"],
+        tv=results["quality"]["tv_lower"],
+        penalty=(results.get("head") or {}).get("penalty"),
+        saw_sample=results["provenance"]["seen"]["train"] != 0,
+    )
+    return as_json(size) | {"measured_m_G": verdict.choice.m_G} if size else None
 
 
-def cell_warnings(outcomes: Sequence[Outcome]) -> list[str]:
-    """One for each generator and kind. A kind that real-only cells have is no generator's."""
-    said = [(x.cell.arm, warning) for x in outcomes for warning in x.results["warnings"]]
-    general = {_kind(warning) for arm, warning in said if not arm.m_G}
-    alike: dict[tuple[str, str], list[str]] = {}
-    for arm, warning in said:
-        source = "" if _kind(warning) in general else f"{arm.generator}, "
-        alike.setdefault((source, _kind(warning)), []).append(warning)
-    return [f"{source}in {len(x)} cell(s): {x[0]}" for (source, _), x in alike.items()]
+def trial_warnings(outcomes: Sequence[Outcome]) -> list[str]:
+    """Give each kind of warning once for each generator, or once if real-only trials have it."""
+    warnings = []
+    for outcome in outcomes:
+        # A trial may have several of one kind, such as for files left out for different reasons.
+        occurrences: Counter[str] = Counter()
+        results = outcome.results
+        for kind, text in zip(results["warning_kinds"], results["warnings"], strict=True):
+            occurrences[kind] += 1
+            warnings.append((outcome.trial.arm, (kind, occurrences[kind]), text))
+    general = {fault for arm, fault, _ in warnings if not arm.m_G}
+    merged: dict[tuple[str, object], list[str]] = {}
+    for arm, fault, text in warnings:
+        source = "" if fault in general else f"{arm.generator}, "
+        merged.setdefault((source, fault), []).append(text)
+    return [
+        f"{source}in {counted(len(texts), 'trial')}: {texts[0]}"
+        for (source, _), texts in merged.items()
+    ]
+
+
+def _warnings(
+    evaluator: TrialEvaluator, search: Search, final: Outcome | None, verdict: Verdict | None
+) -> list[str]:
+    plan, board, budget = evaluator.plan, evaluator.board, evaluator.budget
+    best = search.baselines_to_beat[:1]
+    # The baselines that tuning tried and rejected would only warn that they are poor.
+    baselines = board.ranked(search.baselines) if plan.study.is_grid else best
+    outcomes = [x for arm in baselines + board.ranked(search.arms) for x in evaluator.outcomes[arm]]
+    warnings = trial_warnings(_one_per_folder([*outcomes, final] if final else outcomes))
+    if plan.study.is_grid and verdict and verdict.word == HELPS:
+        warnings.append("a grid does not tune its baselines, and tuning often gives as much.")
+    if not plan.equal_steps:
+        warnings.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
+    if verdict and plan.repeats * plan.folds < 2:
+        warnings.append("one seed cannot show the noise between seeds. Use study.seeds=5.")
+    for baseline in best:
+        axes = search.families[search.baselines[baseline]].axes
+        if any(x not in search.baselines for axis in axes for x in axis(baseline)):
+            warnings.append(
+                "the time ran out while the best baseline lay at an edge of those tried, so a "
+                "better one may exist, and a gain may be too large. Raise study.minutes."
+            )
+    if budget.minutes and budget.seconds_spent > TOLERATED_OVERRUN * 60 * budget.minutes:
+        warnings.append(
+            f"the study took {budget.seconds_spent / 60:.1f} minutes and not {budget.minutes:g}. "
+            "Whatever the time, it runs one baseline, one arm, the refit, and what you list "
+            "without study.minutes."
+        )
+    return warnings
+
+
+def _left_out_and_failed(
+    evaluator: TrialEvaluator, selection: Selection, unusable: Sequence[Unusable]
+) -> tuple[list[LeftOut], list[Failure]]:
+    search = selection.search
+    left_out = [LeftOut(x.as_typed, x.why, "unusable", **{x.group: x.name}) for x in unusable]
+    for arm, reason in search.left_out.items():
+        if not evaluator.board.repeats(arm):
+            left_out.append(LeftOut.of(arm, reason))
+    for arm, reason in search.cut_short.items():
+        part = "more repeats" if arm.m_G or reason == NO_TIME else "tuning"
+        left_out.append(LeftOut.of(arm, reason, part))
+    # Some baselines that tuning proposes diverge, which is no failure of the study.
+    proposed = search.baselines.keys() - {x for family in search.families for x in family.starts}
+    failed = []
+    for trial, error in evaluator.failed.values():
+        if trial.arm in proposed and trial != selection.final:
+            left_out.append(LeftOut.of(trial.arm, Reason("failed", f"it failed: {error}")))
+        else:
+            failed.append(Failure(TrialName.of(trial), error))
+    return list(dict.fromkeys(left_out)), failed
+
+
+def _cost(evaluator: TrialEvaluator, arms: Sequence[Arm], final: Outcome | None) -> StudyCost:
+    plan = evaluator.plan
+    outcomes = _one_per_folder(chain(*evaluator.outcomes.values(), [final] if final else []))
+    every_repeat = (trial for arm in arms for trial in plan.trials_of(arm, plan.repeats))
+    return StudyCost(
+        steps=sum(outcome.results["steps"] for outcome in outcomes),
+        full_grid_steps=sum(map(plan.steps_of, every_repeat)),
+        seconds=round(sum(sum(outcome.results["seconds"].values()) for outcome in outcomes), 2),
+    )
+
+
+def study_results(
+    evaluator: TrialEvaluator, selection: Selection, unusable: Sequence[Unusable]
+) -> StudyResults:
+    """Return everything that results.json holds."""
+    plan, board, design = evaluator.plan, evaluator.board, evaluator.design
+    search, chosen = selection.search, selection.final
+    verdict = search.verdict() if plan.study.verdict else None
+    final = evaluator.outcome_of(chosen) if chosen and chosen.finished else None
+    family_of = search.baselines | search.arms
+    arms = [arm for arm in family_of if board.repeats(arm)]
+    if plan.study.is_grid:  # Each baseline is followed by its own arms.
+        arms.sort(key=lambda arm: family_of[arm])
+    repeats = max(map(board.repeats, arms), default=0)
+    groups = None if design.validation.groups is None else len(board.held_out.shares)
+    gain = board.gain(verdict.leader, verdict.baseline).interval(search.tail) if verdict else None
+    learning_curve = None
+    if final:
+        learning_curve = more_labels.estimate(
+            board,
+            search.best_baseline,
+            selection.fewer_labels,
+            plan.m_S,
+            images=final.results["m_S"],
+            synthetic_gain=(gain.gain if gain else None) or 0.0,
+        )
+    left_out, failed = _left_out_and_failed(evaluator, selection, unusable)
+    return StudyResults(
+        data=evaluator.inputs.data.name,
+        classes=evaluator.inputs.data.classes,
+        m_S=plan.m_S,
+        metric=evaluator.metric,
+        study=plan.study.comparison_keys() | {"seeds": repeats, "folds": design.folds},
+        arms_tried=len(search.arms),
+        test_halved=design.test_halved,
+        images={"validation": len(design.validation), "test": len(design.test)},
+        arms=[_arm_row(evaluator, search, arm) for arm in arms],
+        cells=[_trial_row(x, evaluator.metric) for arm in arms for x in evaluator.outcomes[arm]],
+        warnings=_warnings(evaluator, search, final, verdict),
+        verdict=verdict.word if verdict else None,
+        recommendation=_recommendation(evaluator, chosen, search.best_baseline) if chosen else None,
+        to_settle=_to_settle(board, verdict) if verdict else None,
+        per_class=_per_class(evaluator, verdict) if verdict else None,
+        failed=failed,
+        cost=_cost(evaluator, arms, final),
+        command=plan.study_command(),
+        versions=versions(),
+        validation=Validation(design.folds, repeats, len(design.validation), groups),
+        baseline=_baselines(evaluator, search, verdict),
+        leader=ArmName.of(verdict.leader) if verdict else None,
+        validation_gain=gain,
+        rules_out=gain.gain_high if gain else None,
+        test_gain=_test_gain(evaluator, verdict.leader, verdict.baseline) if verdict else None,
+        deployed=_deployed(evaluator, final) if final else None,
+        more_labels=learning_curve,
+        efficient_size=_efficient_size(evaluator, verdict) if verdict else None,
+        left_out=left_out,
+        time=Time(evaluator.budget.minutes, round(evaluator.budget.seconds_spent / 60, 2)),
+    )

@@ -1,4 +1,4 @@
-"""Paired intervals that allow for the runs and for the one set of images that they share."""
+"""Paired intervals that allow for the noise of runs, and for the images that the runs share."""
 
 import math
 from collections.abc import Sequence
@@ -9,16 +9,17 @@ from scipy.special import ndtri, stdtrit
 
 from gda_lightning.metrics.intervals import HeldOut
 
-SMALLEST_GAIN_WORTH_SETTLING = 0.005
+REPORTED_TAIL = 0.025  # Figures that decide nothing have two-sided 95% intervals.
+MIN_GAIN_WORTH_SETTLING = 0.005
 POWER = 0.8
 # Folds share training images, so their images' errors are correlated. benchmarks/verdicts.py
 # checks this factor on the variance.
-SHARED_TRAINING = 1.5
+FOLD_VARIANCE_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
 class Interval:
-    """All None for an arm that is compared with nothing."""
+    """A gain and its confidence interval. All are None for an arm that is compared with nothing."""
 
     gain: float | None = None
     gain_low: float | None = None
@@ -27,6 +28,8 @@ class Interval:
 
 @dataclass(frozen=True)
 class ToSettle:
+    """The images and seeds with which a study would detect `gain` with a chance of `power`."""
+
     gain: float
     validation_images: int
     seeds: int
@@ -35,24 +38,30 @@ class ToSettle:
 
 @dataclass(frozen=True)
 class PairedGain:
-    """A mean of (seeds, images) differences, as run effect + image effect + residual.
+    """The mean difference between two arms' scores, with its variance components.
 
-    The three variances are those of one run, one image and one entry. Under cross-validation a
-    seed is a repeat, which takes a run for each fold. `groups` is their effective number.
-    `usual` is the variance of a run in other comparisons like this one, and `lent` its degrees of
-    freedom.
+    Each difference is modelled as a run effect, plus an image effect, plus a residual. A repeat
+    takes one run for each fold.
+
+    Attributes:
+        run_variance: The variance between runs, which moves all images of a run together.
+        image_variance: The variance between images, which is the same in every repeat.
+        residual_variance: The variance of one image between repeats.
+        groups: The effective number of groups. None is the number of images.
+        pooled_run_variance: The variance between runs in other comparisons like this one.
+        pooled_dof: The degrees of freedom of `pooled_run_variance`.
     """
 
     gain: float
-    seeds: int
+    repeats: int
     images: int
-    by_seed: float
-    by_image: float
-    residual: float
+    run_variance: float
+    image_variance: float
+    residual_variance: float
     folds: int = 1
     groups: float | None = None
-    usual: float = 0.0
-    lent: int = 0
+    pooled_run_variance: float = 0.0
+    pooled_dof: int = 0
 
     @classmethod
     def of(
@@ -61,88 +70,114 @@ class PairedGain:
         held_out: HeldOut | None = None,
         fold_of: np.ndarray | None = None,
     ) -> "PairedGain":
-        """From one arm's scores minus another's. `fold_of` has their shape, and no empty fold."""
-        (seeds, images), gain = differences.shape, float(differences.mean())
+        """Estimate the variance components. They are infinite with one run or one group.
+
+        Args:
+            differences: (repeats, images) one arm's scores minus another's.
+            fold_of: (repeats, images) the fold that held out each image. No fold may be empty.
+        """
+        repeats, images = differences.shape
+        gain = float(differences.mean())
         held_out = held_out or HeldOut(np.arange(images), np.full(images, 1 / images))
         fold_of = np.zeros(differences.shape, np.int64) if fold_of is None else fold_of
-        runs = seeds * (folds := int(fold_of.max()) + 1)
+        folds = int(fold_of.max()) + 1
+        runs = repeats * folds
         if min(runs, len(held_out.shares)) < 2:
-            return cls(gain, seeds, images, math.inf, math.inf, math.inf)
-        deviations = np.array([held_out.deviations(row) for row in differences])
-        # With one repeat, all the noise counts as the images' own.
-        passing = float(deviations.var(0, ddof=1).sum()) if seeds > 1 else 0.0
-        lasting = max(0.0, float(np.square(deviations.mean(0)).sum()) - passing / seeds)
-        pairs = zip(fold_of, differences, strict=True)
-        of_runs = np.concatenate([np.bincount(x, row) / np.bincount(x) for x, row in pairs])
-        from_images = folds * (passing + lasting * (runs - seeds) / (runs - 1))
-        by_seed = max(0.0, float(of_runs.var(ddof=1)) - from_images)
-        by_image = lasting * images * (SHARED_TRAINING if folds > 1 else 1)
-        residual = passing * images
-        return cls(gain, seeds, images, by_seed, by_image, residual, folds, held_out.effective)
+            return cls(gain, repeats, images, math.inf, math.inf, math.inf)
 
-    def informed_by(self, others: Sequence["PairedGain"]) -> "PairedGain":
-        """Two or three runs say little about the noise of a run. `others` share no run."""
-        known = [x for x in others if math.isfinite(x.by_seed)]
-        if not (lent := sum(x._freedom for x in known)):
+        # These two are variances of one repeat's mean. With one repeat, all is put down to images.
+        deviations = np.array([held_out.deviations(row) for row in differences])
+        between_repeats = float(deviations.var(0, ddof=1).sum()) if repeats > 1 else 0.0
+        total = float(np.square(deviations.mean(0)).sum())
+        between_images = max(0.0, total - between_repeats / repeats)
+
+        # The runs' means differ partly because of their images, and the rest is the runs' own.
+        rows = zip(fold_of, differences, strict=True)
+        run_means = np.concatenate([np.bincount(x, row) / np.bincount(x) for x, row in rows])
+        explained = folds * (between_repeats + between_images * (runs - repeats) / (runs - 1))
+        return cls(
+            gain,
+            repeats,
+            images,
+            run_variance=max(0.0, float(run_means.var(ddof=1)) - explained),
+            image_variance=between_images * images * (FOLD_VARIANCE_FACTOR if folds > 1 else 1),
+            residual_variance=between_repeats * images,
+            folds=folds,
+            groups=held_out.effective,
+        )
+
+    def pooled_with(self, others: Sequence["PairedGain"]) -> "PairedGain":
+        """Pool the variance between runs with that of comparisons that share no run with this one.
+
+        Two or three runs alone say little about it.
+        """
+        known = [other for other in others if math.isfinite(other.run_variance)]
+        dof = sum(other._run_dof for other in known)
+        if not dof:
             return self
-        return replace(self, usual=sum(x._freedom * x.by_seed for x in known) / lent, lent=lent)
+        variance = sum(other._run_dof * other.run_variance for other in known) / dof
+        return replace(self, pooled_run_variance=variance, pooled_dof=dof)
 
     @property
-    def _freedom(self) -> int:
-        return self.seeds * self.folds - 1
+    def _run_dof(self) -> int:
+        return self.repeats * self.folds - 1
 
     @property
     def _variances(self) -> tuple[float, float, float]:
-        """Of the gain: what more seeds remove, as far as is usual and beyond that, and what only
-        more images do."""
-        runs, usual = self.seeds * self.folds, self.by_seed
-        if self.lent:
-            usual = (self._freedom * usual + self.lent * self.usual) / (self._freedom + self.lent)
-        by_seeds = usual / runs + self.residual / self.images / self.seeds
-        return by_seeds, max(0.0, self.by_seed - usual) / runs, self.by_image / self.images
+        """The gain's variance in three parts.
+
+        More repeats reduce the first two: that of a typical pair of arms, and this pair's excess
+        over it. Only more images reduce the third.
+        """
+        runs, typical = self.repeats * self.folds, self.run_variance
+        if self.pooled_dof:
+            squares = self._run_dof * self.run_variance + self.pooled_dof * self.pooled_run_variance
+            typical = squares / (self._run_dof + self.pooled_dof)
+        return (
+            typical / runs + self.residual_variance / self.images / self.repeats,
+            max(0.0, self.run_variance - typical) / runs,
+            self.image_variance / self.images,
+        )
 
     @property
-    def se(self) -> float:
-        return math.inf if math.isinf(self.residual) else math.sqrt(sum(self._variances))
+    def standard_error(self) -> float:
+        return math.inf if math.isinf(self.residual_variance) else math.sqrt(sum(self._variances))
 
     def margin(self, tail: float) -> float:
-        """The half-width with `tail` probability on each side.
+        """Return the half-width of the interval that leaves `tail` probability beyond each end.
 
         Each variance gets its own t quantile (Banerjee 1961). Satterthwaite's pooled degrees of
         freedom would recommend useless arms several times too often with two or three seeds.
         """
-        if math.isinf(self.residual):
+        if math.isinf(self.residual_variance):
             return math.inf
         groups = self.groups or self.images
-        freedoms = self._freedom + self.lent, self._freedom, max(1.0, groups - 1)
-        spread = math.hypot(*stdtrit(freedoms, tail) * np.sqrt(self._variances))
-        # Arms that agree on every group may still differ on a share that so few groups miss.
-        return max(spread, -math.log(tail) / groups)
+        dofs = self._run_dof + self.pooled_dof, self._run_dof, max(1.0, groups - 1)
+        half_width = math.hypot(*stdtrit(dofs, tail) * np.sqrt(self._variances))
+        # Arms that agree on every group may still differ on a fraction that so few groups miss.
+        return max(half_width, -math.log(tail) / groups)
 
     def interval(self, tail: float) -> Interval:
-        """Accuracies lie in 0..1, so no gain lies outside -1..1."""
+        # Scores lie in 0..1, so no gain lies outside -1..1.
         margin = self.margin(tail)
-        low, high = max(-1.0, self.gain - margin), min(1.0, self.gain + margin)
-        return Interval(self.gain, low, high)
+        return Interval(self.gain, max(-1.0, self.gain - margin), min(1.0, self.gain + margin))
 
     def to_settle(self, tail: float) -> ToSettle | None:
-        """The images and seeds at which a gain of this size would show with a chance of POWER."""
-        if math.isinf(self.residual):
+        """Return the images and seeds at which a gain of this size shows with a chance of POWER."""
+        if math.isinf(self.residual_variance):
             return None
-        size = max(abs(self.gain), SMALLEST_GAIN_WORTH_SETTLING)
+        size = max(abs(self.gain), MIN_GAIN_WORTH_SETTLING)
 
-        def needs(plan: PairedGain) -> float:
-            return plan.margin(tail) + ndtri(POWER) * plan.se
+        def detectable(study: PairedGain) -> float:
+            return study.margin(tail) + ndtri(POWER) * study.standard_error
 
         # No number of images removes the runs' own noise, so first cut that to half the variance.
-        plan = replace(self, by_image=0.0, residual=0.0, groups=math.inf)
-        while needs(plan) > size / math.sqrt(2):
-            plan = replace(plan, seeds=plan.seeds + 1 + plan.seeds // 20)
-        plan, per_image = (
-            replace(self, seeds=plan.seeds),
-            (self.groups or self.images) / self.images,
-        )
-        while needs(plan) > size:
-            images = plan.images + 1 + plan.images // 50
-            plan = replace(plan, images=images, groups=images * per_image)
-        return ToSettle(size, plan.images, plan.seeds)
+        larger = replace(self, image_variance=0.0, residual_variance=0.0, groups=math.inf)
+        while detectable(larger) > size / math.sqrt(2):
+            larger = replace(larger, repeats=larger.repeats + 1 + larger.repeats // 20)
+        larger = replace(self, repeats=larger.repeats)
+        groups_per_image = (self.groups or self.images) / self.images
+        while detectable(larger) > size:
+            images = larger.images + 1 + larger.images // 50
+            larger = replace(larger, images=images, groups=images * groups_per_image)
+        return ToSettle(size, larger.images, larger.repeats)

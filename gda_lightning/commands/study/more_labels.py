@@ -1,19 +1,21 @@
-"""What more labelled images would give, from real-only runs on shares of them."""
+"""Estimates what more labelled images would give, from real-only trials on fractions of them."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.intervals import Interval
+from gda_lightning.commands.study.intervals import REPORTED_TAIL, Interval
 from gda_lightning.commands.study.scoreboard import Scoreboard
 from gda_lightning.store.results import INLINE
 
-SHARES = (0.25, 0.5)
-TAIL = 0.025
-# Of the error above its floor. Three noisy points cannot tell it, so the interval spans a range.
-USUAL_EXPONENT, STEEPEST, FLATTEST = 0.5, 0.7, 0.1
-FURTHEST = 10  # times the images that there are. The curve is not trusted beyond that.
+FRACTIONS = (0.25, 0.5)
+# The error above its floor falls as n ** -exponent. Three noisy points cannot tell the exponent,
+# so the interval spans a range of them.
+TYPICAL_EXPONENT = 0.5
+MAX_EXPONENT = 0.7
+MIN_EXPONENT = 0.1
+MAX_EXTRAPOLATION = 10  # The curve is trusted up to this many times the images that there are.
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,12 @@ class Point:
 
 @dataclass(frozen=True)
 class MoreLabels:
-    """The gain is that of doubling `images`. Its interval covers the runs' noise and the exponent.
+    """A learning curve, and what it predicts.
 
-    `synthetic_is_worth` is the further real images that would give the best arm's gain. It is
-    None if that gain is not above 0, or lies beyond the curve's reach.
+    Attributes:
+        doubled: The gain from twice `images`. Its interval covers the noise and the exponent.
+        synthetic_is_worth: How many further real images would give the best arm's gain. It is
+            None if that gain is not above 0, or lies beyond the curve's reach.
     """
 
     images: int
@@ -38,41 +42,49 @@ class MoreLabels:
 
 
 def estimate(
-    board: Scoreboard, whole: Arm, parts: Mapping[float, Arm], m_S: int, images: int, gain: float
+    board: Scoreboard,
+    baseline: Arm,
+    by_fraction: Mapping[float, Arm],
+    m_S: int,
+    images: int,
+    synthetic_gain: float,
 ) -> MoreLabels | None:
-    """The error is taken to be a floor plus a power of the number of images.
+    """Fit the error as a floor plus a power of the number of images.
 
     Args:
-        parts: The same baseline on each share of its m_S images.
-        images: That the final classifier trains on.
-        gain: Of the best synthetic arm over `whole`.
+        by_fraction: The same baseline on each fraction of its m_S images.
+        images: The number of real images that the final classifier trains on.
+        synthetic_gain: The gain of the best synthetic arm over `baseline`.
     """
-    if not (parts := {share: arm for share, arm in parts.items() if board.repeats(arm)}):
+    scored = {fraction: arm for fraction, arm in by_fraction.items() if board.repeats(arm)}
+    if not scored:
         return None
-    weights = {arm: -1 / (len(parts) * -math.log2(share)) for share, arm in parts.items()}
-    per_doubling = board.contrast(weights | {whole: -sum(weights.values())}).interval(TAIL)
-    error = max(1 - board.mean(whole), 0.5 / len(board.held_out.groups))
+    # This contrast is the mean gain for each doubling, from each fraction up to all images.
+    weights = {arm: 1 / (len(scored) * math.log2(fraction)) for fraction, arm in scored.items()}
+    contrast = board.contrast(weights | {baseline: -sum(weights.values())})
+    per_doubling = contrast.interval(REPORTED_TAIL)
+    error = max(1 - board.mean(baseline), 0.5 / len(board.held_out.groups))
 
-    def above_floor(drop: float | None, exponent: float) -> float:
-        """At m_S images."""
-        unit = sum(-weights[arm] * (share**-exponent - 1) for share, arm in parts.items())
-        return max(0.0, drop or 0.0) / unit
+    def error_above_floor(slope: float | None, exponent: float) -> float:
+        """Return the reducible error at m_S images that gives this gain for each doubling."""
+        unit = sum(-weights[arm] * (x**-exponent - 1) for x, arm in scored.items())
+        return max(0.0, slope or 0.0) / unit
 
-    def doubled(drop: float | None, exponent: float) -> float:
-        gained = above_floor(drop, exponent) * (images / m_S) ** -exponent * (1 - 2**-exponent)
-        return min(gained, error / 2)
+    def gain_from_doubling(slope: float | None, exponent: float) -> float:
+        reducible = error_above_floor(slope, exponent) * (images / m_S) ** -exponent
+        return min(reducible * (1 - 2**-exponent), error / 2)
 
-    worth, room = None, above_floor(per_doubling.gain, USUAL_EXPONENT)
-    if 0 < gain <= room * (1 - FURTHEST**-USUAL_EXPONENT):
-        worth = round(m_S * ((1 - gain / room) ** (-1 / USUAL_EXPONENT) - 1))
-    # A share's score is paired with the whole's, as they may have had different repeats.
+    worth, reducible = None, error_above_floor(per_doubling.gain, TYPICAL_EXPONENT)
+    if 0 < synthetic_gain <= reducible * (1 - MAX_EXTRAPOLATION**-TYPICAL_EXPONENT):
+        worth = round(m_S * ((1 - synthetic_gain / reducible) ** (-1 / TYPICAL_EXPONENT) - 1))
+    # A fraction's score is paired with the baseline's, as they may have had different repeats.
     curve = [
-        Point(round(share * m_S), board.mean(whole) - board.gain(whole, arm).gain)
-        for share, arm in sorted({**parts, 1.0: whole}.items())
+        Point(round(fraction * m_S), board.mean(baseline) - board.gain(baseline, arm).gain)
+        for fraction, arm in sorted({**scored, 1.0: baseline}.items())
     ]
-    found = Interval(
-        doubled(per_doubling.gain, USUAL_EXPONENT),
-        doubled(per_doubling.gain_low, STEEPEST),
-        doubled(per_doubling.gain_high, FLATTEST),
+    doubled = Interval(
+        gain_from_doubling(per_doubling.gain, TYPICAL_EXPONENT),
+        gain_from_doubling(per_doubling.gain_low, MAX_EXPONENT),
+        gain_from_doubling(per_doubling.gain_high, MIN_EXPONENT),
     )
-    return MoreLabels(images, found, worth, curve)
+    return MoreLabels(images, doubled, worth, curve)

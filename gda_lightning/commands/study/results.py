@@ -1,24 +1,16 @@
-"""What a study's results.json holds."""
+"""What a study's results.json holds. Its field names are stored, so `cells` means the trials."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.cell import Cell
-from gda_lightning.commands.study.config import Study
 from gda_lightning.commands.study.intervals import Interval, ToSettle
 from gda_lightning.commands.study.more_labels import MoreLabels
+from gda_lightning.commands.study.search import Reason
+from gda_lightning.commands.study.trial import Trial
 from gda_lightning.metrics.scores import Scores
 from gda_lightning.store.results import IF_ANY, INLINE
-
-HOW_IT_RUNS = ("workers", "launcher", "slurm", "dry_run")
-
-
-def study_keys(study: Study) -> dict[str, Any]:
-    """Return the `study.*` keys that say what is compared."""
-    silent = [*HOW_IT_RUNS, *(["arms"] if study.arms == ({},) else [])]
-    return {name: x for name, x in study.as_plain().items() if name not in silent}
 
 
 @dataclass(frozen=True)
@@ -35,23 +27,24 @@ class ArmName:
 
 
 @dataclass(frozen=True)
-class CellName:
+class TrialName:
     arm: ArmName = field(metadata=INLINE)
     seed: int
-    run: str  # Its folder, within the study's.
+    run: str  # This is the trial's folder, relative to the study's.
 
     @classmethod
-    def of(cls, cell: Cell) -> "CellName":
-        return cls(
-            ArmName.of(cell.arm), cell.settings.seed, Path(*cell.folder.parts[-2:]).as_posix()
-        )
+    def of(cls, trial: Trial) -> "TrialName":
+        run = Path(*trial.folder.parts[-2:]).as_posix()
+        return cls(ArmName.of(trial.arm), trial.settings.seed, run)
 
 
 @dataclass(frozen=True)
-class CellRow:
-    cell: CellName = field(metadata=INLINE)
+class TrialRow:
+    """A finished trial. `scores` has fields such as validation_accuracy and test_accuracy."""
+
+    trial: TrialName = field(metadata=INLINE)
     steps: int
-    scores: dict[str, float] = field(metadata=INLINE)  # As validation_accuracy, and for the metric.
+    scores: dict[str, float] = field(metadata=INLINE)
     gap: float
     divergence: float | None
     mixed: float | None
@@ -64,13 +57,20 @@ class CellRow:
 
 @dataclass(frozen=True)
 class ArmRow:
-    """`over_seeds` has the mean of each figure of its cells, and each score's `_sd`."""
+    """An arm's trials, summed up.
+
+    Attributes:
+        seeds: The number of its repeats.
+        run: The folder of its first trial.
+        means: The mean of each figure over its trials, and the `_sd` of each score.
+        gain: Its validation gain over the best baseline with the same model and given keys.
+    """
 
     arm: ArmName = field(metadata=INLINE)
     seeds: int
     steps: int
     run: str
-    over_seeds: dict[str, float | None] = field(metadata=INLINE)
+    means: dict[str, float | None] = field(metadata=INLINE)
     bound_label: str
     bound_vacuous: bool
     gain: Interval = field(metadata=INLINE)
@@ -78,40 +78,39 @@ class ArmRow:
 
 @dataclass(frozen=True)
 class Recommendation:
+    """The chosen arm, and how its trials compare with the best baseline's on the test images.
+
+    Attributes:
+        scores: Fields such as test_accuracy and baseline_test_accuracy.
+        run: The folder of the classifier that is handed over.
+        command: The command line that trains that classifier.
+    """
+
     arm: ArmName = field(metadata=INLINE)
     gain: Interval = field(metadata=INLINE)
-    scores: dict[str, float] = field(
-        metadata=INLINE
-    )  # As test_accuracy and baseline_test_accuracy.
+    scores: dict[str, float] = field(metadata=INLINE)
     run: str
     command: str
 
 
 @dataclass(frozen=True)
 class PerClass:
+    """For each class, the chosen arm's validation recall and the gain in it that `arm` gives."""
+
     arm: ArmName = field(metadata=INLINE)
     rows: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Findings:
-    arms: list[ArmRow]
-    cells: list[CellRow]
-    warnings: list[str]
-    verdict: str | None = None
-    recommendation: Recommendation | None = None
-    to_settle: ToSettle | None = None
-    per_class: PerClass | None = None
-
-
-@dataclass(frozen=True)
 class Failure:
-    cell: CellName = field(metadata=INLINE)
+    trial: TrialName = field(metadata=INLINE)
     error: str | None
 
 
 @dataclass(frozen=True)
-class Cost:
+class StudyCost:
+    """What all trials took. `full_grid_steps` is what every repeat of every arm would take."""
+
     steps: int
     full_grid_steps: int
     seconds: float
@@ -119,7 +118,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class TriedBaseline:
-    """`score` is on the validation images. The gain is the leading synthetic arm's over it."""
+    """A baseline, its validation score, and the leading synthetic arm's gain over it."""
 
     arm: ArmName = field(metadata=INLINE)
     lr: float | None
@@ -128,7 +127,7 @@ class TriedBaseline:
     steps: int
     seeds: int
     score: float
-    lead: Interval = field(metadata=INLINE)
+    leaders_gain: Interval = field(metadata=INLINE)
 
 
 @dataclass(frozen=True)
@@ -147,10 +146,11 @@ class Validation:
 
 @dataclass(frozen=True)
 class Deployed:
-    """The refitted winner. `score` is the study's metric on the test images, with 95% limits."""
+    """The classifier that is handed over. `score` is its test metric, with a 95% interval."""
 
-    cell: CellName = field(metadata=INLINE)
+    trial: TrialName = field(metadata=INLINE)
     network: str
+    how_trained: str
     images: int
     steps: int
     score: float
@@ -161,8 +161,25 @@ class Deployed:
 
 @dataclass(frozen=True)
 class LeftOut:
+    """Work that the study did not do. People read `what` and `why`, and code reads the rest.
+
+    Attributes:
+        cause: One of "time", "behind", "unusable" and "failed".
+        model: The model that the work would have used, if it concerns one.
+        generator: The generator that it would have used, if any.
+    """
+
     what: str
     why: str
+    cause: str
+    model: str | None = None
+    generator: str | None = None
+
+    @classmethod
+    def of(cls, arm: Arm, reason: Reason, part: str | None = None) -> "LeftOut":
+        """Describe an arm that never ran, or the `part` of its work that was left undone."""
+        what = f"{part} of {arm.as_typed}" if part else arm.as_typed
+        return cls(what, reason.text, reason.cause, arm.model, arm.generator if arm.m_G else None)
 
 
 @dataclass(frozen=True)
@@ -173,22 +190,34 @@ class Time:
 
 @dataclass(frozen=True)
 class StudyResults:
-    """`leader` is the synthetic arm that came nearest, and `validation_gain` its gain over the
-    best baseline. `rules_out` is that interval's upper end. `test_gain` is the same pair's on the
-    test images, whatever the verdict.
+    """A finished study. The fields that rest on the verdict are None if there is none.
+
+    Attributes:
+        metric: The metric of all gains and of the verdict.
+        study: The `study.*` keys, with the seeds and folds that were used.
+        leader: The synthetic arm that was chosen, or else the one that came nearest.
+        validation_gain: The leader's gain over the best baseline.
+        rules_out: The upper end of that gain's interval.
+        test_gain: The same gain on the test images, whatever the verdict.
     """
 
     data: str
     classes: list[str]
     m_S: int
-    metric: str  # Of the gains and the verdict.
-    study: dict[str, Any]  # Its keys.
+    metric: str
+    study: dict[str, Any]
     arms_tried: int
     test_halved: bool
-    images: dict[str, int] | None
-    findings: Findings = field(metadata=INLINE)
+    images: dict[str, int]
+    arms: list[ArmRow]
+    cells: list[TrialRow]
+    warnings: list[str]
+    verdict: str | None
+    recommendation: Recommendation | None
+    to_settle: ToSettle | None
+    per_class: PerClass | None
     failed: list[Failure]
-    cost: Cost
+    cost: StudyCost
     command: str
     versions: dict[str, str]
     validation: Validation
@@ -199,7 +228,27 @@ class StudyResults:
     test_gain: Interval | None
     deployed: Deployed | None
     more_labels: MoreLabels | None
-    efficient_size: Any
+    efficient_size: dict[str, Any] | None
     left_out: list[LeftOut]
     time: Time
     screening: tuple[()] = ()  # It is always empty, and stays because no field is ever removed.
+
+
+@dataclass(frozen=True)
+class PlannedTrial:
+    trial: TrialName = field(metadata=INLINE)
+    steps: int
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a dry run returns. `estimated_seconds` is None if the trials' GPU is not here."""
+
+    cells: list[PlannedTrial]
+    workers: int
+    estimated_seconds: float | None
+    estimated_bytes: int
+    protocol: str
+    left_out: list[LeftOut]
+    dry_run: bool = True

@@ -1,49 +1,66 @@
-"""What a tuned study runs next, from the scores so far and the time that is left.
+"""Chooses what a study runs next, from the scores so far and the time that is left.
 
-It stops for want of time or of hope, and never because an arm has just become significant,
-which would raise the rate of false verdicts.
+The search drops an arm when time runs out or the arm can no longer win. It never stops because an
+arm has just become significant, which would raise the rate of false verdicts.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.scoreboard import FairVerdict, Scoreboard, judge_fairly
+from gda_lightning.commands.study.scoreboard import Scoreboard, Verdict, judge
 
-Axis = Callable[[Arm], list[Arm]]  # An arm's neighbours in one setting.
-# Each stage's share of the time that is left when it starts.
-FOR_TUNING, FOR_FIRST_LOOKS, FOR_REPEATS, FOR_RIVALS = 0.35, 0.3, 0.65, 0.85
-MOST_FROM_TUNING = 0.08  # A model that is further behind is not tuned.
-MOST_ARMS_REPEATED = 2
-NO_TIME, NO_HOPE = "there was no time for it", "it could no longer win"
+Axis = Callable[[Arm], list[Arm]]  # It gives an arm's neighbours in one hyperparameter.
+# Each stage may take this fraction of the time that is left when it starts.
+TIME_FOR_TUNING = 0.35
+TIME_FOR_FIRST_REPEATS = 0.3
+TIME_FOR_MORE_REPEATS = 0.65
+TIME_FOR_OTHER_BASELINES = 0.85
+MAX_GAIN_FROM_TUNING = 0.08  # A model that is surely further behind than this is not tuned.
+MAX_BENEFIT_OF_DOUBT = 0.1  # However noisy its score, a model is not taken to be better by more.
+DROPPING_TAIL = 0.05
+MAX_ARMS_REPEATED = 2
 
 
-class Bench(Protocol):
-    """Trains arms and keeps the time."""
+class Reason(NamedTuple):
+    """Why work was left out. Code looks at `cause`, and people read `text`."""
+
+    cause: str  # One of "time", "behind", "unusable" and "failed".
+    text: str
+
+
+NO_TIME = Reason("time", "there was no time for it")
+TIME_ONLY_FOR_SMALLER = Reason("time", "there was time only for a smaller one")
+CANNOT_WIN = Reason("behind", "it could no longer win")
+
+
+class Evaluator(Protocol):
+    """Trains arms, puts their scores on the board, and keeps the time."""
 
     board: Scoreboard
 
-    def begin(self, stage: str, share: float) -> None:
-        """Start a stage that may take this share of the time that is left."""
+    def begin_stage(self, stage: str, time_fraction: float) -> None:
+        """Start a stage that may take this fraction of the time that is left."""
 
     def affordable(self, arms: Sequence[Arm], repeats: int) -> list[Arm]:
-        """Those that the stage has time to bring to so many repeats. The first come first."""
+        """Return the arms that the stage has time to bring to so many repeats, taken in order."""
 
     def run(self, arms: Sequence[Arm], repeats: int) -> None:
-        """Bring each to so many repeats, unless its cells fail."""
+        """Bring each arm to so many repeats, unless its trials fail."""
 
 
 @dataclass(frozen=True)
 class Family:
-    """One model, with whatever keys the user fixed.
+    """The arms that a study may try with one model and the keys that the user fixed.
 
     Attributes:
-        starts: Its first baseline, and then cheaper stand-ins for it.
-        arms: The synthetic arms on a baseline. Each comes with cheaper stand-ins, too.
-        variants: Further arms like one of those, the most promising first.
-        is_listed: Whether the user asked for it, so that it gets arms even if it is behind.
-        share: Of the time that is left, for its first baseline.
+        starts: The first baseline, and then ever cheaper stand-ins for it.
+        axes: The hyperparameters along which the baseline is tuned.
+        arms: Gives the synthetic arms on a baseline, each followed by its cheaper stand-ins.
+        variants: Gives further arms like one of those, the most promising first.
+        is_listed: Whether the user asked for the model, so that it gets arms even if it is behind.
+        time_fraction: The fraction of the remaining time that the first baseline may take.
     """
 
     starts: Sequence[Arm]
@@ -51,16 +68,23 @@ class Family:
     arms: Callable[[Arm], list[list[Arm]]]
     variants: Callable[[Arm], list[Arm]] = lambda _: []
     is_listed: bool = False
-    share: float = 1.0
+    time_fraction: float = 1.0
 
 
 @dataclass(frozen=True)
-class Rules:
-    """Those that start with `runs` hold whatever the time. The repeats are the leaders'."""
+class Limits:
+    """Limits of the search. A `runs_*` flag forces that work even when the time budget is spent.
+
+    Attributes:
+        alpha: The chance of recommending an arm when none helps.
+        first_repeats: The repeats that every arm gets.
+        max_repeats: The repeats that the leading arms may reach.
+        drops_arms: Whether an arm that cannot win gets no further repeats.
+    """
 
     alpha: float
     first_repeats: int
-    most_repeats: int
+    max_repeats: int
     runs_listed_models: bool = False
     runs_all_arms: bool = False
     runs_all_repeats: bool = False
@@ -69,198 +93,241 @@ class Rules:
 
 @dataclass
 class Search:
-    bench: Bench
-    rules: Rules
+    """The arms that have been tried so far, and the stages that add to them.
+
+    Attributes:
+        baselines: Each baseline that was tried, with the index of its family.
+        arms: Each synthetic arm that was tried, with the index of its family.
+        left_out: The arms that never ran.
+        cut_short: The arms that ran, but got no tuning or no further repeats.
+    """
+
+    evaluator: Evaluator
+    limits: Limits
     families: Sequence[Family]
-    # The values are the family's place in `families`.
     baselines: dict[Arm, int] = field(default_factory=dict)
     arms: dict[Arm, int] = field(default_factory=dict)
-    left_out: dict[Arm, str] = field(default_factory=dict)
-    cut_short: dict[Arm, str] = field(default_factory=dict)
+    left_out: dict[Arm, Reason] = field(default_factory=dict)
+    cut_short: dict[Arm, Reason] = field(default_factory=dict)
 
     @property
     def board(self) -> Scoreboard:
-        return self.bench.board
+        return self.evaluator.board
 
     @property
     def tail(self) -> float:
-        return self.rules.alpha / max(1, len(self.arms))
+        """The probability beyond each end of an interval, after Bonferroni's correction."""
+        return self.limits.alpha / max(1, len(self.arms))
 
-    def best_of(self, family: int) -> Arm | None:
-        mine = (arm for arm, place in self.baselines.items() if place == family)
-        return next(iter(self.board.ranked(mine)), None)
+    def best_baseline_of(self, family: int) -> Arm | None:
+        members = (arm for arm, index in self.baselines.items() if index == family)
+        return next(iter(self.board.ranked(members)), None)
 
     @property
-    def rivals(self) -> list[Arm]:
+    def baselines_to_beat(self) -> list[Arm]:
         """The baselines, best first, but for any that was given other real images than the arms."""
         sizes = {arm.overrides.get("mS") for arm in self.arms} or {None}
-        alike = [arm for arm in self.baselines if arm.overrides.get("mS") in sizes]
-        return self.board.ranked(alike or self.baselines)
+        comparable = [arm for arm in self.baselines if arm.overrides.get("mS") in sizes]
+        return self.board.ranked(comparable or self.baselines)
 
-    def verdict(self) -> FairVerdict | None:
-        if not self.rivals or not self.board.ranked(self.arms):
+    @property
+    def best_baseline(self) -> Arm:
+        return self.baselines_to_beat[0]
+
+    def verdict(self) -> Verdict | None:
+        """Judge the arms so far. There is no verdict without both a baseline and an arm."""
+        if not self.baselines_to_beat or not self.board.ranked(self.arms):
             return None
-        return judge_fairly(self.board, list(self.arms), self.rivals, self.tail)
-
-    def _pick(self, options: Sequence[Arm], after: Sequence[Arm], needed: bool) -> list[Arm]:
-        """The first option that fits beside `after`. If one is needed, at worst the cheapest."""
-        for option in options:
-            if option in self.bench.affordable([*after, option], self.rules.first_repeats):
-                break
-        else:
-            if not needed:
-                self.left_out[options[0]] = NO_TIME
-                return []
-        if option != options[0]:
-            self.left_out[options[0]] = "there was time only for a smaller one"
-        return [option]
+        return judge(self.board, list(self.arms), self.baselines_to_beat, self.tail)
 
     def run_fixed_arms(self) -> None:
         """Run each family's first baseline and its arms, all at once and with every repeat."""
-        self.bench.begin("Study", 1)
+        self.evaluator.begin_stage("Study", 1)
         in_order = []
-        for place, family in enumerate(self.families):
+        for index, family in enumerate(self.families):
             baseline = family.starts[0]
             arms = [options[0] for options in family.arms(baseline)]
-            self.baselines[baseline] = place
-            self.arms |= dict.fromkeys(arms, place)
+            self.baselines[baseline] = index
+            self.arms |= dict.fromkeys(arms, index)
             in_order += [baseline, *arms]
-        self.bench.run(in_order, self.rules.most_repeats)
+        self.evaluator.run(in_order, self.limits.max_repeats)
+
+    def explore(self, tries_variants: bool = False) -> None:
+        """Find the best baseline, try to beat it, and repeat the arms that may."""
+        self.find_baseline()
+        if not self.baselines_to_beat:
+            return
+        self.try_arms()
+        if tries_variants:
+            self._try_variants()
+        self._repeat_leaders()
+        self._repeat_unbeaten_baselines()
+
+    def _first_that_fits(
+        self, options: Sequence[Arm], after: Sequence[Arm], is_required: bool
+    ) -> list[Arm]:
+        """Return the first option that has time to run `after` those arms.
+
+        If none has, return the cheapest where one is required, and otherwise nothing.
+        """
+        for option in options:
+            if option in self.evaluator.affordable([*after, option], self.limits.first_repeats):
+                break
+        else:
+            if not is_required:
+                self.left_out[options[0]] = NO_TIME
+                return []
+        if option != options[0]:
+            self.left_out[options[0]] = TIME_ONLY_FOR_SMALLER
+        return [option]
 
     def find_baseline(self) -> None:
-        for place, family in enumerate(self.families):
-            self.bench.begin(f"Real images, {family.starts[0].model}", family.share)
+        """Run each family's first baseline, and tune those that could come out best."""
+        limits = self.limits
+        for index, family in enumerate(self.families):
+            stage = f"Real images, {family.starts[0].model}"
+            self.evaluator.begin_stage(stage, family.time_fraction)
             is_asked_for = family.is_listed or len(self.families) == 1
-            must_run = is_asked_for and self.rules.runs_listed_models
-            if must_run and (self.rules.runs_all_arms or self.rules.runs_all_repeats):
+            must_run = is_asked_for and limits.runs_listed_models
+            if must_run and (limits.runs_all_arms or limits.runs_all_repeats):
                 starts = [family.starts[0]]
             else:
-                starts = self._pick(family.starts, [], needed=must_run or not self.rivals)
-            self.baselines |= dict.fromkeys(starts, place)
-            self.bench.run(starts, self.rules.first_repeats)
-        self.bench.begin("Tuning on real images", FOR_TUNING)
-        for start in self.board.ranked(self.baselines):
-            place = self.baselines[start]
-            behind = self.board.gain(self.rivals[0], start)
-            hopeless = behind.gain - min(behind.margin(self.rules.alpha), 0.1) > MOST_FROM_TUNING
-            if hopeless and not self.families[place].is_listed:
-                self.cut_short[start] = f"it was {100 * behind.gain:.0f} points behind"
-            else:
-                self._tune(place)
+                is_required = must_run or not self.baselines_to_beat
+                starts = self._first_that_fits(family.starts, [], is_required)
+            self.baselines |= dict.fromkeys(starts, index)
+            self.evaluator.run(starts, limits.first_repeats)
 
-    def _tune(self, place: int) -> None:
-        """A step along each axis in turn, until the best has only worse neighbours."""
-        before = None
-        while before != (before := self.best_of(place)):
-            for axis in self.families[place].axes:
-                best = self.best_of(place)
+        self.evaluator.begin_stage("Tuning on real images", TIME_FOR_TUNING)
+        for start in self.board.ranked(self.baselines):
+            index = self.baselines[start]
+            behind = self.board.gain(self.best_baseline, start)
+            doubt = min(behind.margin(limits.alpha), MAX_BENEFIT_OF_DOUBT)
+            if behind.gain - doubt > MAX_GAIN_FROM_TUNING and not self.families[index].is_listed:
+                text = f"it was {100 * behind.gain:.0f} points behind"
+                self.cut_short[start] = Reason("behind", text)
+            else:
+                self._tune(index)
+
+    def _tune(self, family: int) -> None:
+        """Step along each axis in turn, until the best baseline has only worse neighbours."""
+        while True:
+            before = self.best_baseline_of(family)
+            for axis in self.families[family].axes:
+                best = self.best_baseline_of(family)
                 assert best
-                wanted = [arm for arm in dict.fromkeys(axis(best)) if arm not in self.baselines]
-                self.baselines |= dict.fromkeys(self._run_what_fits(wanted), place)
+                untried = [arm for arm in dict.fromkeys(axis(best)) if arm not in self.baselines]
+                self.baselines |= dict.fromkeys(self._run_what_fits(untried), family)
+            if self.best_baseline_of(family) == before:
+                break
 
     def _run_what_fits(self, wanted: Sequence[Arm]) -> list[Arm]:
-        chosen = self.bench.affordable(wanted, self.rules.first_repeats)
+        chosen = self.evaluator.affordable(wanted, self.limits.first_repeats)
         self.left_out |= {arm: NO_TIME for arm in wanted if arm not in chosen}
-        self.bench.run(chosen, self.rules.first_repeats)
+        self.evaluator.run(chosen, self.limits.first_repeats)
         return chosen
 
-    def proposed_arms(self) -> list[tuple[int, list[Arm]]]:
-        """On the best baseline of each family that has the leading model, or is listed."""
-        leading = self.rivals[0].model if self.rivals else None
-        return [
-            (place, options)
-            for place, family in enumerate(self.families)
-            if (best := self.best_of(place)) and (family.is_listed or best.model == leading)
-            for options in family.arms(best)
-        ]
+    def try_arms(self) -> None:
+        """Add synthetic images to the best baseline of the leading model and of each listed one."""
+        self.evaluator.begin_stage("Synthetic images", TIME_FOR_FIRST_REPEATS)
+        leading_model = self.best_baseline.model
+        for index, family in enumerate(self.families):
+            baseline = self.best_baseline_of(index)
+            if not baseline or not (family.is_listed or baseline.model == leading_model):
+                continue
+            for options in family.arms(baseline):
+                if self.limits.runs_all_arms:
+                    chosen = options[:1]
+                else:
+                    chosen = self._first_that_fits(options, list(self.arms), not self.arms)
+                self.arms |= dict.fromkeys(chosen, index)
+        self.evaluator.run(list(self.arms), self.limits.first_repeats)
 
-    def try_arms(self, proposed: Sequence[tuple[int, list[Arm]]]) -> None:
-        self.bench.begin("Synthetic images", FOR_FIRST_LOOKS)
-        for place, options in proposed:
-            if self.rules.runs_all_arms:
-                self.arms[options[0]] = place
-            else:
-                chosen = self._pick(options, list(self.arms), needed=not self.arms)
-                self.arms |= dict.fromkeys(chosen, place)
-        self.bench.run(list(self.arms), self.rules.first_repeats)
+    def _try_variants(self) -> None:
+        """Try variants of the leading arm, in what is left of the stage of `try_arms`."""
+        for leader in self._could_win(self.board.ranked(self.arms)[:1]):
+            index = self.arms[leader]
+            untried = [x for x in self.families[index].variants(leader) if x not in self.arms]
+            self.arms |= dict.fromkeys(self._run_what_fits(untried), index)
 
-    def try_variants(self) -> None:
-        """Of the leading arm, within what is left of the same stage."""
-        for leader in self._hopeful(self.board.ranked(self.arms)[:1]):
-            wanted = [
-                x for x in self.families[self.arms[leader]].variants(leader) if x not in self.arms
-            ]
-            self.arms |= dict.fromkeys(self._run_what_fits(wanted), self.arms[leader])
+    def _could_win(self, arms: Sequence[Arm]) -> list[Arm]:
+        def could_win(arm: Arm) -> bool:
+            paired = self.board.gain(arm, self.best_baseline)
+            if paired.repeats > self.limits.first_repeats:
+                return paired.gain > 0
+            # The best baseline's first score is the luckiest of many, so it rules out little.
+            return paired.gain > -paired.margin(DROPPING_TAIL)
 
-    def _hopeful(self, arms: Sequence[Arm]) -> list[Arm]:
-        """The best baseline's first score is the luckiest of many, so one look rules out little."""
-        gains = {arm: self.board.gain(arm, self.rivals[0]) for arm in arms}
-        return [
-            arm
-            for arm, found in gains.items()
-            if found.gain > (0 if found.seeds > self.rules.first_repeats else -found.margin(0.05))
-        ]
+        return list(filter(could_win, arms))
+
+    def _close_runner_up(self) -> list[Arm]:
+        """Return the baseline that is nearest to the best, if it is within one standard error."""
+        best, *others = self.baselines_to_beat
+        behind = {other: self.board.gain(best, other) for other in others}
+        nearest = sorted(behind, key=lambda other: behind[other].gain)[:1]
+        return [other for other in nearest if behind[other].gain < behind[other].standard_error]
 
     def _next_round(self, repeats: int) -> list[Arm]:
-        """Who gets this repeat. The leading arm and the best baseline get it together, or none."""
-        rules, rivals = self.rules, self.rivals
+        """Return the arms and baselines that get this repeat."""
+        limits = self.limits
         current = [x for x in self.board.ranked(self.arms) if self.board.repeats(x) == repeats - 1]
-        if not current:
-            return []
-        if rules.drops_arms:
-            hopeful = self._hopeful(current)
-            # A second look narrows what "no clear effect" rules out.
-            goes_on = rules.runs_all_repeats or repeats == rules.first_repeats + 1
-            arms = hopeful[:MOST_ARMS_REPEATED] or current[:goes_on]
-            own = []
+        if limits.drops_arms:
+            arms, their_baselines = self._could_win(current)[:MAX_ARMS_REPEATED], []
+            # Even a losing leader gets a second round, which narrows the gain that is ruled out.
+            if not arms and (limits.runs_all_repeats or repeats == limits.first_repeats + 1):
+                arms = current[:1]
         else:
-            arms, own = current, [self.best_of(x) for x in dict.fromkeys(self.baselines.values())]
-        self.cut_short |= {arm: NO_HOPE for arm in current if arm not in arms}
+            best = map(self.best_baseline_of, dict.fromkeys(self.baselines.values()))
+            arms, their_baselines = current, [baseline for baseline in best if baseline]
+        self.cut_short |= {arm: CANNOT_WIN for arm in current if arm not in arms}
         if not arms:
             return []
-        behind = {x: self.board.gain(rivals[0], x) for x in rivals[1:]}
-        nearest = sorted(behind, key=lambda x: behind[x].gain)[:1]
-        close = [x for x in nearest if behind[x].gain < behind[x].se]
-        wanted = [*dict.fromkeys([arms[0], rivals[0], *arms[1:], *filter(None, own), *close])]
-        chosen = self.bench.affordable(wanted, repeats)
-        if rules.runs_all_repeats:
+        leaders = [arms[0], self.best_baseline]
+        others = [*arms[1:], *their_baselines, *self._close_runner_up()]
+        wanted = list(dict.fromkeys(leaders + others))
+        chosen = self.evaluator.affordable(wanted, repeats)
+        if limits.runs_all_repeats:
             chosen = wanted
-        elif chosen[:2] != wanted[:2]:
+        elif chosen[:2] != leaders:  # A repeat is only of use if both leaders get it.
             chosen = []
         self.cut_short |= {arm: NO_TIME for arm in arms if arm not in chosen}
         return chosen
 
-    def repeat(self) -> None:
-        self.bench.begin("Repeats", FOR_REPEATS)
-        for repeats in range(self.rules.first_repeats + 1, self.rules.most_repeats + 1):
-            if not (chosen := self._next_round(repeats)):
-                return
-            self._run_and_widen(chosen, repeats)
+    def _repeat_leaders(self) -> None:
+        self.evaluator.begin_stage("Repeats", TIME_FOR_MORE_REPEATS)
+        for repeats in range(self.limits.first_repeats + 1, self.limits.max_repeats + 1):
+            chosen = self._next_round(repeats)
+            if not chosen:
+                break
+            self._run_and_retune(chosen, repeats)
 
-    def _run_and_widen(self, arms: Sequence[Arm], repeats: int) -> None:
-        """More repeats may bring another baseline to the top, which may lie at an edge."""
-        before = self.rivals[0]
-        self.bench.run(arms, repeats)
-        if self.rivals[0] != before:
-            self._tune(self.baselines[self.rivals[0]])
+    def _run_and_retune(self, arms: Sequence[Arm], repeats: int) -> None:
+        """Run the arms. If another baseline comes to the top, try its neighbours too."""
+        before = self.best_baseline
+        self.evaluator.run(arms, repeats)
+        if self.best_baseline != before:
+            self._tune(self.baselines[self.best_baseline])
 
-    def meet_rivals(self) -> None:
-        """An arm that beats the best baseline must beat the others, whose scores are rougher."""
-        self.bench.begin("The other baselines", FOR_RIVALS)
-        board, asked = self.board, set[tuple[Arm, int]]()
-        while (found := self.verdict()) and board.beats(found.best, found.baseline, self.tail):
-            unbeaten = {
-                rival: board.repeats(rival) + 1
-                for rival in self.rivals
-                if board.repeats(rival) < board.repeats(found.best)
-                and (rival, board.repeats(rival) + 1) not in asked
-                and not board.beats(found.best, rival, self.tail)
+    def _repeat_unbeaten_baselines(self) -> None:
+        """Repeat the other baselines, which an arm that beats the best one must also beat."""
+        self.evaluator.begin_stage("The other baselines", TIME_FOR_OTHER_BASELINES)
+        board = self.board
+        requested: set[tuple[Arm, int]] = set()
+        while True:
+            verdict = self.verdict()
+            if not verdict or not board.beats(verdict.best, verdict.baseline, self.tail):
+                break
+            next_repeat = {
+                baseline: board.repeats(baseline) + 1
+                for baseline in self.baselines_to_beat
+                if board.repeats(baseline) < board.repeats(verdict.best)
+                and (baseline, board.repeats(baseline) + 1) not in requested
+                and not board.beats(verdict.best, baseline, self.tail)
             }
-            if not unbeaten:
-                return
-            repeats = min(unbeaten.values())
-            wanted = [rival for rival in unbeaten if unbeaten[rival] == repeats]
-            asked |= {(rival, repeats) for rival in wanted}
-            chosen = self.bench.affordable(wanted, repeats)
+            if not next_repeat:
+                break
+            repeats = min(next_repeat.values())
+            wanted = [baseline for baseline in next_repeat if next_repeat[baseline] == repeats]
+            requested |= {(baseline, repeats) for baseline in wanted}
+            chosen = self.evaluator.affordable(wanted, repeats)
             self.cut_short |= {arm: NO_TIME for arm in wanted if arm not in chosen}
-            self._run_and_widen(chosen, repeats)
+            self._run_and_retune(chosen, repeats)

@@ -1,107 +1,313 @@
-"""The lines that end a study, and a grid's findings in words."""
+"""A study's results in words and tables, for its last printed lines and for its report."""
 
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.commands.study import answer as study_answer
+from gda_lightning.commands.study.scoreboard import HELPS, HURTS
+from gda_lightning.errors import counted
 from gda_lightning.report.words import aligned, duration, interval, metric, points, title
 
-Row = dict[str, Any]
+Results = dict[str, Any]  # This is what results.json holds.
+Row = dict[str, Any]  # This is one arm or trial in it.
+KEY_NAMES = {
+    "optim.weight_decay": "weight decay",
+    "optim.lr": "lr",
+    "model.penalty": "penalty",
+    "model.width": "width",
+    "model.size": "resolution",
+    "data.share": "fraction of labels",
+}
+WEAK_RECALL = 0.1  # A class is weak if its recall is this far below the mean.
+MIN_GAIN_WORTH_MORE_IMAGES = 0.01
+MAX_BASELINES_PRINTED = 3
 
 
-def with_spread(row: Row, key: str) -> str:
-    spread = row[f"{key}_sd"]
-    return f"{100 * row[key]:.1f}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+def is_grid(results: Results) -> bool:
+    return results["study"]["protocol"] == "grid"
 
 
-def recipe(results: Row, row: Row) -> str:
-    """The model, the augmentation and any other keys, as far as the study varies them."""
-    varies = {name for name in ("model", "augment") if len({x[name] for x in results["arms"]}) > 1}
-    words = [row["model"]] if "model" in varies else []
-    words += [f"augment={row['augment']}"] if "augment" in varies else []
-    return ", ".join(words + [f"{name}={x}" for name, x in row.get("overrides", {}).items()])
+def _training_words(results: Results, row: Row) -> list[str]:
+    """Return a few words for the arm's model, its augmentation and each further key."""
+    words = [row["model"]]
+    # A model that takes no steps is not augmented either.
+    if any(arm["steps"] for arm in results["arms"] if arm["model"] == row["model"]):
+        words.append(f"augment={row['augment']}")
+    for key, value in row.get("overrides", {}).items():
+        name = KEY_NAMES.get(key) or key.removeprefix("augment.").removeprefix("generator.")
+        if isinstance(value, bool):
+            words.append(name if value else f"no {name}")
+        else:
+            words.append(f"{name} {value}")
+    return words
 
 
-def baseline_of(results: Row, row: Row) -> list[Row]:
-    """The real-only arm that it is compared with, if that finished: the one most like it."""
-    mine = row.get("overrides", {}).items()
-    alike = [
-        x
-        for x in results["arms"]
-        if (x["m_G"], x["model"], x["augment"]) == (0, row["model"], row["augment"])
-        and x.get("overrides", {}).items() <= mine
-    ]
-    return sorted(alike, key=lambda x: len(x.get("overrides", ())))[-1:]
+def grid_recipe(results: Results, row: Row) -> str:
+    """Name the arm's model, augmentation and further keys, as far as the grid varies them."""
+    words = []
+    if len({arm["model"] for arm in results["arms"]}) > 1:
+        words.append(row["model"])
+    if len({arm["augment"] for arm in results["arms"]}) > 1:
+        words.append(f"augment={row['augment']}")
+    return ", ".join(words + [f"{key}={x}" for key, x in row.get("overrides", {}).items()])
 
 
-def arm_name(results: Row, row: Row) -> str:
+def arm_name(results: Results, row: Row) -> str:
+    """Name an arm. A tuned study's synthetic arm shows how it differs from the best baseline."""
+    if is_grid(results):
+        details = grid_recipe(results, row)
+    elif not row["m_G"]:
+        return ", ".join(_training_words(results, row))
+    else:
+        shared = _training_words(results, results["baseline"]["best"])
+        details = ", ".join(word for word in _training_words(results, row) if word not in shared)
     name = f"{row['m_G']:,} from {row['generator']}" if row["m_G"] else "real only"
-    return f"{name} ({varied})" if (varied := recipe(results, row)) else name
+    return f"{name} ({details})" if details else name
 
 
-def budget(results: Row) -> str:
-    seeds = f"{results['study']['seeds']} seed(s)"
-    if results["study"]["budget"] == "epochs":
-        return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
-    if (budgets := {cell["steps"] for cell in results["cells"]}) <= {0}:
-        return seeds
-    steps = f" ({budgets.pop():,})" if len(budgets) == 1 else " within each comparison"
-    return f"equal steps{steps}, {seeds}"
+def design_sentence(results: Results) -> str:
+    validation = results["validation"]
+    images, folds, repeats = validation["images"], validation["folds"], validation["repeats"]
+    groups = f" in {validation['groups']:,} groups" if validation["groups"] else ""
+    if folds > 1:
+        split = f"{images:,} images{groups} in {folds} folds"
+    else:
+        split = f"{results['m_S']:,} training and {images:,} validation images{groups}"
+    count = counted(repeats, "repeat" if folds > 1 else "seed")
+    at_most = "up to " if repeats > 1 and not is_grid(results) else ""
+    return f"{split}, {at_most}{count}; judged by {title(results)}"
 
 
-def arm_table(results: Row) -> list[list[str]]:
-    """With its header. Test accuracy is left out wherever it could steer a choice."""
-    split = "validation" if results["study"]["verdict"] else "test"
+def deploy_sentence(results: Results) -> str:
+    chosen = results["deployed"]
+    steps = f" for {counted(chosen['steps'], 'step')}" if chosen["steps"] else ""
+    synthetic = f"and {chosen['m_G']:,} from {chosen['generator']}" if chosen["m_G"] else "alone"
+    return (
+        f"{chosen['network']}, {chosen['how_trained']}{steps}, on {chosen['images']:,} real "
+        f"images {synthetic}."
+    )
+
+
+def score_sentence(results: Results) -> str:
+    chosen = results["deployed"]
+    return (
+        f"{chosen['score']:.1%} {title(results)} on {chosen['test']['n']:,} test images (95% "
+        f"interval {100 * chosen['score_low']:.1f} to {100 * chosen['score_high']:.1f})."
+    )
+
+
+def _helps_sentence(results: Results) -> str:
+    gain, chosen = results["validation_gain"], results["recommendation"]
+    baselines = len(results["baseline"]["tried"])
+    beaten = "the baseline" if baselines == 1 else f"all {baselines} baselines, the best"
+    doubt = "" if chosen["gain_low"] > 0 else ", which do not confirm it"
+    key = f"test_{metric(results)}"
+    return (
+        f"Synthetic data helps: {arm_name(results, chosen)} beat {beaten} by "
+        f"{points(gain['gain'])} points ({interval(gain)}). On the test images{doubt}, its trials "
+        f"reach {chosen[key]:.1%} against {chosen['baseline_' + key]:.1%}, "
+        f"{points(chosen['gain'])} (95% interval {interval(chosen)})."
+    )
+
+
+def verdict_sentence(results: Results) -> str:
+    if not results["study"]["verdict"]:
+        return "No verdict: this study only tabulates."
+    if results["verdict"] is None:
+        return "No verdict: too few trials finished."
+    if results["verdict"] == HELPS:
+        return _helps_sentence(results)
+    gain = results["validation_gain"]
+    leader = (
+        f"the best arm, {arm_name(results, results['leader'])}, gave {points(gain['gain'])} points "
+        f"({interval(gain)}) over the best baseline"
+    )
+    if results["verdict"] == HURTS:
+        return f"Synthetic data hurts here: {leader}."
+    others = ", but did not beat every other" if gain["gain_low"] > 0 else ""
+    limit = 100 * max(0, results["rules_out"])
+    return f"No clear effect: {leader}{others}. That rules out a gain above {limit:.1f} points."
+
+
+def _more_labels_sentences(results: Results) -> list[str]:
+    curve = results["more_labels"]
+    if not curve:
+        return []
+    sentences = [
+        f"Twice the labels ({2 * curve['images']:,} images) would add about "
+        f"{100 * curve['gain']:.1f} points (estimate, {100 * curve['gain_low']:.1f} to "
+        f"{100 * curve['gain_high']:.1f})."
+    ]
+    if results["verdict"] == HELPS and curve["synthetic_is_worth"]:
+        sentences.append(
+            f"The synthetic images are worth about {curve['synthetic_is_worth']:,} real ones on "
+            f"top of {results['m_S']:,} (estimate)."
+        )
+    elif results["verdict"] == HELPS:
+        sentences.append("The synthetic images give more than the learning curve can predict.")
+    return sentences
+
+
+def next_steps(results: Results) -> list[str]:
+    """Return advice on what would improve the classifier, or settle the verdict."""
+    steps = _more_labels_sentences(results)
+    if results["deployed"] and results["per_class"]:
+        classes = results["per_class"]["rows"]
+        weakest = min(classes, key=lambda row: row["recall"])
+        if weakest["recall"] < sum(row["recall"] for row in classes) / len(classes) - WEAK_RECALL:
+            steps.append(
+                f"Label '{weakest['class']}' first: its recall is {weakest['recall']:.0%} on "
+                f"{counted(weakest['n'], 'validation image')}."
+            )
+    needed = results["to_settle"]
+    is_worth_settling = needed and needed["gain"] >= MIN_GAIN_WORTH_MORE_IMAGES
+    if is_worth_settling and results["validation_gain"]["gain"] > 0:
+        steps.append(
+            f"About {needed['validation_images']:,} validation images and study.seeds="
+            f"{needed['seeds']} would detect a gain of {100 * needed['gain']:.1f} points "
+            f"{needed['power']:.0%} of the time."
+        )
+    if any(entry["cause"] == "time" for entry in results["left_out"]):
+        steps.append("The same command with more study.minutes runs what was left out.")
+    return steps
+
+
+def _table_row(results: Results, row: Row, score: float) -> list[str]:
+    gain = ["", ""] if row["gain"] is None else [points(row["gain"]), interval(row)]
+    counts = f"{row['steps']:,}", str(row["seeds"])
+    return [arm_name(results, row), *counts, f"{100 * score:.1f}", *gain]
+
+
+def baseline_table(results: Results) -> list[list[str]]:
+    """Return a header and a row for each baseline, with the leading arm's gain over it."""
+    columns = ["Steps", "Repeats", "Validation %", "Best arm's gain", "Interval"]
+    rows = [_table_row(results, row, row["score"]) for row in results["baseline"]["tried"]]
+    return [["Real images alone", *columns], *rows]
+
+
+def synthetic_table(results: Results) -> list[list[str]]:
+    """Return a header and a row for each synthetic arm of a tuned study."""
+    key = f"validation_{metric(results)}"
+    rows = [_table_row(results, row, row[key]) for row in results["arms"] if row["m_G"]]
+    return [
+        ["With synthetic images", "Steps", "Repeats", "Validation %", "Gain", "Interval"],
+        *rows,
+    ]
+
+
+def shown_split(results: Results) -> str:
+    """Return the split whose scores a grid shows. Test scores could steer a choice of arm."""
+    return "validation" if results["study"]["verdict"] else "test"
+
+
+def grid_table(results: Results) -> list[list[str]]:
+    """Return a header and a row for each arm of a grid."""
+    split = shown_split(results)
+    key = f"{split}_{metric(results)}"
     table = [["Arm", "Steps", f"{split.title()} % ± sd", "Validation gain", "Interval"]]
     for row in results["arms"]:
-        compared = row["gain"] is not None
+        is_compared, sd = row["gain"] is not None, row[f"{key}_sd"]
         table.append(
             [
                 arm_name(results, row),
                 f"{row['steps']:,}",
-                with_spread(row, f"{split}_{metric(results)}"),
-                points(row["gain"]) if compared else "",
-                interval(row) if compared and row["seeds"] > 1 else "",
+                f"{100 * row[key]:.1f}" + ("" if sd is None else f" ± {100 * sd:.1f}"),
+                points(row["gain"]) if is_compared else "",
+                interval(row) if is_compared and row["seeds"] > 1 else "",
             ]
         )
     return table
 
 
-def _dry_run(results: Row) -> list[str]:
-    table = [["Cell", "Steps", "State"]] + [
-        [cell["run"], f"{cell['steps']:,}", "finished" if cell["finished"] else "to run"]
-        for cell in results["cells"]
+def _data_name(results: Results) -> str:
+    return "Your images" if results["data"] == "files" else results["data"]
+
+
+def _training_budget(results: Results) -> str:
+    seeds = counted(results["study"]["seeds"], "seed")
+    if results["study"]["budget"] == "epochs":
+        return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
+    steps = {trial["steps"] for trial in results["cells"]}
+    if not any(steps):
+        return seeds
+    if len(steps) > 1:
+        return f"equal steps within each comparison, {seeds}"
+    return f"equal steps ({steps.pop():,}), {seeds}"
+
+
+def _grid_lines(results: Results) -> list[str]:
+    lines = [f"{_data_name(results)}, {results['m_S']:,} real images, {_training_budget(results)}"]
+    if metric(results) != "accuracy":
+        lines.append(f"Judged by {title(results)}.")
+    return lines + aligned(grid_table(results))
+
+
+def _left_out_lines(left_out: list[Row], ran: list[Row]) -> tuple[list[str], int]:
+    """Return a line for each model or generator that never ran, and count the other entries."""
+    lines, others = {}, 0
+    for entry in left_out:
+        never_ran = [
+            f"{group}={entry[group]}"
+            for group in ("model", "generator")
+            if entry[group] and all(row[group] != entry[group] for row in ran)
+        ]
+        if never_ran:
+            lines[never_ran[0]] = f"Left out: {never_ran[0]}, as {entry['why'].rstrip('.')}."
+        else:
+            others += 1
+    return list(lines.values()), others
+
+
+def _tuned_lines(results: Results) -> list[str]:
+    lines = [f"{_data_name(results)}: {design_sentence(results)}"]
+    if results["baseline"]:
+        # The gain over each baseline is left to the report.
+        header, *baselines = ([*row[:4], "", ""] for row in baseline_table(results))
+        table = aligned([header, *baselines[:MAX_BASELINES_PRINTED], *synthetic_table(results)])
+        if len(baselines) > MAX_BASELINES_PRINTED:
+            more = f"and {len(baselines) - MAX_BASELINES_PRINTED} more"
+            table.insert(1 + MAX_BASELINES_PRINTED, more)
+        lines += table
+    left_out, others = _left_out_lines(results["left_out"], results["arms"])
+    if others:
+        left_out.append(f"Left out or cut short: {counted(others, 'arm')}, listed in the report.")
+    return lines + left_out
+
+
+def _dry_run_lines(results: Results) -> list[str]:
+    trials, seconds = results["cells"], results["estimated_seconds"]
+    rows = [
+        [x["run"], f"{x['steps']:,}", "finished" if x["finished"] else "to run"] for x in trials
     ]
-    note = []
+    lines = aligned([["Trial", "Steps", "State"], *rows])
+    lines += _left_out_lines(results["left_out"], trials)[0]
     if results["protocol"] == "tuned":
-        note = ["The scores will steer the search. This is its course if synthetic data wins."]
-    seconds = results["estimated_seconds"]
+        lines.append("The scores will steer the search. This is its course if synthetic data wins.")
     if seconds is None:
-        note += ["The cells run on GPUs, so only a dry run on a GPU node can time them."]
+        lines.append("The trials run on GPUs, so only a dry run on a GPU node can time them.")
     time = "an unknown time" if seconds is None else duration(seconds)
-    return [
-        *aligned(table),
-        *study_answer.left_out_lines(results),
-        *note,
-        f"{len(results['cells'])} cells. Estimate: {time} on "
-        f"{results['workers']} worker(s), and {results['estimated_bytes'] / 1e6:,.0f} MB of disk.",
-    ]
+    workers, megabytes = counted(results["workers"], "worker"), results["estimated_bytes"] / 1e6
+    estimate = f"Estimate: {time} on {workers}, and {megabytes:,.0f} MB of disk."
+    return [*lines, f"{counted(len(trials), 'trial')}. {estimate}"]
 
 
-def summary(results: Row, place: Path) -> list[str]:
+def _answer_lines(results: Results) -> list[str]:
+    rows = []
+    if results["deployed"]:
+        rows += [("Deploy", deploy_sentence(results)), ("How good", score_sentence(results))]
+    rows.append(("Verdict", verdict_sentence(results)))
+    rows += [("" if index else "Next", step) for index, step in enumerate(next_steps(results))]
+    return [f"{heading:11}{text}" for heading, text in rows]
+
+
+def summary(results: Results, place: Path) -> list[str]:
+    """Return the lines that end the command."""
     if results.get("dry_run"):
-        return _dry_run(results)
-    if results["study"]["protocol"] == "tuned":
-        lines = study_answer.evidence_lines(results) + study_answer.left_out_lines(results)
-    else:
-        lines = [f"{results['data']}, {results['m_S']:,} real images, {budget(results)}"]
-        lines += [f"Judged by {title(results)}."] if metric(results) != "accuracy" else []
-        lines += aligned(arm_table(results))
+        return _dry_run_lines(results)
+    lines = _grid_lines(results) if is_grid(results) else _tuned_lines(results)
     lines += [f"Warning: {warning}" for warning in results["warnings"]]
-    lines += [f"Failed: {cell['run']}: {cell['error']}" for cell in results["failed"]]
+    lines += [f"Failed: {trial['run']}: {trial['error']}" for trial in results["failed"]]
     if results["test_halved"]:
         lines.append("Half of the test set stands in for validation; the other half reports.")
     if results["recommendation"]:
         lines.append(f"To train it: {results['recommendation']['command']}")
-    lines += ["", *study_answer.answer_lines(results)]
-    return [*lines, f"Report: {place}/report.html"]
+    return [*lines, "", *_answer_lines(results), f"Report: {place}/report.html"]

@@ -7,14 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from gda_lightning.commands.study.text import verdict_sentence
 from PIL import Image
 
 import gda_lightning
 from gda_lightning.store.files import write_csv
 from tests.helpers import read_csv
-
-pytestmark = pytest.mark.slow
 
 NAMES = ["<img src=x onerror=document.title=1>", "=1+1", "{{ 7 * 7 }} $x$ é"]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -39,7 +36,7 @@ def folder(tmp_path_factory, digits):
     gda_lightning.study(
         *("generator=gaussian", "mG=60", "steps=6", "model.width=4", "trainer.accelerator=cpu"),
         *("augment=none", "optim.lr=0.1", "optim.weight_decay=0.01"),
-        study={"seeds": 2, "workers": 1},
+        study={"seeds": 1, "folds": 2, "workers": 1, "minutes": None},
         data={"path": place.parent},
         out=folder / "study",
         cache=folder / "cache",
@@ -47,14 +44,7 @@ def folder(tmp_path_factory, digits):
     return folder
 
 
-@pytest.mark.parametrize(("low", "doubted"), [(0.01, False), (-0.04, True)])
-def test_a_gain_that_the_test_images_leave_open_says_so(low, doubted):
-    chosen = {"generator": "edm", "m_G": 10, "test_accuracy": 0.77, "baseline_test_accuracy": 0.71}
-    chosen |= {"gain": 0.06, "gain_low": low, "gain_high": 0.12 - low}
-    results = {"verdict": "helps", "recommendation": chosen, "to_settle": None, "arms": []}
-    assert ("do not confirm" in verdict_sentence(results)) == doubted
-
-
+@pytest.mark.slow
 def test_the_page_escapes_names_and_refers_to_no_other_file(folder):
     page = (folder / "study" / "report.html").read_text(encoding="utf-8")
     assert all(f"<td>{html.escape(name)}</td>" in page for name in NAMES)
@@ -62,6 +52,7 @@ def test_the_page_escapes_names_and_refers_to_no_other_file(folder):
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_a_phone_shows_every_picture_and_the_names_as_text(folder):
     (folder / "probe.html").write_text(PROBE)

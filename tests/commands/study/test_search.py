@@ -1,22 +1,37 @@
 """A tuned study's search and verdict, on stand-ins for training whose true scores are known."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.simulated import REAL_ONLY, TimelessBench, World, helps, searched, simulated_search
-from gda_lightning.commands.study import more_labels, tuning
-from gda_lightning.commands.study.search import NO_TIME, Family, Rules, Search
+from benchmarks.simulated import (
+    REAL_ONLY,
+    UntimedEvaluator,
+    World,
+    helps,
+    searched,
+    simulated_search,
+)
+from gda_lightning.classifier.learner import Tunable
+from gda_lightning.classifier.sgd import grid_neighbours
+from gda_lightning.commands.study import more_labels
+from gda_lightning.commands.study.families import augmentation_axis, hyperparameter_axis
+from gda_lightning.commands.study.search import NO_TIME, Family, Limits, Search
 from tests.helpers import numbered
 
-DECAY, RATE = "optim.weight_decay", "optim.lr"
-START = REAL_ONLY.but({DECAY: 5e-4, RATE: 0.1})
-AXES = [tuning.ladder(DECAY, 5e-4), tuning.ladder(RATE, 0.1)]
+WEIGHT_DECAY = "optim.weight_decay"
+LR = "optim.lr"
+START = REAL_ONLY.with_keys({WEIGHT_DECAY: 5e-4, LR: 0.1})
+AXES = [
+    hyperparameter_axis(Tunable(key, partial(grid_neighbours, key, START.overrides[key])), list)
+    for key in (WEIGHT_DECAY, LR)
+]
 
 
-class Exact(TimelessBench):
+class Exact(UntimedEvaluator):
     """Each arm has exactly the accuracy that a function gives it."""
 
     def __init__(self, accuracy, images=2000):
@@ -28,11 +43,14 @@ class Exact(TimelessBench):
 
 
 def synthetic(baseline):
-    return [[baseline.but({"generator": "edm", "mG": 100})]]
+    return [[baseline.with_keys({"generator": "edm", "mG": 100})]]
 
 
 def peak(arm):
-    decay, rate = math.log10(arm.overrides[DECAY] / 0.05), math.log10(arm.overrides[RATE] / 0.01)
+    decay, rate = (
+        math.log10(arm.overrides[WEIGHT_DECAY] / 0.05),
+        math.log10(arm.overrides[LR] / 0.01),
+    )
     return 0.9 - 0.02 * (decay**2 + rate**2)
 
 
@@ -61,7 +79,7 @@ def test_a_gain_of_4_points_on_500_images_is_found_7_times_in_10():
     assert sum(helps(simulated_search(world, rng)) for _ in range(60)) >= 42
 
 
-def test_other_arms_of_the_same_model_lend_their_degrees_of_freedom():
+def test_other_arms_of_the_same_model_pool_their_variance_between_runs():
     board = Exact(peak).board
 
     def add(arm, level):  # Two runs, which differ alike in every pair of arms
@@ -69,23 +87,23 @@ def test_other_arms_of_the_same_model_lend_their_degrees_of_freedom():
         board.scores[arm] = [np.full(len(board.fold_of(0)), level + x) for x in (-spread, spread)]
 
     board.fold_of = lambda _: np.zeros(len(board.held_out.groups), int)
-    first, second, *others = (START.but({"rank": x}) for x in range(8))
+    first, second, *others = (START.with_keys({"rank": x}) for x in range(8))
     for place, arm in enumerate([first, second, *others]):
         add(arm, 0.8 - place / 1000)
-    for unlike in (START._replace(model="other"), START.but({"data.share": 0.5})):
-        add(unlike.but({"rank": 0}), 0.8)
-        add(unlike.but({"rank": 1}), 0.8)
-    add(START.but({"rank": 8}), 0.1)
-    add(START.but({"rank": 9}), 0.1)
+    for unlike in (START._replace(model="other"), START.with_keys({"data.share": 0.5})):
+        add(unlike.with_keys({"rank": 0}), 0.8)
+        add(unlike.with_keys({"rank": 1}), 0.8)
+    add(START.with_keys({"rank": 8}), 0.1)
+    add(START.with_keys({"rank": 9}), 0.1)
     assert board.gain(first, second).margin(0.025) == pytest.approx(0.01 * stats.t.isf(0.025, 4))
 
 
 def test_the_search_widens_until_the_best_has_a_worse_neighbour_on_each_side():
     search = searched(Exact(peak), Family([START], AXES, synthetic))
-    assert search.rivals[0].overrides == {DECAY: 0.05, RATE: 0.01}
+    assert search.best_baseline.overrides == {WEIGHT_DECAY: 0.05, LR: 0.01}
     tried = {tuple(arm.overrides.values()) for arm in search.baselines}
     assert {(0.01, 0.15), (0.01, 0.015), (0.03, 0.05), (0.003, 0.05)} <= tried
-    assert next(iter(search.arms)).baseline == search.rivals[0]
+    assert next(iter(search.arms)).baseline == search.best_baseline
 
 
 def test_a_gain_that_tuning_also_gives_does_not_help():
@@ -102,43 +120,44 @@ def test_an_arm_must_beat_the_best_of_another_model_too():
 
     frozen = Family([REAL_ONLY._replace(model="frozen")], [], synthetic)
     listed = Family([START], [], synthetic, is_listed=True)
-    search = Search(Exact(accuracy), Rules(0.05, 1, 3), [listed, frozen])
-    search.find_baseline()
-    search.try_arms(search.proposed_arms())
-    search.repeat()
+    search = Search(Exact(accuracy), Limits(0.05, 1, 3), [listed, frozen])
+    search.explore()
     verdict = search.verdict()
     assert (verdict.word, verdict.choice) == ("no clear effect", frozen.starts[0])
 
 
 def test_a_model_far_behind_is_neither_tuned_nor_given_synthetic_images():
     frozen = Family([REAL_ONLY._replace(model="frozen")], [], synthetic)
-    bench = Exact(lambda arm: 0.95 if arm.model == "frozen" else 0.65)
-    search = Search(bench, Rules(0.05, 1, 3), [Family([START], AXES, synthetic), frozen])
+    evaluator = Exact(lambda arm: 0.95 if arm.model == "frozen" else 0.65)
+    search = Search(evaluator, Limits(0.05, 1, 3), [Family([START], AXES, synthetic), frozen])
     search.find_baseline()
+    search.try_arms()
     assert list(search.baselines) == [START, *frozen.starts]
-    assert [options[0].model for _, options in search.proposed_arms()] == ["frozen"]
-    assert search.cut_short == {START: "it was 30 points behind"}
+    assert [arm.model for arm in search.arms] == ["frozen"]
+    assert search.cut_short == {START: ("behind", "it was 30 points behind")}
 
 
 def test_repeats_go_to_the_arms_that_can_still_win():
-    arms = [[START.but({"generator": "edm", "mG": x})] for x in (1, 2)]
-    bench = Exact(lambda arm: (0.8, 0.7, 0.85)[arm.m_G])
-    searched(bench, Family([START], [], lambda _: arms), repeats=4)
-    assert [bench.board.repeats(arm) for (arm,) in arms] == [1, 4]
+    arms = [[START.with_keys({"generator": "edm", "mG": x})] for x in (1, 2)]
+    evaluator = Exact(lambda arm: (0.8, 0.7, 0.85)[arm.m_G])
+    searched(evaluator, Family([START], [], lambda _: arms), repeats=4)
+    assert [evaluator.board.repeats(arm) for (arm,) in arms] == [1, 4]
 
 
 def test_without_time_one_baseline_and_one_arm_run_at_their_cheapest():
-    bench, short = Exact(peak), START.but({"steps": 100})
-    bench.affordable = lambda arms, repeats: []
-    arms = [[short.but({"generator": x, "mG": y}) for y in (8, 2)] for x in ("gaussian", "edm")]
-    search = searched(bench, Family([START, short], AXES, lambda _: arms))
+    evaluator, short = Exact(peak), START.with_keys({"steps": 100})
+    evaluator.affordable = lambda arms, repeats: []
+    arms = [
+        [short.with_keys({"generator": x, "mG": y}) for y in (8, 2)] for x in ("gaussian", "edm")
+    ]
+    search = searched(evaluator, Family([START, short], AXES, lambda _: arms))
     assert (list(search.baselines), list(search.arms)) == ([short], [arms[0][1]])
-    assert search.left_out[arms[1][0]] == search.left_out[short.but({RATE: 0.3})] == NO_TIME
+    assert search.left_out[arms[1][0]] == search.left_out[short.with_keys({LR: 0.3})] == NO_TIME
 
 
 def test_strong_augmentation_is_tried_and_keeps_the_moves_that_the_user_fixed():
     names = ("standard", "strong", "none")
-    axis = tuning.augmentations(names, [], may_turn=True)
+    axis = augmentation_axis(names, [], may_turn=True)
 
     def accuracy(arm):
         moves = arm.overrides.keys() & {"augment.quarter_turns", "augment.strength"}
@@ -146,8 +165,8 @@ def test_strong_augmentation_is_tried_and_keeps_the_moves_that_the_user_fixed():
 
     search = searched(Exact(accuracy), Family([START], [axis], synthetic))
     assert {arm.augment for arm in search.baselines} == set(names)
-    assert accuracy(search.rivals[0]) == pytest.approx(0.8)
-    fixed = tuning.augmentations(names, ["augment.zoom", "augment.strength"], may_turn=False)
+    assert accuracy(search.best_baseline) == pytest.approx(0.8)
+    fixed = augmentation_axis(names, ["augment.zoom", "augment.strength"], may_turn=False)
     assert {arm.others for arm in fixed(START)} == {START.others}
 
 
@@ -157,14 +176,14 @@ def priced(exponent, gain):
     def error(images):
         return 0.1 + 0.1 * (images / 400) ** -exponent
 
-    bench = Exact(lambda arm: 1 - error(400 * arm.overrides.get("share", 1)), 20_000)
-    shares = {x: START.but({"share": x}) for x in more_labels.SHARES}
-    bench.run([START, *shares.values()], 2)
-    found = more_labels.estimate(bench.board, START, shares, 400, 600, gain(error))
+    evaluator = Exact(lambda arm: 1 - error(400 * arm.overrides.get("share", 1)), 20_000)
+    shares = {x: START.with_keys({"share": x}) for x in more_labels.FRACTIONS}
+    evaluator.run([START, *shares.values()], 2)
+    found = more_labels.estimate(evaluator.board, START, shares, 400, 600, gain(error))
     return found, error(600) - error(1200)
 
 
-def test_at_the_usual_rate_the_price_of_labels_is_exact():
+def test_at_the_typical_exponent_the_price_of_labels_is_exact():
     found, truth = priced(0.5, lambda error: error(400) - error(1000))
     assert found.doubled.gain == pytest.approx(truth, rel=0.01)
     assert found.synthetic_is_worth == pytest.approx(600, rel=0.01)
@@ -172,6 +191,6 @@ def test_at_the_usual_rate_the_price_of_labels_is_exact():
 
 
 @pytest.mark.parametrize("exponent", [0.15, 0.3, 0.65])
-def test_at_other_rates_its_interval_holds_the_truth(exponent):
+def test_at_other_exponents_its_interval_holds_the_truth(exponent):
     found, truth = priced(exponent, lambda _: 0)
     assert found.doubled.gain_low < truth < found.doubled.gain_high

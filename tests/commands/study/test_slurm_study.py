@@ -11,7 +11,6 @@ from gda_lightning.commands.study import costs
 from gda_lightning.commands.study.config import StudySettings
 from gda_lightning.commands.study.slurm import SubmititWorker
 from gda_lightning.engine import gpus
-from gda_lightning.engine.hardware import assuming_gpus
 from gda_lightning.errors import RunError
 from tests.helpers import random_images
 
@@ -31,7 +30,7 @@ def _on_a_login_node(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}")
 
 
-def test_a_cell_inherits_the_clusters_variables_and_not_the_submitting_jobs(monkeypatch):
+def test_a_trial_inherits_the_clusters_variables_and_not_the_submitting_jobs(monkeypatch):
     for name, value in (SUBMITTING_JOB | CLUSTER).items():
         monkeypatch.setenv(name, value)
     settings = StudySettings.read(ON_SLURM | {"data": "digits", "study.slurm.cpus": 6})
@@ -45,10 +44,10 @@ def test_a_cell_inherits_the_clusters_variables_and_not_the_submitting_jobs(monk
 
 
 @pytest.mark.slow
-def test_a_job_without_its_gpu_fails_with_the_reason():
+def test_a_job_without_its_gpu_fails_with_the_reason(monkeypatch):
+    monkeypatch.setattr(gpus, "survey", lambda: gpus.Gpus(1))
     settings = StudySettings.read({"data": "digits", "study.launcher": "submitit_local"})
-    with assuming_gpus(1):
-        worker = SubmititWorker(settings, {"CUDA_VISIBLE_DEVICES": ""})
+    worker = SubmititWorker(settings, {"CUDA_VISIBLE_DEVICES": ""})
     worker.start("os:getpid")
     with pytest.raises(RunError, match="sized for a GPU"):
         worker.result()
@@ -64,7 +63,6 @@ def test_a_job_without_its_gpu_fails_with_the_reason():
             "cifar10",
         ),
         (1, {"study.slurm.gpus": 0}, "digits"),
-        (0, {"defaults_of": 1}, "digits"),
     ],
 )
 def test_the_default_data_follows_the_jobs_gpus(here, keys, data, monkeypatch):
@@ -73,7 +71,7 @@ def test_the_default_data_follows_the_jobs_gpus(here, keys, data, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_login_node_plans_the_cells_that_a_gpu_machine_would(monkeypatch, capsys):
+def test_a_login_node_plans_the_trials_that_a_gpu_machine_would(monkeypatch, capsys):
     for number, image in enumerate(random_images(60, (150, 160, 3)).images):
         Path(folder := f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(f"{folder}/{number}.jpg")

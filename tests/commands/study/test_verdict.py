@@ -4,20 +4,35 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gda_lightning.commands.study.verdict import judge
 from scipy import stats
 
-from gda_lightning.commands.study.findings import cell_warnings
+from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.findings import trial_warnings
 from gda_lightning.commands.study.intervals import PairedGain
-from gda_lightning.commands.study.plan import Arm
+from gda_lightning.commands.study.scoreboard import Scoreboard, judge
 from gda_lightning.metrics.intervals import HeldOut, score_limits
 from gda_lightning.metrics.scores import image_scores
+from gda_lightning.store import upgrade
 
 REAL_ONLY = Arm("none", 0, "resnet18", "standard")
 
 
 def arm(m_G, generator="edm"):
     return REAL_ONLY._replace(generator=generator, m_G=m_G)
+
+
+def board_of(scores):
+    """`scores` has each arm's scores on one validation split, by seed."""
+    board = {name: [1.0 * x for x in seeds.values()] for name, seeds in scores.items()}
+    no_folds = np.zeros(len(board[REAL_ONLY][0]), int)
+    return Scoreboard(HeldOut.of(no_folds, None, "accuracy"), lambda _: no_folds, board)
+
+
+def judged(scores):
+    arms = [name for name in scores if name.m_G]
+    return judge(
+        board_of(scores), arms, [name for name in scores if not name.m_G], 0.05 / len(arms)
+    )
 
 
 def simulated(rng, skills, seeds=5, images=300, by_seed=0.2, by_image=0.7):
@@ -33,8 +48,8 @@ def simulated(rng, skills, seeds=5, images=300, by_seed=0.2, by_image=0.7):
 def exactly(accuracies, images=2000):
     """Five seeds that agree."""
     return {
-        name: dict.fromkeys(range(5), np.arange(images) < share * images)
-        for name, share in accuracies.items()
+        name: dict.fromkeys(range(5), np.arange(images) < accuracy * images)
+        for name, accuracy in accuracies.items()
     }
 
 
@@ -49,7 +64,7 @@ def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
         dict.fromkeys([REAL_ONLY, *map(arm, range(1, arms + 1))], 0),
     )
     wrong = sum(
-        judge(simulated(rng, skills, seeds, 300, by_seed, by_image), 0.05, arms).choice.m_G > 0
+        judged(simulated(rng, skills, seeds, 300, by_seed, by_image)).choice.m_G > 0
         for _ in range(400)
     )
     assert wrong <= stats.binom.ppf(0.995, 400, 0.05)
@@ -59,18 +74,18 @@ def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
 @pytest.mark.slow
 def test_so_it_is_by_balanced_accuracy_with_rare_classes(counts):
     rng, labels, wrong = np.random.default_rng(0), np.repeat(range(len(counts)), counts), 0
-    answers = np.eye(len(counts))
+    predictions = np.eye(len(counts))
     for _ in range(150):
         scores = {
             name: {
                 seed: image_scores(
-                    "balanced_accuracy", answers[(labels + ~x) % len(counts)], labels
+                    "balanced_accuracy", predictions[(labels + ~x) % len(counts)], labels
                 )
                 for seed, x in seeds.items()
             }
             for name, seeds in simulated(rng, {REAL_ONLY: -1, arm(1): -1}, images=100).items()
         }
-        wrong += judge(scores, 0.05, 1).choice.m_G > 0
+        wrong += judged(scores).choice.m_G > 0
     assert wrong <= stats.binom.ppf(0.995, 150, 0.05)
 
 
@@ -87,8 +102,8 @@ def test_the_reported_interval_covers_the_true_gain():
     rng, spread = np.random.default_rng(0), np.sqrt(1.5**2 + 0.7**2 + 0.2**2 + 0.5**2)
     truth, covered = stats.norm.cdf(2.5 / spread) - stats.norm.cdf(2 / spread), 0
     for _ in range(500):
-        verdict = judge(simulated(rng, {REAL_ONLY: 0, arm(1): 0.5}), 0.05, 1)
-        found = verdict.gains[arm(1)].interval(0.025)
+        board = board_of(simulated(rng, {REAL_ONLY: 0, arm(1): 0.5}))
+        found = board.gain(arm(1), REAL_ONLY).interval(0.025)
         covered += found.gain_low <= truth <= found.gain_high
     assert 0.94 <= covered / 500 < 0.995
 
@@ -139,17 +154,25 @@ def test_one_classifiers_limits_are_wilsons(right):
 )
 def test_the_verdict_and_the_smallest_size_within_one_standard_error(accuracies, word, m_G):
     arms = dict(zip(map(arm, (100, 200, 300)), accuracies, strict=True))
-    verdict = judge(exactly({REAL_ONLY: 0.8, **arms}), 0.05, 3)
+    verdict = judged(exactly({REAL_ONLY: 0.8, **arms}))
     assert (verdict.word, verdict.choice.m_G) == (word, m_G)
+
+
+def test_an_arm_that_beats_only_its_own_baseline_does_not_help():
+    stronger = REAL_ONLY._replace(model="resnet50")
+    verdict = judged(exactly({REAL_ONLY: 0.7, arm(100): 0.8, stronger: 0.8}))
+    assert (verdict.word, verdict.choice) == ("no clear effect", stronger)
 
 
 def test_one_seed_settles_nothing():
     right = {name: {0: seeds[0]} for name, seeds in exactly({REAL_ONLY: 0.1, arm(1): 0.9}).items()}
-    assert judge(right, 0.05, 1).word == "no clear effect"
+    assert judged(right).word == "no clear effect"
 
 
 def test_the_size_that_would_settle_it_finds_the_gain_four_times_in_five():
-    needed = PairedGain(0.02, 5, 300, by_seed=0.01**2, by_image=0.02, residual=0.05).to_settle(0.05)
+    needed = PairedGain(
+        0.02, 5, 300, run_variance=0.01**2, image_variance=0.02, residual_variance=0.05
+    ).to_settle(0.05)
     rng, shape = np.random.default_rng(0), (needed.seeds, needed.validation_images)
 
     def is_found():
@@ -159,18 +182,39 @@ def test_the_size_that_would_settle_it_finds_the_gain_four_times_in_five():
     assert np.mean([is_found() for _ in range(600)]) == pytest.approx(0.8, abs=0.05)
 
 
+def outcome(arm, warnings):
+    results = {
+        "warning_kinds": [kind for kind, _ in warnings],
+        "warnings": [x for _, x in warnings],
+    }
+    return SimpleNamespace(trial=SimpleNamespace(arm=arm), results=results)
+
+
 def test_a_warning_about_the_data_stands_once_and_a_generators_keeps_its_name():
-    said = [
-        (REAL_ONLY, ["1 of the test images are also training images: a.png and b.png, for one."]),
-        (arm(9), ["2 of the test images are also training images: c.png and d.png, for one."]),
-        (arm(9), ["40% of the samples are copies."]),
-        (arm(9, "vary"), ["11% of the samples are copies."]),
-    ]
     outcomes = [
-        SimpleNamespace(cell=SimpleNamespace(arm=x), results={"warnings": y}) for x, y in said
+        outcome(REAL_ONLY, [("twins", "1 test image is also a training image: a.png.")]),
+        outcome(arm(9), [("twins", "2 test images are also training images: c.png.")]),
+        outcome(arm(9), [("copies", "40% of the samples are copies.")]),
+        outcome(arm(9, "vary"), [("copies", "11% of the samples are copies.")]),
     ]
-    assert cell_warnings(outcomes) == [
-        f"in 2 cell(s): {said[0][1][0]}",
-        "edm, in 1 cell(s): 40% of the samples are copies.",
-        "vary, in 1 cell(s): 11% of the samples are copies.",
+    assert trial_warnings(outcomes) == [
+        "in 2 trials: 1 test image is also a training image: a.png.",
+        "edm, in 1 trial: 40% of the samples are copies.",
+        "vary, in 1 trial: 11% of the samples are copies.",
     ]
+
+
+def test_two_warnings_of_one_kind_both_stand():
+    warnings = [("left_out", "3 left out (no label)."), ("left_out", "1 left out (truncated).")]
+    assert trial_warnings([outcome(REAL_ONLY, warnings)] * 2) == [
+        "in 2 trials: 3 left out (no label).",
+        "in 2 trials: 1 left out (truncated).",
+    ]
+
+
+def test_the_stored_warnings_of_an_earlier_release_merge_too():
+    outcomes = [outcome(arm(9), []) for _ in range(2)]
+    for each, percent in zip(outcomes, (40, 11), strict=True):
+        stored = {"steps": 4, "warnings": [f"{percent}% of the samples are copies."]}
+        each.results = upgrade.trial_results(stored)
+    assert trial_warnings(outcomes) == ["edm, in 2 trials: 40% of the samples are copies."]

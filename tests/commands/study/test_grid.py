@@ -3,6 +3,7 @@
 import json
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ import gda_lightning
 from gda_lightning.cli import main
 from gda_lightning.commands.study import runners
 from gda_lightning.commands.study.config import StudySettings
-from gda_lightning.commands.study.outcomes import halves
-from gda_lightning.commands.study.plan import Plan
+from gda_lightning.commands.study.inputs import Supply
+from gda_lightning.commands.study.plan import StudyPlan
+from gda_lightning.commands.study.trial import halves
 from gda_lightning.engine.config import TrainerSettings
+from gda_lightning.engine.hardware import Hardware
 from gda_lightning.errors import InputError, RunError
 from tests.engine.test_wandb import read_records, values
 from tests.helpers import (
@@ -28,11 +31,9 @@ from tests.helpers import (
     settings_for,
 )
 
-pytestmark = pytest.mark.slow
-
 SMALL = {key: value for key, value in QUICK.items() if key not in ("generator", "mG")}
 SMALL |= {"study.generators": "gaussian", "study.mG": 100, "study.seeds": 2, "study.workers": 1}
-SMALL |= {"monitor.evaluations": 1, "out": "study", "study.protocol": "grid"}
+SMALL |= {"monitor.evaluations": 1, "monitor.samples": 50, "out": "study", "study.protocol": "grid"}
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +53,7 @@ def finished():
 
 
 @pytest.mark.parametrize(("shift", "verdict", "m_G"), [(0, "helps", 800), (1, "hurts", 0)])
+@pytest.mark.slow
 def test_further_real_images_are_recommended_and_mislabelled_ones_are_not(
     shift, verdict, m_G, digits
 ):
@@ -62,7 +64,7 @@ def test_further_real_images_are_recommended_and_mislabelled_ones_are_not(
     results = study(*keys, mS=30, steps=80, batch_size=32, augment="none")
     chosen = results["recommendation"]
     assert (results["verdict"], chosen["m_G"]) == (verdict, m_G)
-    assert {cell["steps"] for cell in results["cells"]} == {80}
+    assert {trial["steps"] for trial in results["cells"]} == {80}
     tested = [[x["test_accuracy"] for x in results["cells"] if x["m_G"] == n] for n in (m_G, 0)]
     assert chosen["gain"] == pytest.approx(np.mean(tested[0]) - np.mean(tested[1]))
     assert (0 < chosen["gain_low"] < chosen["gain"] < chosen["gain_high"]) == (verdict == "helps")
@@ -70,11 +72,12 @@ def test_further_real_images_are_recommended_and_mislabelled_ones_are_not(
     assert main([*shlex.split(chosen["command"])[1:], "out=again"]) == 0
     again = json.loads(Path("again/results.json").read_text())
     assert again["test"]["accuracy"] == tested[0][0]
-    answers = gda_lightning.load_classifier("study").predict(digits.test.images)
-    assert np.mean([int(name) for name, _ in answers] == digits.test.labels) == tested[0][0]
+    predictions = gda_lightning.load_classifier("study").predict(digits.test.images)
+    assert np.mean([int(name) for name, _ in predictions] == digits.test.labels) == tested[0][0]
 
 
-def test_a_widened_study_runs_only_its_new_cells_and_keeps_the_earlier_report():
+@pytest.mark.slow
+def test_a_widened_study_runs_only_its_new_trials_and_keeps_the_earlier_report():
     first, before = study(cache="cache"), finished()
     report = Path("study/report.html").read_bytes()
     assert study(cache="cache") == first
@@ -94,6 +97,7 @@ def test_a_widened_study_runs_only_its_new_cells_and_keeps_the_earlier_report():
     assert finished() == before
 
 
+@pytest.mark.slow
 def test_arms_differ_in_any_key_and_each_has_a_baseline_that_trains_alike():
     arms = "[{},{generator.rank:1,real_fraction:0.5},{optim:{lr:0.01},steps:8},{mG:0,mS:200}]"
     keys = {name: value for name, value in SMALL.items() if name != "study.seeds"}
@@ -134,15 +138,16 @@ def test_an_arm_that_is_measured_on_other_images_is_refused(arm):
         study("data.path=set.npz", data="files", **{"study.arms": [{}, arm]})
 
 
-def test_a_failed_cell_is_reported_and_tried_again(monkeypatch):
-    run_cell = runners.run_cell
+@pytest.mark.slow
+def test_a_failed_trial_is_reported_and_tried_again(monkeypatch):
+    run_trial = runners.run_trial
 
     def failing(settings):
-        return "planted" if settings.mG and settings.seed == 1 else run_cell(settings)
+        return "planted" if settings.mG and settings.seed == 1 else run_trial(settings)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runners, "run_cell", failing)
-        with pytest.raises(RunError, match="1 cell"):
+        patch.setattr(runners, "run_trial", failing)
+        with pytest.raises(RunError, match="1 trial"):
             study()
     partial, before = json.loads(Path("study/results.json").read_text()), finished()
     assert [(x["m_G"], x["seed"], x["error"]) for x in partial["failed"]] == [(100, 1, "planted")]
@@ -152,7 +157,8 @@ def test_a_failed_cell_is_reported_and_tried_again(monkeypatch):
     assert finished().items() > before.items()
 
 
-def test_a_worker_that_dies_costs_one_cell():
+@pytest.mark.slow
+def test_a_worker_that_dies_costs_one_trial():
     Path("conf/generator").mkdir(parents=True)
     Path("conf/generator/fatal.yaml").write_text("_target_: fatal.Fatal")
     Path("fatal.py").write_text(
@@ -160,17 +166,18 @@ def test_a_worker_that_dies_costs_one_cell():
         "class Fatal(Generator):\n    def fit(self, real, session):\n        os._exit(9)\n"
     )
     keys = {"study.generators": ["fatal", "gaussian"], "study.seeds": 1, "study.workers": 2}
-    with pytest.raises(RunError, match="1 cell"):
+    with pytest.raises(RunError, match="1 trial"):
         study(**keys, config_dir="conf")
     results = json.loads(Path("study/results.json").read_text())
-    assert [cell["generator"] for cell in results["cells"]] == ["none", "gaussian"]
+    assert [trial["generator"] for trial in results["cells"]] == ["none", "gaussian"]
     assert "status 9" in results["failed"][0]["error"]
 
 
-def test_a_dry_run_lists_the_cells_and_trains_none(capsys):
+@pytest.mark.slow
+def test_a_dry_run_lists_the_trials_and_trains_none(capsys):
     keys = {"study.mG": None, "study.generators": ["gaussian", "edm"], "study.dry_run": True}
     results = study(**keys, steps=100, cache="cache")
-    assert {cell["m_G"] for cell in results["cells"]} == {0, 300, 1600}
+    assert {trial["m_G"] for trial in results["cells"]} == {0, 300, 1600}
     assert len(results["cells"]) == 10
     assert results["estimated_seconds"] > 10
     assert results["estimated_bytes"] > 4 * 3200 * 64
@@ -179,16 +186,20 @@ def test_a_dry_run_lists_the_cells_and_trains_none(capsys):
     assert not list(Path("cache").rglob("*.safetensors"))
 
 
-def test_the_adaptive_search_confirms_the_best_of_its_screen_alone():
-    keys = ("study.search=adaptive", "study.screen_seeds=1")
-    results = study(*keys, steps=30, **{"study.mG": [50, 100, 200]})
-    best = max(results["screening"], key=lambda cell: cell["validation_accuracy"])
-    assert [cell["steps"] for cell in results["screening"]] == [10] * 3
-    assert [cell["m_G"] for cell in results["cells"]] == [0, 0, best["m_G"], best["m_G"]]
-    assert results["arms_tried"] == 3
-    assert (results["cost"]["steps"], results["cost"]["full_grid_steps"]) == (150, 240)
+@pytest.mark.slow
+def test_a_grid_trains_only_its_list_and_hands_over_its_first_trial():
+    results = study()
+    assert sorted(x.parent.as_posix() for x in finished()) == sorted(
+        f"study/{trial['run']}" for trial in results["cells"]
+    )
+    assert (results["cost"]["steps"], results["cost"]["full_grid_steps"]) == (24, 24)
+    first = next(x for x in results["cells"] if x["m_G"] == results["recommendation"]["m_G"])
+    assert results["recommendation"]["run"] == results["deployed"]["run"] == first["run"]
+    assert results["deployed"]["score"] == first["test_accuracy"]
+    assert results["more_labels"] is None
 
 
+@pytest.mark.slow
 def test_a_generator_that_saw_the_validation_images_moves_validation_to_half_the_test_set(
     sample, digits
 ):
@@ -198,12 +209,13 @@ def test_a_generator_that_saw_the_validation_images_moves_validation_to_half_the
     results = study("study.generators=pool", "generator.source=leaky/samples.npz", "study.seeds=1")
     assert (results["test_halved"], results["images"]) == (True, {"validation": 299, "test": 298})
     assert sorted(np.concatenate(halves(digits.test.labels))) == list(range(597))
-    for cell in results["cells"]:
-        whole = json.loads(Path("study", cell["run"], "results.json").read_text())["test"]
-        right = 299 * cell["validation_accuracy"] + 298 * cell["test_accuracy"]
+    for trial in results["cells"]:
+        whole = json.loads(Path("study", trial["run"], "results.json").read_text())["test"]
+        right = 299 * trial["validation_accuracy"] + 298 * trial["test_accuracy"]
         assert right == pytest.approx(597 * whole["accuracy"])
 
 
+@pytest.mark.slow
 def test_test_labels_steer_nothing(digits):
     def chosen(name, test_labels):
         parts = {"train": digits.train, "val": digits.validation, "test": digits.test}
@@ -216,22 +228,30 @@ def test_test_labels_steer_nothing(digits):
     assert chosen("true", digits.test.labels) == chosen("false", digits.test.labels[::-1])
 
 
-def test_every_cell_of_table_2_composes():
-    plan = Plan(StudySettings.read({"experiment": "table2", "out": "table2"}), 50_000)
-    cells = plan.cells(plan.arms)
-    published = read_csv(ROOT / "configs" / "experiment" / "table2.csv")
-    assert {cell.arm[:4] for cell in cells} == {
+@pytest.mark.slow
+def test_every_trial_of_table_2_composes():
+    settings = StudySettings.read({"experiment": "table2", "out": "table2"})
+    plan = StudyPlan(SimpleNamespace(settings=settings, supply=lambda _: Supply()), 50_000)
+    arms = dict.fromkeys([*plan.arms, *(arm.baseline for arm in plan.arms)])
+    trials = [
+        trial
+        for arm in sorted(arms, key=lambda arm: arm.m_G)
+        for trial in plan.trials_of(arm, plan.repeats)
+    ]
+    published = read_csv(ROOT / "gda_lightning" / "configs" / "experiment" / "table2.csv")
+    assert {trial.arm[:4] for trial in trials} == {
         (x["generator"] if int(x["m_G"]) else "none", int(x["m_G"]), x["model"], x["augment"])
         for x in published
     }
-    assert len(cells) == 96
-    assert {(cell.settings.epochs, cell.settings.batch_size) for cell in cells} == {(100, 512)}
+    assert len(trials) == 96
+    assert {(trial.settings.epochs, trial.settings.batch_size) for trial in trials} == {(100, 512)}
     sources = {
-        cell.arm.generator: getattr(cell.settings.generator, "source", None) for cell in cells
+        trial.arm.generator: getattr(trial.settings.generator, "source", None) for trial in trials
     }
     assert list(sources.values()) == [None, "train", "released", "released_pool"]
 
 
+@pytest.mark.slow
 def test_a_small_table_2_gives_no_verdict_and_sets_the_published_figures_apart():
     images = random_images(100)
     np.savez("set.npz", image=images.images, label=images.labels)
@@ -239,7 +259,7 @@ def test_a_small_table_2_gives_no_verdict_and_sets_the_published_figures_apart()
     keys += ("model=resnet18", "augment=none", "generator.steps=2", "generator.width=4")
     results = study(*keys, data="files", steps=None, epochs=1)
     assert results["verdict"] is results["recommendation"] is None
-    assert [cell["steps"] for cell in results["cells"]] == [4, 11]
+    assert [trial["steps"] for trial in results["cells"]] == [4, 11]
     page = Path("study/report.html").read_text()
     assert f"{100 * results['cells'][0]['test_accuracy']:.2f}\n(85.76)" in page
     assert "equal epochs" in page
@@ -277,7 +297,7 @@ def test_generator_keys_go_to_the_generators_that_have_them():
         ("mS=5000", "mS=900"),
     ],
 )
-def test_bad_input_stops_before_any_cell(line, told, capsys):
+def test_bad_input_stops_before_any_trial(line, told, capsys):
     pool = random_images(5)
     np.savez("pool.npz", image=pool.images, label=pool.labels)
     assert main(["study", *as_arguments(SMALL), *line.split()]) == 2
@@ -285,7 +305,8 @@ def test_bad_input_stops_before_any_cell(line, told, capsys):
     assert not Path("study").exists()
 
 
-def test_each_cell_is_a_wandb_run_in_the_studys_group():
+@pytest.mark.slow
+def test_each_trial_is_a_wandb_run_in_the_studys_group():
     results = study("study.seeds=1", logger="wandb")
     configs = [yaml.safe_load(x.read_text()) for x in Path("study").glob("cells/*/config.yaml")]
     assert [config["wandb"]["group"] for config in configs] == ["study"] * 2
@@ -308,15 +329,15 @@ def test_each_cell_is_a_wandb_run_in_the_studys_group():
     assert pictures == {file.stem for file in Path("study").glob("*.png")} != set()
 
 
-def test_cells_run_as_submitit_jobs():
+@pytest.mark.slow
+def test_trials_run_as_submitit_jobs():
     results = study("study.launcher=submitit_local", "study.seeds=1", "study.workers=2")
     assert len(results["cells"]) == len(list(Path("study/jobs").glob("*result.pkl"))) == 2
 
 
 def test_workers_get_gpus_of_their_own(monkeypatch):
-    monkeypatch.setattr("gda_lightning.engine.hardware.cuda_device_count", lambda: 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-    trainer = TrainerSettings(devices=2)
+    trainer = TrainerSettings(devices=2, hardware=Hardware(gpus=4))
     found = [
         runners.worker_environment(trainer, slot, 2)["CUDA_VISIBLE_DEVICES"] for slot in (0, 1)
     ]

@@ -3,7 +3,8 @@
 import pytest
 
 from gda_lightning.classifier import Classifier
-from gda_lightning.commands.study import timing
+from gda_lightning.commands.study import costs
+from gda_lightning.engine import stopwatch
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.inputs import load_data
 from tests.helpers import QUICK
@@ -19,8 +20,10 @@ def test_warming_up_is_not_taken_for_steady_time(monkeypatch):
         return forward(self, images)
 
     monkeypatch.setattr(Classifier, "forward", timed)
-    monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
-    data = load_data(settings := RunSettings.read(QUICK))
-    with timing.as_one_worker(settings, data, 1) as watch:
-        step, per_image, _ = timing.classifier_costs(settings, data, watch)
-    assert (step, per_image) == pytest.approx((0.001 * settings.batch_size, 0.001))
+    monkeypatch.setattr(stopwatch, "perf_counter", lambda: clock[0])
+    settings = RunSettings.read(QUICK)
+    data = load_data(settings)
+    with costs.as_one_worker(settings, data, 1) as watch:
+        cost = costs.time_classifier(settings, data, watch)
+    assert cost.per_step == pytest.approx(0.001 * settings.batch_size)
+    assert cost.per_evaluation == pytest.approx(0.001)

@@ -1,0 +1,138 @@
+"""The stages of a study, from the search to the refit. A dry run goes through the same stages."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+import numpy as np
+
+from gda_lightning.commands.study import more_labels
+from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.costs import CostModel, can_be_timed
+from gda_lightning.commands.study.design import Design
+from gda_lightning.commands.study.evaluator import TrialEvaluator
+from gda_lightning.commands.study.families import families
+from gda_lightning.commands.study.plan import StudyPlan
+from gda_lightning.commands.study.results import Forecast, LeftOut, PlannedTrial, TrialName
+from gda_lightning.commands.study.runners import TrialRunner
+from gda_lightning.commands.study.search import NO_TIME, Limits, Search
+from gda_lightning.commands.study.trial import Trial, unfinished
+
+FEWER_LABELS_ROUNDS = 2
+DRY_RUN_GAIN = 0.5  # This is so large that the search drops no synthetic arm.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a study tried and chose. Without a verdict it has only the search.
+
+    Attributes:
+        final: The trial of the chosen arm whose classifier is handed over.
+        fewer_labels: The best baseline on each fraction of its labels.
+    """
+
+    search: Search
+    final: Trial | None = None
+    fewer_labels: dict[float, Arm] = field(default_factory=dict)
+
+
+def _limits(plan: StudyPlan) -> Limits:
+    study, left_open = plan.study, set(plan.settings.left_open)
+    # What the user lists takes precedence over the default time limit, but not over a given one.
+    lists_come_first = not isinstance(study.minutes, float | int)
+    return Limits(
+        study.alpha,
+        first_repeats=1 if plan.folds > 1 else min(2, plan.repeats),
+        max_repeats=plan.repeats,
+        runs_listed_models=lists_come_first and not {"model", "generator"} <= left_open,
+        runs_all_arms=lists_come_first and "generator" not in left_open,
+        runs_all_repeats=lists_come_first and isinstance(study.seeds, int),
+        drops_arms=study.search != "full",
+    )
+
+
+def _refit_trial(evaluator: TrialEvaluator, arm: Arm) -> Trial:
+    """Return a trial on all images but the test ones, or on mS images if the user set that."""
+    plan, settings = evaluator.plan, evaluator.plan.settings_of(arm)
+    keys = plan.keys_of(arm) | {"seed": plan.settings.seed}
+    if settings.mS is None or plan.folds > 1:
+        keys["data.folds"] = 1
+        # No images are left to calibrate on, so it takes the geometric mean of the arm's trials.
+        temperatures = [results["temperature"] for results in evaluator.results_of(arm)]
+        if settings.temperature is None and temperatures and not evaluator.design.test_halved:
+            keys["temperature"] = float(f"{math.exp(fmean(map(math.log, temperatures))):.3g}")
+    refit = replace(plan.settings.trial_settings(keys), brief=False)
+    return plan.make_trial(arm, keys, refit, "final")
+
+
+def _refit_and_try_fewer_labels(evaluator: TrialEvaluator, search: Search, arm: Arm) -> Selection:
+    final, baseline = _refit_trial(evaluator, arm), search.best_baseline
+    given_fraction = evaluator.plan.settings_of(baseline).data.share or 1
+    fewer_labels = {
+        fraction: baseline.with_keys({"data.share": given_fraction * fraction})
+        for fraction in more_labels.FRACTIONS
+    }
+    evaluator.begin_stage("Fewer labels, and the refit", 1)
+    first_repeats = search.limits.first_repeats
+    chosen = evaluator.affordable(list(fewer_labels.values()), first_repeats)
+    if not chosen:
+        search.left_out[fewer_labels[min(fewer_labels)]] = NO_TIME
+    evaluator.run(chosen, first_repeats, alongside=[final])
+    repeats = min(FEWER_LABELS_ROUNDS * first_repeats, evaluator.board.repeats(baseline))
+    if evaluator.affordable(chosen, repeats) == chosen:
+        evaluator.run(chosen, repeats)
+    return Selection(search, final, fewer_labels)
+
+
+def run_stages(evaluator: TrialEvaluator) -> Selection:
+    """Compare the arms, choose one, and train the classifier that is handed over."""
+    plan = evaluator.plan
+    search = Search(evaluator, _limits(plan), families(plan, evaluator.results_of))
+    if plan.study.is_grid:
+        search.run_fixed_arms()
+    else:
+        search.explore(tries_variants=plan.study.search == "auto")
+    if not search.baselines_to_beat or not plan.study.verdict:
+        return Selection(search)
+
+    verdict = search.verdict()
+    choice = verdict.choice if verdict else search.best_baseline
+    if plan.study.is_grid:  # It trains nothing but its list, so it hands over one of its trials.
+        return Selection(search, plan.trials_of(choice, 1)[0])
+    return _refit_and_try_fewer_labels(evaluator, search, choice)
+
+
+class _DryEvaluator(TrialEvaluator):
+    """Charges each trial's estimated time. All baselines tie, and all synthetic arms beat them."""
+
+    def __init__(self, costs: CostModel, design: Design) -> None:
+        super().__init__(costs, design, "accuracy", TrialRunner(costs.plan.settings))
+        self.trials: list[Trial] = []
+        self.seconds = 0.0
+
+    def run(self, arms: Sequence[Arm], repeats: int, alongside: Sequence[Trial] = ()) -> None:
+        trials = [*alongside, *self.unscored_trials(arms, repeats)]
+        seconds = self.costs.wall_seconds(unfinished(trials))
+        self.trials += trials
+        self.seconds += seconds
+        self.budget.charge(seconds)
+        self.costs.record_cached_features(trials)
+        for arm in arms:
+            scores = np.full(len(self.design.validation), DRY_RUN_GAIN if arm.m_G else 0.0)
+            self.board.scores[arm] = [scores] * max(repeats, self.board.repeats(arm))
+
+
+def dry_run(costs: CostModel, design: Design) -> Forecast:
+    """List the trials that the study would run, and estimate their cost on this machine."""
+    plan, evaluator = costs.plan, _DryEvaluator(costs, design)
+    search = run_stages(evaluator).search
+    trials, pending = evaluator.trials, unfinished(evaluator.trials)
+    return Forecast(
+        [PlannedTrial(TrialName.of(x), plan.steps_of(x), x.finished) for x in trials],
+        workers=max(1, min(costs.workers, len(pending))),
+        estimated_seconds=evaluator.seconds if can_be_timed(plan.settings) else None,
+        estimated_bytes=sum(map(costs.disk_bytes, pending)),
+        protocol=plan.study.protocol,
+        left_out=[LeftOut.of(arm, reason) for arm, reason in search.left_out.items()],
+    )
