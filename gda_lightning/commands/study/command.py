@@ -58,13 +58,14 @@ def study(settings: StudySettings) -> Finished:
         return Finished(out, as_json(dry_run(costs, design)))
 
     with (
-        claimed(settings, out, {"data": inputs.digest}) as finished,
+        claimed(settings, out, inputs.digests) as finished,
         TrialRunner(settings) as runner,
     ):
         before = upgrade.study_results(read_json(out / RESULTS)) if finished else None
         if before and _is_answered_by_earlier_release(plan, before):
             return Finished(out, before)
         update_config(settings, out)
+        inputs.data.write_groups(out)
         plan_before = (out / PLAN_FILE).read_bytes() if (out / PLAN_FILE).exists() else None
         costs = CostModel(plan, Budget(out / PLAN_FILE, request, minutes, began))
         evaluator = TrialEvaluator(costs, design, choose_metric(settings, inputs.data), runner)
@@ -114,8 +115,12 @@ def _is_answered_by_earlier_release(plan: StudyPlan, results: Mapping[str, Any])
     stored = read_config(out)
     if not stored or not upgrade.is_from_earlier_release(stored):
         return False
-    if stored["inputs"]["data"] != inputs.digest:
+    if stored["inputs"]["data"] != inputs.digests["data"]:
         return True  # Claiming the folder has said so, and no new trial could be compared.
+    is_newly_grouped = inputs.data.train.groups is not None and not stored["data"].get("group")
+    if is_newly_grouped and results["study"].get("folds", 1) > 1:
+        upgrade.report_other_images(out, stored, finished=True)  # Its folds split those groups.
+        return True
     pool_arms = [arm for arm in plan.arms if inputs.supply(arm).pool_size]
     pools = {arm.generator for arm in pool_arms}
     identities = {inputs.supply(arm).identity for arm in pool_arms}
@@ -155,10 +160,13 @@ def _draw_classifier(evaluator: TrialEvaluator, arm: Arm, deployed: Deployed, ou
         images = evaluator.inputs.images_of_all_folds(settings)
     else:
         images = Design.of_one_split(data, design.test_halved).validation
-    repeats = range(evaluator.board.repeats(arm))
-    probabilities = np.mean([evaluator.probabilities(arm, repeat) for repeat in repeats], 0)
+    repeats = [evaluator.predicted(arm, x) for x in range(evaluator.board.repeats(arm))]
+    probabilities = np.mean([repeat.probabilities for repeat in repeats], 0)
+    votes = np.sum([x.labels[:, None] == np.arange(len(data.classes)) for x in repeats], 0)
+    predictions = (votes + probabilities).argmax(1)  # The probabilities only break ties.
     names = None if images.names is None else list(images.names)
-    draw_mistakes(images, probabilities, data.classes, out / "mistakes.png", names, "held-out")
+    file = out / "mistakes.png"
+    draw_mistakes(images, probabilities, data.classes, file, names, "held-out", predictions)
 
 
 def _log_to_wandb(results: Mapping[str, Any], settings: StudySettings) -> None:

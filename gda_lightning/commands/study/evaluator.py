@@ -16,9 +16,10 @@ from gda_lightning.commands.study.runners import TrialRunner
 from gda_lightning.commands.study.scoreboard import Scoreboard
 from gda_lightning.commands.study.trial import (
     Outcome,
+    Predicted,
     Trial,
     read_outcome,
-    read_probabilities,
+    read_predicted,
     unfinished,
 )
 from gda_lightning.metrics.scores import image_scores
@@ -127,18 +128,19 @@ class TrialEvaluator:
 
     def _add_repeat(self, arm: Arm, outcomes: Sequence[Outcome]) -> None:
         self.outcomes.setdefault(arm, []).extend(outcomes)
-        probabilities = self.probabilities(arm, self.board.repeats(arm))
-        scores = image_scores(self.metric, probabilities, self.design.validation.labels)
+        probabilities, predicted = self.predicted(arm, self.board.repeats(arm))
+        scores = image_scores(self.metric, probabilities, self.design.validation.labels, predicted)
         self.board.scores.setdefault(arm, []).append(scores)
 
-    def probabilities(self, arm: Arm, repeat: int) -> np.ndarray:
-        """Return each validation image's probabilities, from the trial that held it out."""
+    def predicted(self, arm: Arm, repeat: int) -> Predicted:
+        """Return each validation image's prediction, from the trial that held it out."""
         folds, fold_of = self.design.folds, self.board.fold_of(repeat)
-        pooled = np.empty((len(fold_of), len(self.inputs.data.classes)), np.float32)
+        probabilities = np.empty((len(fold_of), len(self.inputs.data.classes)), np.float32)
+        labels = np.empty(len(fold_of), np.int64)
         for fold, outcome in enumerate(self.outcomes[arm][repeat * folds : (repeat + 1) * folds]):
-            held_out = read_probabilities(outcome, "validation", self.design.test_halved)
-            pooled[fold_of == fold] = held_out
-        return pooled
+            held_out = read_predicted(outcome, "validation", self.design.test_halved)
+            probabilities[fold_of == fold], labels[fold_of == fold] = held_out
+        return Predicted(probabilities, labels)
 
     def results_of(self, arm: Arm) -> list[dict[str, Any]]:
         """Return the results of the arm's finished trials."""

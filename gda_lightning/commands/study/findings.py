@@ -33,7 +33,7 @@ from gda_lightning.commands.study.results import (
 )
 from gda_lightning.commands.study.scoreboard import HELPS, NO_CLEAR_EFFECT, Scoreboard, Verdict
 from gda_lightning.commands.study.search import NO_TIME, Reason, Search
-from gda_lightning.commands.study.trial import Outcome, Trial, read_probabilities
+from gda_lightning.commands.study.trial import Outcome, Trial, read_predicted
 from gda_lightning.data.groups import group_numbers
 from gda_lightning.errors import counted
 from gda_lightning.metrics.intervals import HeldOut, score_limits
@@ -159,7 +159,7 @@ def _deployed(evaluator: TrialEvaluator, final: Outcome) -> Deployed:
     design, results = evaluator.design, final.results
     held_out = design.held_out("test", evaluator.metric)
     low, high = score_limits(final.scores["test"], held_out, REPORTED_TAIL)
-    probabilities = read_probabilities(final, "test", design.test_halved)
+    probabilities, predicted = read_predicted(final, "test", design.test_halved)
     return Deployed(
         TrialName.of(final.trial),
         network=results["model"],
@@ -169,7 +169,7 @@ def _deployed(evaluator: TrialEvaluator, final: Outcome) -> Deployed:
         score=float(final.scores["test"].mean()),
         score_low=low,
         score_high=high,
-        test=score(probabilities, design.test.labels, design.test.groups),
+        test=score(probabilities, design.test.labels, design.test.groups, predicted),
     )
 
 
@@ -179,7 +179,7 @@ def _per_class(evaluator: TrialEvaluator, verdict: Verdict) -> PerClass:
     repeats = range(min(board.repeats(verdict.leader), board.repeats(verdict.baseline)))
 
     def correct(arm: Arm) -> np.ndarray:
-        return np.array([evaluator.probabilities(arm, x).argmax(1) == labels for x in repeats])
+        return np.array([evaluator.predicted(arm, x).labels == labels for x in repeats])
 
     leader, baseline = correct(verdict.leader), correct(verdict.baseline)
     chosen, differences = leader if verdict.choice.m_G else baseline, 1.0 * leader - baseline

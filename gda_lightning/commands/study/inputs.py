@@ -67,12 +67,6 @@ def _same_images(first: ImageSet, second: ImageSet) -> bool:
     return np.array_equal(first.labels, second.labels) and bool(np.all(first.names == second.names))
 
 
-def _stored_digest(trial: Trial) -> str | None:
-    """Return the digest of the images that the trial began with, or None if it has not begun."""
-    stored = read_config(trial.folder)
-    return stored["inputs"]["data"] if stored else None
-
-
 def _set_aside(trial: Trial) -> None:
     """Move the trial to changed_images/, so that the study can go on once the images are back."""
     folders = (trial.folder.parent.parent / "changed_images" / str(x) for x in count(1))
@@ -86,18 +80,18 @@ class StudyInputs:
 
     Attributes:
         data: The images as a real-only run with the study's shared keys reads them.
-        digest: The digest of `data` when the study began.
+        digests: The digests of `data` when the study began.
     """
 
     def __init__(self, settings: StudySettings) -> None:
         self.settings = settings
         self._datasets: dict[str, Dataset] = {}
-        self._digests: dict[object, str] = {}
+        self._expected: dict[object, dict[str, str]] = {}
         self._sources: dict[str, Source | None] = {}
         self._built_models: set[str] = set()
         self._checked_folders: set[Path] = set()
         self.data = self.images(settings)
-        self.digest = self.data.digest()
+        self.digests = self.data.digests()
 
     def images(self, settings: RunSettings) -> Dataset:
         """Return the splits that a run with these settings reads."""
@@ -174,20 +168,19 @@ class StudyInputs:
             unusable += [Unusable(group, name, error) for name, error in errors.items()]
         return usable, unusable
 
-    def _expected_digest(self, settings: RunSettings) -> str:
-        fraction = settings.data.share
+    def _has_other_images(self, trial: Trial) -> bool:
+        """Tell whether the trial has begun, on other images or groups than it would get now."""
+        if not (stored := read_config(trial.folder)):
+            return False
+        settings, fraction = trial.settings, trial.settings.data.share
         key = _dataset_key(settings), settings.data.fold, fraction and (fraction, settings.seed)
-        if key not in self._digests:
-            self._digests[key] = self.images(settings).digest()
-        return self._digests[key]
+        if key not in self._expected:
+            self._expected[key] = self.images(settings).digests()
+        return any(stored["inputs"].get(name, x) != x for name, x in self._expected[key].items())
 
     def _begun_on_other_images(self, trials: Sequence[Trial]) -> list[Trial]:
         unchecked = {x.folder: x for x in trials if x.folder not in self._checked_folders}
-        return [
-            trial
-            for trial in unchecked.values()
-            if _stored_digest(trial) not in (None, self._expected_digest(trial.settings))
-        ]
+        return list(filter(self._has_other_images, unchecked.values()))
 
     def check_before(self, trials: Sequence[Trial]) -> None:
         """Refuse trials that an earlier command began on other images."""
@@ -203,7 +196,7 @@ class StudyInputs:
         stale = self._begun_on_other_images(trials)
         for trial in stale:
             _set_aside(trial)
-        if stale or load_data(self.settings).digest() != self.digest:
+        if stale or load_data(self.settings).digests() != self.digests:
             moved = f" changed_images/ now holds the {counted(len(stale), 'trial')} that saw it."
             raise InputError(
                 f"the data changed while the study ran.{moved if stale else ''} {RESTORE_ADVICE}"

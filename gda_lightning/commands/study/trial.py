@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,12 +75,19 @@ def _stored_rows(
     return split, slice(None)
 
 
-def read_probabilities(outcome: Outcome, split: str, test_halved: bool) -> np.ndarray:
-    """Return the trial's (N, classes) probabilities for the study's `split`."""
+class Predicted(NamedTuple):
+    """(N, classes) probabilities, and (N,) predicted labels. The two may disagree."""
+
+    probabilities: np.ndarray
+    labels: np.ndarray
+
+
+def read_predicted(outcome: Outcome, split: str, test_halved: bool) -> Predicted:
+    """Return the trial's predictions for the study's `split`."""
     with np.load(outcome.trial.folder / ANSWERS) as file:
         stored = upgrade.answers(file, len(outcome.results["classes"]))
     source, rows = _stored_rows(stored["test_labels"], split, test_halved)
-    return stored[f"{source}_probabilities"][rows]
+    return Predicted(stored[f"{source}_probabilities"][rows], stored[f"{source}_answers"][rows])
 
 
 def read_outcome(trial: Trial, test_halved: bool, metric: str) -> Outcome:
@@ -92,10 +99,11 @@ def read_outcome(trial: Trial, test_halved: bool, metric: str) -> Outcome:
         for split in SPLITS:
             source, rows = _stored_rows(stored["test_labels"], split, test_halved)
             labels = stored[f"{source}_labels"][rows]
-            scores[split] = correct[split] = stored[f"{source}_answers"][rows] == labels
+            predicted = stored[f"{source}_answers"][rows]
+            scores[split] = correct[split] = predicted == labels
             # Accuracy needs no probabilities, and a refit has no validation images.
             if metric != "accuracy" and len(labels):
                 probabilities = stored[f"{source}_probabilities"][rows]
-                scores[split] = image_scores(metric, probabilities, labels)
+                scores[split] = image_scores(metric, probabilities, labels, predicted)
     results = upgrade.trial_results(read_json(trial.folder / RESULTS))
     return Outcome(trial, results, correct, scores)
