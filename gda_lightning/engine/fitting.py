@@ -73,7 +73,7 @@ class _Supervisor(Callback):
         self.signal = DeferredSignals()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT, "step": self.step}
+        return {"format": FORMAT, "step": self.step, "name": self.name}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_format(state_dict["format"], self.session.folder)
@@ -146,6 +146,12 @@ class _Supervisor(Callback):
                 trainer.save_checkpoint(temporary)
 
 
+def _belongs_to(checkpoint: Path, name: str) -> bool:
+    """Tell the fits of one session apart, such as a generator's two stages."""
+    stored = torch.load(checkpoint, "cpu", weights_only=True, mmap=True)
+    return stored["callbacks"][_Supervisor.__qualname__].get("name", name) == name
+
+
 @dataclass(frozen=True)
 class Session:
     """Where and how something is fitted: `folder` gets its metrics.csv and its checkpoint."""
@@ -166,11 +172,11 @@ class Session:
         """Call it on rank 0, once what was fitted has been stored."""
         shutil.rmtree(self.checkpoints[0].parent, ignore_errors=True)
 
-    def _resume_from(self) -> Path | None:
+    def _resume_from(self, name: str) -> Path | None:
         for file in self.checkpoints:
             if self.ranks.leads:
                 remove_drafts(file)
-            if self.ranks.share(self.ranks.leads and intact(file)):
+            if self.ranks.share(self.ranks.leads and intact(file) and _belongs_to(file, name)):
                 self.ranks.distribute(file)
                 return file
         return None
@@ -238,7 +244,7 @@ class Session:
             callbacks=[LambdaCallback(on_train_end=supervisor.save_final), *callbacks, supervisor],
             default_root_dir=self.folder,
         )
-        resume_from = self._resume_from()
+        resume_from = self._resume_from(name)
         try:
             with (
                 torch.random.fork_rng(devices=[]),

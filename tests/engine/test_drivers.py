@@ -9,10 +9,10 @@ import pytest
 import torch
 from PIL import Image
 
+from gda_lightning.commands.table import COMMANDS
 from gda_lightning.engine import gpus
 from gda_lightning.engine.config import TrainerSettings
 from gda_lightning.errors import InputError
-from gda_lightning.run.config import RunSettings
 from gda_lightning.run.inputs import load_data
 from tests.helpers import QUICK, as_arguments, random_images
 
@@ -100,7 +100,9 @@ def test_the_cpu_of_a_gpu_machine_gets_the_settings_and_pixels_of_any_cpu(monkey
 
     def planned(count, accelerator):
         monkeypatch.setattr(gpus, "survey", lambda: gpus.Gpus(count))
-        settings = RunSettings.read({"data.path": "photos", "trainer.accelerator": accelerator})
+        settings = COMMANDS["train"].read(
+            {"data.path": "photos", "trainer.accelerator": accelerator}
+        )
         return settings.steps, settings.model.width, load_data(settings).train.shape
 
     assert planned(1, "cpu") == planned(0, "auto")

@@ -11,11 +11,16 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from torch import nn
 
 import gda_lightning
+from gda_lightning.classifier import Classifier
+from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.launch import launch
+from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import RunError
-from tests.helpers import QUICK, tiny
+from tests.helpers import QUICK, random_images, tiny
 
 pytestmark = pytest.mark.slow
 
@@ -158,3 +163,13 @@ def test_a_generator_that_was_fitted_but_not_saved_repeats_no_step(name, target,
     stop_run("sample", keys, target, stop, at_call)
     assert continue_run("sample", keys, GENERATOR_STEP) == 0
     assert_same_as_unbroken("sample", keys)
+
+
+def test_each_fit_of_a_session_resumes_only_from_its_own_checkpoint(tmp_path):
+    session = Session(Ranks({"accelerator": "cpu"}), tmp_path, checkpoint_every=100)
+
+    def resumed_from(name):
+        classifier = Classifier(nn.Sequential(nn.Flatten(), nn.Linear(64, 10)), 10)
+        return session.fit(classifier, GDADataModule(random_images(8), batch_size=4, steps=3), name)
+
+    assert [resumed_from(name) for name in ("first", "second", "second")] == [0, 0, 3]

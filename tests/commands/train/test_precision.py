@@ -13,6 +13,7 @@ from gda_lightning.classifier.backbones.backbone import Backbone
 from gda_lightning.data.splits import Dataset
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.plan import make_plan
+from gda_lightning.store import upgrade
 from tests.helpers import random_images
 from tests.tiny_models import save_tiny
 
@@ -122,6 +123,7 @@ def test_features_follow_the_run_and_are_cached_apart(cpu, monkeypatch):
     # As a run stored it when `false` was the default, and stopped before its results.
     config = Path(out, "config.yaml")
     stored = config.read_text().partition("began_in_precision")[0]
+    stored = stored.replace(f"release: '{upgrade.RELEASE}'", "defaults_of: 2")
     config.write_text(stored.replace("bfloat16: auto", "bfloat16: false"))
     Path(out, "results.json").unlink()
     again = gda_lightning.train(**keys)
