@@ -112,8 +112,10 @@ def _draw_grid(results: Results, path: Path, *panels: Callable[[Axes, _Compariso
             sizes = comparison.sizes
             for axes, panel in zip(row_of_axes, panels, strict=True):
                 panel(axes, comparison)
+                # A baseline that stands alone has a score, and nothing for the other panels.
+                axes.set_visible(bool(comparison.lines) or panel is _plot_scores)
                 axes.set_xticks(range(len(sizes)), map(EngFormatter(sep=""), sizes))
-                axes.set_xlabel(f"m_G; {recipe}" if recipe else "m_G")
+                axes.set_xlabel(f"Synthetic images\n{recipe}".strip())
                 axes.set_xlim(-0.3, len(sizes) - 0.6)
 
 

@@ -279,12 +279,13 @@ def test_withholding_the_verdict_changes_no_generators_seeds_or_time_limit(proto
 @pytest.mark.slow
 def test_without_a_verdict_the_same_trials_are_compared_and_none_is_refitted(tuned, monkeypatch):
     folder, results = tuned
-    shutil.copytree(folder, "copy")
-    monkeypatch.chdir("copy")
-    for subfolder in ("final", "fewer_labels"):
-        shutil.rmtree(Path("study", subfolder))
+    shutil.copytree(
+        folder / "study", "study", ignore=shutil.ignore_patterns("final", "fewer_labels")
+    )
     monkeypatch.setattr(runners, "run_trial", None)
-    tabulated = gda_lightning.study(**OPEN_MODEL, **{"study.verdict": False})
+    tabulated = gda_lightning.study(
+        **OPEN_MODEL | {"data.path": folder / "set.npz", "study.verdict": False}
+    )
     assert (tabulated["cells"], tabulated["arms"]) == (results["cells"], results["arms"])
     withheld = ("verdict", "recommendation", "deployed", "more_labels")
     assert [tabulated[name] for name in withheld] == [None] * 4
