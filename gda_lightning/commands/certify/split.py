@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gda_lightning import theory
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.learner import Fitted
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
 from gda_lightning.commands.certify.images import (
@@ -32,6 +33,7 @@ from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.errors import InputError
+from gda_lightning.metrics.calibration import frequency_ratios
 from gda_lightning.run.plan import learner_for
 from gda_lightning.run.run import Run, RunFacts
 from gda_lightning.run.synthesis import checked_source, synthesise
@@ -105,13 +107,13 @@ def _tensors_to_store(
 def _certify_network(
     run: Run,
     settings: CertifySettings,
-    classifier: Classifier,
+    fitted: Fitted,
     certifying: ImageSet,
     subfolder: str,
     evidence: theory.Evidence,
 ) -> NetworkCertificate:
     """Certify one trained network, and store it with its posterior in the run's `subfolder`."""
-    options, device = settings.certify, run.ranks.device
+    classifier, options, device = fitted.classifier, settings.certify, run.ranks.device
     networks = 2 if run.source else 1
     seed = derive_seed(settings.seed, "certificate", subfolder)
     tail = settings.model.last_layers(
@@ -129,7 +131,11 @@ def _certify_network(
     tensors = _tensors_to_store(certified, classifier.network, tail)
     tensors["certifying_fingerprints"] = torch.from_numpy(certifying.fingerprints())
     tensors["errors_of_draws"] = torch.from_numpy(certified.errors)
-    save_classifier(classifier.network, settings.model, run.data, run.out / subfolder / WEIGHTS)
+    # Correcting the probabilities for the class weights changes no prediction.
+    ratios = frequency_ratios(fitted.class_totals, run.data.class_counts)
+    weights = None if ratios is None else tuple(ratios.tolist())
+    file = run.out / subfolder / WEIGHTS
+    save_classifier(classifier.network, settings.model, run.data, file, decision_weights=weights)
     with atomic(run.out / subfolder / "posterior.safetensors") as temporary:
         header = {"format": FORMAT, **certified.arguments}
         save_file(tensors, temporary, {"gda_posterior": json.dumps(header)})
@@ -172,11 +178,11 @@ def _certify(
             synthetic = enlarged(synthesise(run, run.source).images, data.train.shape)
         mixed = learner.mix(data, synthetic)
         with run.timed("train"):
-            classifier = learner.fit(data, mixed, session, "Training the prior").classifier
+            fitted = learner.fit(data, mixed, session, "Training the prior")
         if not run.ranks.leads:
             return None
         with run.timed("certify"):
-            return _certify_network(run, settings, classifier, certifying, subfolder, evidence)
+            return _certify_network(run, settings, fitted, certifying, subfolder, evidence)
 
     def certificate(subfolder: str) -> NetworkCertificate:
         file = run.out / subfolder / "certificate.json"

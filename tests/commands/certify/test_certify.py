@@ -70,6 +70,14 @@ def test_random_labels_are_not_certified_below_chance():
     assert min(results["risk_bound"], results["real_only"]["risk_bound"]) > 0.5
 
 
+def test_the_stored_network_corrects_its_probabilities_for_class_weights():
+    images = random_images(400, (4, 4, 1))
+    np.savez("rare.npz", image=images.images, label=images.labels == 0)
+    keys = {"data": "files", "data.path": "rare.npz", "balance": "weights", "optim.lr": 1e-4}
+    classifier = gda_lightning.load_classifier(certify(**keys, mG=0)["out"])
+    assert classifier.probabilities(images.images)[:, 1].mean() == pytest.approx(0.1, abs=0.08)
+
+
 def test_on_cifar10_it_fits_its_own_generator():
     config = settings_for("certify", {"data": "cifar10", "generator": "edm"})
     assert (config["generator"]["source"], config["mS"]) == ("train", None)

@@ -94,14 +94,18 @@ def test_a_classifier_without_skill_is_warned_of_and_the_frozen_model_is_offered
     assert "model=frozen mG=0 uses a pretrained network" in capsys.readouterr().out
 
 
-def test_class_weights_move_the_answer_on_images_that_cannot_be_told_apart():
+def test_class_weights_move_the_decision_and_not_the_probability_of_identical_images():
     np.savez("same.npz", image=np.zeros((100, 4, 4), np.uint8), label=np.arange(100) % 10 == 0)
-    keys = {**FROZEN, "data.path": "same.npz"}
-    shares = []
+    keys = {**FROZEN, "data.path": "same.npz", "data.validation": 0}
+    rare_probabilities, rare_scores = [], []
     for balance in ("none", "weights"):
-        out = gda_lightning.train(**keys | {"data.validation": 0}, balance=balance)["out"]
-        shares.append(np.load(Path(out, "answers.npz"))["test_probabilities"][0, 1])
-    assert shares == pytest.approx([0.1, 0.5], abs=0.06)
+        results = gda_lightning.train(**keys, balance=balance)
+        probabilities = np.load(Path(results["out"], "answers.npz"))["test_probabilities"][0]
+        scores = probabilities * (results["decision_weights"] or 1)
+        rare_probabilities.append(probabilities[1])
+        rare_scores.append(scores[1] / scores.sum())
+    assert rare_probabilities == pytest.approx([0.1, 0.1], abs=0.03)
+    assert rare_scores == pytest.approx([0.1, 0.5], abs=0.06)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_foreign_pool_has_unknown_provenance_and_may_leave_no_spare_rows(train
     pool = random_images(200)
     np.savez("pool.npz", image=pool.images, label=pool.labels)
     results = train("generator.source=pool.npz", generator="pool")
-    assert warned(results, "unknown which real images")
+    assert warned(results, "training images are unknown")
     assert results["gap"]["divergence"] is results["gap"]["mixed"] is None
     assert results["gap"]["gap"] is not None
 
