@@ -55,22 +55,33 @@ def searched(evaluator: UntimedEvaluator, family: Family, repeats: int = MAX_REP
 
 @dataclass(frozen=True)
 class World:
-    """An image is answered rightly if a sum of normal effects is above 0. Its ease has spread 1.
+    """Simulated classifiers, which get an image right if a sum of normal effects is above 0.
 
-    With these spreads, two runs of 78% differ on one image in six, as small ResNets do.
+    The image's own difficulty has a standard deviation (sd) of 1. With the default sds, two runs
+    of 78% accuracy differ on one image in six, as small ResNets do.
+
+    Attributes:
+        gain: The first arm's true gain. If it is positive, each further arm is a point lower.
+        baselines: Their number. Each further one is half a point lower.
+        counts: Each class's images. The default is 500 images, less the test images.
+        group_size: The images in a group, which share their fixed effects.
+        arm_sd: For an image's fixed effect in an arm, which is the same in every repeat.
+        prediction_sd: For the noise of each single prediction.
+        run_sd: For the effect that a run has on all of its predictions.
+        synthetic_run_sd: The same for runs with synthetic images, if it differs.
     """
 
-    gain: float = 0.0  # of the first arm. If above 0, each further one is a point lower.
+    gain: float = 0.0
     arms: int = 1
-    baselines: int = 1  # Each further one is half a point lower.
+    baselines: int = 1
     repeats: int = MAX_REPEATS
     folds: int = DEFAULT_FOLDS
-    counts: tuple[int, ...] = (40,) * 10  # 500 images, less the test images
-    group_size: int = 1  # A group's images share their lasting effects.
-    by_kind: float = 0.25  # lasting, for an image with and without synthetic data
-    by_answer: float = 0.5
-    by_run: float = 0.03
-    arms_by_run: float | None = None  # if synthetic images change it
+    counts: tuple[int, ...] = (40,) * 10
+    group_size: int = 1
+    arm_sd: float = 0.25
+    prediction_sd: float = 0.5
+    run_sd: float = 0.03
+    synthetic_run_sd: float | None = None
 
     @property
     def metric(self) -> str:
@@ -88,23 +99,23 @@ class SimulatedEvaluator(UntimedEvaluator):
             world.folds,
         )
         self.world, self.rng = world, rng
-        self.lasting = cache(lambda _: rng.normal(size=self.groups.max() + 1)[self.groups])
+        self.fixed_effect = cache(lambda _: rng.normal(size=self.groups.max() + 1)[self.groups])
 
     def scores(self, arm: Arm, repeat: int) -> np.ndarray:
         world, rng, labels = self.world, self.rng, self.labels
         accuracy = 0.78 - 0.005 * arm.overrides.get("rank", 0)
         if arm.m_G:
             accuracy += world.gain - 0.01 * (arm.m_G - 1) * (world.gain > 0)
-        total = self.lasting("ease") + rng.normal(0, world.by_answer, len(labels))
-        total += world.by_kind * (self.lasting(bool(arm.m_G)) + self.lasting(arm) / 2)
-        by_run = (arm.m_G and world.arms_by_run) or world.by_run
-        total += rng.normal(0, by_run, DEFAULT_FOLDS)[self.board.fold_of(repeat)]
-        spread = np.sqrt(1 + 1.25 * world.by_kind**2 + world.by_answer**2 + by_run**2)
+        total = self.fixed_effect("difficulty") + rng.normal(0, world.prediction_sd, len(labels))
+        total += world.arm_sd * (self.fixed_effect(bool(arm.m_G)) + self.fixed_effect(arm) / 2)
+        run_sd = (arm.m_G and world.synthetic_run_sd) or world.run_sd
+        total += rng.normal(0, run_sd, DEFAULT_FOLDS)[self.board.fold_of(repeat)]
+        spread = np.sqrt(1 + 1.25 * world.arm_sd**2 + world.prediction_sd**2 + run_sd**2)
         right = total + ndtri(accuracy) * spread > 0
         if world.metric == "accuracy":
             return 1.0 * right
-        answers = np.eye(len(world.counts))[(labels + ~right) % len(world.counts)]
-        return image_scores(world.metric, answers, labels)
+        probabilities = np.eye(len(world.counts))[(labels + ~right) % len(world.counts)]
+        return image_scores(world.metric, probabilities, labels)
 
 
 def simulated_search(world: World, rng: np.random.Generator) -> Search:

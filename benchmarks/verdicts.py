@@ -1,4 +1,4 @@
-"""How often a study says "helps", where the truth is known, and how well it prices labels.
+"""Checks a study's verdict, and its estimate of what more labels gain, against a known truth.
 
     python benchmarks/verdicts.py simulated
     python benchmarks/verdicts.py linear $FASHION [draws]
@@ -32,16 +32,19 @@ WORLDS = {
     "the same, with 3 repeats": {"arms": 4, "baselines": 8, "repeats": 3},
     "1 arm, 1 repeat": {"repeats": 1},
     "one split of 1,000, 3 repeats": ONE_SPLIT,
-    "the same, with noisy runs": ONE_SPLIT | {"by_run": 0.1},
-    "the same, in the arms alone": ONE_SPLIT | {"arms_by_run": 0.1},
-    "noisy runs": {"by_run": 0.15},
-    "arms that differ by image": {"by_kind": 0.7, "by_answer": 0.2},
+    "the same, with noisy runs": ONE_SPLIT | {"run_sd": 0.1},
+    "the same, in the arms alone": ONE_SPLIT | {"synthetic_run_sd": 0.1},
+    "noisy runs": {"run_sd": 0.15},
+    "arms that differ by image": {"arm_sd": 0.7, "prediction_sd": 0.2},
     "40 groups of 10": {"group_size": 10},
     "classes of 300, 70, 20 and 10": {"counts": (300, 70, 20, 10)},
 }
-DRAW, FOLDED, IN_A_FOLD = 500, 400, 267  # A study keeps a fifth for its test.
-SPARE = 10_000  # The last training images, which stand in for a perfect generator.
-FEATURES, FURTHER_REAL = 400, 500
+DRAW = 500
+FOLDED = 400  # A study keeps a fifth of a draw for testing.
+IN_A_FOLD = 267  # Each of three folds trains on this many.
+SPARE = 10_000  # The last training images stand in for a perfect generator.
+FEATURES = 400
+FURTHER_REAL = 500
 PENALTIES = [float(f"{x}e{power}") for power in range(-8, 1) for x in (1, 3)] + [10.0]
 
 
@@ -60,7 +63,7 @@ def _halved(images: ImageSet) -> ImageSet:
 
 
 def _fashion(path: str) -> tuple[list[ImageSet], ImageSet, ImageSet]:
-    """The draws, the spare images and the test images, at 14 pixels."""
+    """Return the draws, the spare images and the test images, at 14 pixels."""
     parts = read_public_set("fashion_mnist", Path(path), Path())
     assert parts.test
     train = _halved(parts.train)
@@ -167,8 +170,10 @@ def _save(file: Path, images: ImageSet, **others: np.ndarray) -> str:
 
 
 def studies(path: str, count: str = "20") -> None:
-    """The synthetic images are the fold's own, so nothing is gained. Nothing is tuned either,
-    which leaves a false verdict one baseline to beat."""
+    """Run studies whose synthetic images are copies of the real ones, so that nothing is gained.
+
+    Nothing is tuned, so a false verdict has only one baseline to beat.
+    """
     (draws, spare, test), folder = _fashion(path), start("verdicts")
     keys = (
         "model=resnet18 model.width=4 steps=120 augment=none optim.lr=0.1 optim.weight_decay=0.01"

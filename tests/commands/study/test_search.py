@@ -60,10 +60,10 @@ def peak(arm):
     [
         {},
         {"repeats": 1},
-        {"by_run": 0.15},
-        {"group_size": 10, "by_kind": 0.7},
+        {"run_sd": 0.15},
+        {"group_size": 10, "arm_sd": 0.7},
         {"arms": 4},
-        {"folds": 1, "repeats": 2, "baselines": 8, "arms_by_run": 0.3},
+        {"folds": 1, "repeats": 2, "baselines": 8, "synthetic_run_sd": 0.3},
     ],
     ids=str,
 )
