@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gda_lightning.data.independence import copies_within, held_out_evidence
 from gda_lightning.data.splits import Dataset
+from gda_lightning.pools.pool import Pool
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.review import Origin
 from gda_lightning.run.run import Run
@@ -32,13 +33,16 @@ def of_training(run: Run, origin: Origin | None) -> Evidence:
     # groups are found.
     recut = by_validation and bool(settings.data.validation or settings.data.folds)
     recut = recut or data.survey.groups is not None
+    # Copies that were screened out of a pool show that its generator did see held-out images.
+    pool = run.source.origin if run.source else None
+    copied = isinstance(pool, Pool) and any(x.kind == "held_out_copies" for x in pool.notes)
     return replace(
         held_out_evidence(data.train, data.heldout, near, run.duplicates, data.heldout_split),
         unused_groups=data.has_unused_groups,
         chose_model=given.chooses_model and by_validation,
         seen_by_generator=seen or 0,
         unknown_origins=pretrained_parts(settings, seen is None),
-        declaration=given.declare,
+        declaration=None if copied else given.declare,
         measured_range=recut and _measured_range(settings, data),
     )
 

@@ -140,7 +140,7 @@ def test_a_few_near_copies_are_discounted_and_many_are_not():
         ("monitor.chooses_model=true data.validation=0", None),
         ("model=frozen model.name=tiny", "pretrained tiny may have seen"),
         ("model=frozen model.name=tiny monitor.declare=random", None),
-        ("generator=pool generator.source=clean.npz mG=200 monitor.declare=no", None),
+        ("generator=pool generator.source=clean.npz mG=200 monitor.declare=no", "generator=pool"),
     ],
 )
 def test_a_run_earns_the_word_or_says_why_not(line, reason, capsys):
