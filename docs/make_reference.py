@@ -10,6 +10,13 @@ from gda_lightning.commands.reference import sections
 from gda_lightning.commands.table import COMMANDS
 
 PUBLIC = ("", ".datamodules", ".callbacks", ".classifier", ".generators", ".components", ".theory")
+# These members of public classes serve the framework itself, and may change.
+INTERNAL = {
+    *("DataSettings.decodes_at_the_models_side", "GeneratorSettings.resolved_for"),
+    *("ModelSettings.files_digest", "ModelSettings.how_trained", "GapMonitor.measure"),
+    *("ImageSet.is_stored", "ImageSet.with_rows_of", "Parts.given", "Parts.with_splits"),
+    *("Settings.check_undeclared", "Settings.declared", "rules.rule_for"),
+}
 MADE = "`make reference` writes this page from the code."
 
 
@@ -57,7 +64,8 @@ def api_lines() -> Iterator[str]:
             for member, found in vars(item).items() if is_listed else ():
                 found = getattr(found, "fget", getattr(found, "__func__", found))
                 ours = inspect.isfunction(found) and found.__module__.startswith("gda_lightning")
-                if ours and found.__doc__ and not member.startswith("_"):
+                is_public = not member.startswith("_") and f"{name}.{member}" not in INTERNAL
+                if ours and found.__doc__ and is_public:
                     yield from _entry(f"{name}.{member}", getattr(item, member), 4)
 
 
