@@ -43,6 +43,11 @@ class ModelSettings(Component):
         """Return the defaults that suit this model on m_S of a user's own images."""
         return {}
 
+    @classmethod
+    def taken_from_pool(cls, size: int) -> int:
+        """Return how many images of a user's pool it trains on by default."""
+        return size
+
     def preferred_side(self) -> int | None:
         """Return the resolution to decode photographs at. None is 32, or 64 on a GPU."""
         return None

@@ -30,7 +30,7 @@ class Plan:
 
     Attributes:
         metric: The metric that the run is judged by.
-        balance: How uneven classes are evened out: none, weights or synthetic.
+        balance: How uneven classes are evened out: none, weights, synthetic or both.
         mirrors: Whether augmentation may flip the images.
         precision: Lightning's name for the precision that training computes in.
     """
@@ -40,14 +40,25 @@ class Plan:
     mirrors: bool
     precision: int | str
 
+    @property
+    def weighs_classes(self) -> bool:
+        return self.balance in ("weights", "both")
+
 
 @dataclass(frozen=True)
 class HeadFit:
-    """A linear head's penalty, and its cross-validated scores on the real training images."""
+    """A linear head's penalty, and its cross-validated scores on the real training images.
+
+    Attributes:
+        real_fraction: The real images' fraction of the loss, if cross-validation chose it.
+        shift: How far it moved the synthetic features' mean to the real ones', from 0 to 1.
+    """
 
     penalty: float
     log_loss: float | None = None
     accuracy: float | None = None
+    real_fraction: float | None = None
+    shift: float | None = None
 
 
 @dataclass(frozen=True)
@@ -201,8 +212,8 @@ class Learner(ABC):
         """Return the synthetic images that the fit reads, or None if they exceed `at_most`."""
 
     @abstractmethod
-    def max_useful_synthetic(self, m_S: int) -> int:
-        """Return the largest m_G that a study should try when none is given."""
+    def max_useful_synthetic(self, m_S: int, is_free: bool = False) -> int:
+        """Return the largest m_G that a study should try. `is_free` is for a finished pool."""
 
     @abstractmethod
     def cost(self, data: Dataset, stopwatch: Stopwatch | None) -> Cost:

@@ -100,7 +100,6 @@ class Sgd(Learner):
     def recipe(self, data: Dataset, mixed: GDADataModule, world_size: int = 1) -> Recipe:
         settings, optim = self.settings, self.settings.optim
         steps = settings.total_steps(mixed.m_S, mixed.m_G)
-        weighted = self.plan.balance == "weights"
         return Recipe(
             classes=len(data.classes),
             lr=optim.lr,
@@ -110,8 +109,19 @@ class Sgd(Learner):
             cycles=optim.cycles,
             hold=batch_count(mixed.m_S + mixed.m_G, settings.batch_size) if optim.per_epoch else 1,
             compile_for=self._compiled_batch_size(steps, world_size),
-            class_weights=class_weights(self._classes_shown(data, mixed)) if weighted else None,
+            class_weights=self._class_weights(data, mixed),
         )
+
+    def _class_weights(self, data: Dataset, mixed: GDADataModule) -> np.ndarray | None:
+        shown, real = self._classes_shown(data, mixed), data.class_counts
+        if self.plan.weighs_classes:
+            return class_weights(shown)
+        lacking = np.setdiff1d(data.train.labels, mixed.synthetic.labels)
+        is_users_pool = mixed.synthetic.parents is not None and self.plan.balance == "none"
+        if not (mixed.m_G and len(lacking) and is_users_pool):
+            return None
+        # The classes that the pool lacks would become rare, so the real frequencies are restored.
+        return real / real.sum() * shown.sum() / shown.clip(1)
 
     def _classes_shown(self, data: Dataset, mixed: GDADataModule) -> np.ndarray:
         """Count each class's images over the run. A pool may be more even than the real images."""
@@ -149,7 +159,7 @@ class Sgd(Learner):
             return None
         return self.batch_order(m_S, m_G).synthetic_rows(self.settings.total_steps(m_S, m_G))
 
-    def max_useful_synthetic(self, m_S: int) -> int:
+    def max_useful_synthetic(self, m_S: int, is_free: bool = False) -> int:
         return self.settings.total_steps(m_S, 0) * self.settings.batch_size
 
     def cost(self, data: Dataset, stopwatch: Stopwatch | None) -> Cost:

@@ -43,7 +43,8 @@ class TrainingSettings(CommandSettings):
     mG: int = key(
         100_000,
         count(),
-        "Synthetic training images, or 0. A pool of your own is used whole by default.",
+        "Synthetic training images, or 0. A pool of your own is used whole by default, or up to "
+        "2,000 of it by a frozen model.",
     )
     steps: int | None = key(None, optional(count(1)), "The budget, in optimiser steps.")
     epochs: int | None = key(
@@ -51,7 +52,10 @@ class TrainingSettings(CommandSettings):
     )
     batch_size: int = key(64, count(2), "Images in a step, over all processes.")
     real_fraction: float | None = key(
-        None, optional(share), "The fraction of each batch that is real. null keeps mS:mG."
+        None,
+        optional(share),
+        "The real images' fraction of each batch, or of a frozen head's loss. null keeps mS:mG, "
+        "but a frozen head cross-validates it where it can.",
     )
     finish_on_real: float = key(
         0.0, share, "This last fraction of the steps trains on real images alone."
@@ -64,8 +68,9 @@ class TrainingSettings(CommandSettings):
     )
     balance: str = key(
         "auto",
-        rules.one_of("auto", "none", "weights", "synthetic"),
-        "none, weights on the loss, or synthetic to spend mG on rare classes. auto follows metric.",
+        rules.one_of("auto", "none", "weights", "synthetic", "both"),
+        "none, weights on the loss, synthetic to spend mG on rare classes, or both of those. auto "
+        "follows metric.",
     )
     mixup: float = key(0.0, number(), "Blend pairs of images: 0.2 is mild, and 1 is strong.")
     cutmix: float = key(0.0, number(), "Paste boxes between images: 0.2 is mild, and 1 is strong.")

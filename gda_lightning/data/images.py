@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # Reading and inspecting images does without torch.
 
 Shape = tuple[int, int, int]  # The height, the width and the channels.
 BYTES_PER_BLOCK = 2**24
-ROW_ATTRIBUTES = ("names", "paths", "files", "masks", "groups", "sources")
+ROW_ATTRIBUTES = ("names", "paths", "files", "masks", "groups", "sources", "parents")
 
 
 def to_float(pixels: "Tensor") -> "Tensor":
@@ -44,7 +44,10 @@ class ImageSet:
         files: Where each file can be opened. For an archive, that is in the cache.
         masks: Where each image's mask can be opened, or the empty text if it has none.
         groups: Each image's patient, part or scene.
-        sources: For variations, the fingerprint of the real image that each started from.
+        sources: For variations, the fingerprint of the real image that each started from. A
+            pasted sample has two, which makes it (N, 2).
+        parents: For samples, (N, k) the rows of all the training images that shaped each, and -1
+            to fill up. It is None if the generator was fitted on the training images.
         columns: The source's other table columns, npz arrays and DICOM tags, by name. Their
             values are text, which is empty where a value is missing.
     """
@@ -74,6 +77,7 @@ class ImageSet:
         self.masks: np.ndarray | None = None
         self.groups: np.ndarray | None = None
         self.sources: np.ndarray | None = None
+        self.parents: np.ndarray | None = None
         self.columns: dict[str, np.ndarray] = {}
         self._array: np.ndarray = images
         self._rows: np.ndarray | None = None

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -115,33 +116,45 @@ def _originals_by_name(pool: ImageSet, real: ImageSet, classes: Sequence[str]) -
     return np.array(sure, int).reshape(-1, 2)
 
 
-def copies_of(
-    pool: ImageSet, heldout: Sequence[ImageSet], real: Dataset, cache: Path
-) -> np.ndarray:
-    """Mark the samples that copy or vary a `heldout` image, by hash, nearness or name."""
-    found, count = np.zeros(len(pool), bool), sum(map(len, heldout))
+class Copies(NamedTuple):
+    """For each sample, whether it copies a held-out image, and the training row that it copies."""
+
+    of_held_out: np.ndarray
+    training_rows: np.ndarray  # It is -1 for a sample that copies none.
+
+
+def find_copies(pool: ImageSet, heldout: Sequence[ImageSet], real: Dataset, cache: Path) -> Copies:
+    """Find the samples that copy or vary a real image, by hash, nearness or name."""
+    count = sum(map(len, heldout))
     if not count or not len(pool):
-        return found
+        return Copies(np.zeros(len(pool), bool), np.full(len(pool), -1))
     # A sample whose nearest original is a training image is harmless, and may stay.
     train = [real.train] if len(real.train) <= MAX_TRAINING_ORIGINALS else []
     originals = _joined([*heldout, *train], thumbnail_resolution(real.train.shape, pool.shape))
     rows = _originals_by_pixels(pool, originals, cache)
-    found |= (rows >= 0) & (rows < count)
+    of_held_out = (rows >= 0) & (rows < count)
     pairs = _originals_by_name(pool, originals, real.classes)
-    found[pairs[pairs[:, 1] < count, 0]] = True
-    return found
+    of_held_out[pairs[pairs[:, 1] < count, 0]] = True
+    rows[pairs[:, 0]] = pairs[:, 1]
+    return Copies(of_held_out, np.maximum(rows - count, -1))
 
 
 def screen(
     pool: ImageSet, real: Dataset, cache: Path, may_hold_copies: bool = True
 ) -> tuple[ImageSet, list[Note]]:
-    """Return the pool without blank frames and copies of validation or test images."""
+    """Return the pool without blank frames and copies of validation or test images.
+
+    A copy of a training image stays, and has that image as its parent.
+    """
     blank, copies = blank_frames(pool, real), np.zeros(len(pool), bool)
-    heldout = real.validation, real.test
-    if pool.sources is not None:  # Our own variations record the image that they started from.
-        copies |= np.isin(pool.sources, np.concatenate([x.fingerprints() for x in heldout]))
+    heldout, pool = (real.validation, real.test), pool.subset(slice(None))
+    if pool.sources is not None:  # Our own variations record the images that they started from.
+        is_held_out = np.isin(pool.sources, np.concatenate([x.fingerprints() for x in heldout]))
+        copies |= is_held_out.reshape(len(pool), -1).any(1)
     if may_hold_copies:
-        copies |= copies_of(pool, heldout, real, cache) & ~blank
+        found = find_copies(pool, heldout, real, cache)
+        copies |= found.of_held_out & ~blank
+        pool.parents = found.training_rows[:, None]
     notes = []
     if blank.any():
         sentence = "Left out {count:blank frame}."

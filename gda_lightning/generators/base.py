@@ -220,6 +220,12 @@ class Generator(nn.Module):
         labels = self.task._labels_of(rows)
         return self.start_images.rows(labels, self.task._index_in_class(rows), seed)
 
+    def parents(self, count: int, seed: int) -> tuple[ImageSet, np.ndarray] | None:
+        """Return the real images that samples are made from, and (count, k) rows of them."""
+        if self.start_images is None:
+            return None
+        return self.start_images.real, self.source_rows(0, count, seed)[:, None]
+
     @property
     def device(self) -> torch.device:
         return next(chain(self.parameters(), self.buffers(), [torch.empty(0)])).device

@@ -68,6 +68,10 @@ class GeneratorSettings(Component):
         scales_its_steps: True if its default number of steps follows the data's size.
         has_exact_divergence: True if the KL divergence between two fits has a closed form.
         keeps_its_own_size: True if nothing is gained by downscaling large images for it.
+        adds_information: True if it knows more than the labelled images show, from other data or
+            from masks. A study tries those first.
+        parents_of_shared_samples: If a study's trials make the same samples, the number of real
+            images that go into each. None if every trial makes its own.
     """
 
     config_group = "generator"
@@ -76,6 +80,8 @@ class GeneratorSettings(Component):
     scales_its_steps: ClassVar[bool] = False
     has_exact_divergence: ClassVar[bool] = False
     keeps_its_own_size: ClassVar[bool] = False
+    adds_information: ClassVar[bool] = False
+    parents_of_shared_samples: ClassVar[int | None] = None
 
     preset: str = key(
         "small",
@@ -99,6 +105,11 @@ class GeneratorSettings(Component):
     def candidates(cls) -> list[dict[str, Any]]:
         """Return the sets of overrides that a study should try, the most promising first."""
         return [{}]
+
+    @classmethod
+    def applies_to(cls, real: "Dataset") -> bool:
+        """Tell whether a study should think of this generator for these images."""
+        return True
 
     def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
         """Check these settings against the run's, and return them with `source=auto` decided."""
@@ -201,6 +212,7 @@ class CustomSettings(GeneratorSettings):
     """Your own subclass of `Generator`, whose constructor declares the keys and their types."""
 
     built_in_names = ("_target_",)
+    adds_information = True
 
     @classmethod
     def check_undeclared(cls, values: Mapping[str, Any], prefix: str) -> None:

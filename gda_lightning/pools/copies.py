@@ -75,6 +75,7 @@ def find_neighbours(samples: ImageSet, train: ImageSet, device: torch.device) ->
     spacing, _ = _nearest(train.gather(distinct), train, device, others_only=True)
     is_source = np.zeros(len(samples), bool)
     if samples.sources is not None:
-        is_source = train.subset(distinct).fingerprints()[inverse] == samples.sources
+        fingerprints = train.subset(distinct).fingerprints()[inverse, None]
+        is_source = (fingerprints == samples.sources.reshape(len(samples), -1)).any(1)
     limits = np.where(is_source, SOURCE_COPY_RATIO, COPY_RATIO) * spacing.numpy()[inverse]
     return Neighbours(nearest, mirrored.bool().numpy(), distance.numpy() < limits, is_source)

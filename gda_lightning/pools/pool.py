@@ -77,7 +77,7 @@ def open_pool(path: Path, cache: Path) -> Pool:
         raise InputError(f"{path} is not a pool: {error}") from error
     if "gda_source" in names:
         samples.sources = np.array(map_member(path, "gda_source", cache))
-        if samples.sources.shape != samples.labels.shape:
+        if samples.sources.shape[:1] != samples.labels.shape:
             raise InputError(f"{path} needs one gda_source for each image, or none at all.")
     if not {"gda_header", "gda_seen"} <= set(names):
         return Pool(samples, Provenance())

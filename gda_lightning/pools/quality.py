@@ -92,7 +92,8 @@ def _one_of_each_source(synthetic: ImageSet) -> np.ndarray:
     """Select one variation of each real image. The others are alike by design, not by collapse."""
     if synthetic.sources is None:
         return np.ones(len(synthetic), bool)
-    return np.isin(np.arange(len(synthetic)), np.unique(synthetic.sources, return_index=True)[1])
+    first_rows = np.unique(synthetic.sources, axis=0, return_index=True)[1]
+    return np.isin(np.arange(len(synthetic)), first_rows)
 
 
 def assess(

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from gda_lightning.data.images import ImageSet
+from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.report.lettering import distinct_names, fitted, font
 
 MAX_ROWS = 20
@@ -50,8 +51,10 @@ def _draw(
     return page
 
 
-def _first_of_class(images: ImageSet, label: int, count: int) -> ImageSet:
-    return images.subset(np.flatnonzero(images.labels == label)[:count])
+def pictured_rows(labels: np.ndarray, classes: int, count: int) -> list[np.ndarray]:
+    """Choose up to `count` rows of each class at random, since neighbouring files are alike."""
+    shuffled = lasting_permutation(len(labels), 0, "pictures")
+    return [shuffled[labels[shuffled] == label][:count] for label in range(classes)]
 
 
 def class_grid(
@@ -60,20 +63,19 @@ def class_grid(
     columns: int | None = None,
     most_rows: int = MAX_ROWS,
 ) -> Image.Image:
-    """Draw a row for each class, with the first images of each named set side by side."""
+    """Draw a row for each class, with random images of each named set side by side."""
     shape = next(iter(sets.values())).shape
     columns = columns or max(2, min(DEFAULT_COLUMNS, SET_WIDTH // shape[1]))
-    rows = [
-        (name, [_first_of_class(images, label, columns).images for images in sets.values()])
-        for label, name in enumerate(classes[:most_rows])
-    ]
+    shown = classes[:most_rows]
+    groups = [map(x.pixels, pictured_rows(x.labels, len(shown), columns)) for x in sets.values()]
+    rows = [(name, pixels) for name, *pixels in zip(shown, *groups, strict=True)]
     return _draw(rows, list(sets), columns, shape)
 
 
 def neighbour_grid(
     samples: ImageSet, train: ImageSet, classes: Sequence[str], pairs: int = 6
 ) -> Image.Image:
-    """Draw each class's first samples beside their nearest training images.
+    """Draw random samples of each class beside their nearest training images.
 
     A training image is shown mirrored if that is how it matches.
     """
@@ -81,8 +83,8 @@ def neighbour_grid(
 
     from gda_lightning.pools.copies import find_neighbours
 
-    shown = [np.flatnonzero(samples.labels == label)[:pairs] for label in range(len(classes))]
-    chosen = samples.subset(np.concatenate(shown[:MAX_ROWS]))
+    shown = pictured_rows(samples.labels, min(len(classes), MAX_ROWS), pairs)
+    chosen = samples.subset(np.concatenate(shown))
     found = find_neighbours(chosen, train, torch.device("cpu"))
     nearest = train.gather(found.rows).numpy()
     nearest = np.where(found.mirrored[:, None, None, None], nearest[:, :, ::-1], nearest)

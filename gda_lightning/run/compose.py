@@ -117,7 +117,7 @@ class Presets:
         if "m_S" in sized:
             sized = {**sized, **self.chosen["model"].scaled_keys(sized["m_S"])}
         if "pool_size" in sized:
-            sized = {**sized, "mG": sized["pool_size"]}
+            sized = {**sized, "mG": self.chosen["model"].taken_from_pool(sized["pool_size"])}
         for name in sized.keys() & self.settable:
             if name != "model.width" or self.chosen["model"].takes_the_presets_width:
                 self.set(name, sized[name])

@@ -131,7 +131,7 @@ class RunSettings(TrainingSettings):
             # Keys that concern synthetic images have no effect here, so they name no new run.
             changes |= {"generator": NoGenerator(name="none"), "generator_size": None, "mG": 0}
             changes |= {"real_fraction": None, "finish_on_real": 0.0, "augment_synthetic": True}
-            if self.balance == "synthetic":  # Class weights are the fair way to the same end.
+            if self.balance in ("synthetic", "both"):  # Class weights are the fair way to the same end.
                 changes["balance"] = "weights"
         metric = self.metric
         if self.data.is_public and metric == "auto":  # Their published figures are accuracies.
@@ -164,7 +164,13 @@ class RunSettings(TrainingSettings):
         """Whether mG is the size of the user's pool, unless it is typed."""
         generator = self.generator
         is_users_pool = generator.is_brought_by_the_user and generator.source_name != "released"
-        return is_users_pool and self.balance != "synthetic" and self.data_file == self.data.name
+        tops_up = self.balance in ("synthetic", "both")
+        return is_users_pool and not tops_up and self.data_file == self.data.name
+
+    @property
+    def sampled_classes(self) -> tuple[str, ...]:
+        """The only classes to sample, or nothing for all of them."""
+        return ()
 
     @property
     def m_S_to_load(self) -> int | None:

@@ -5,7 +5,7 @@ import numpy as np
 from gda_lightning.callbacks.gap import subsample_rows
 from gda_lightning.generators import Task
 from gda_lightning.pools.quality import measured_rows
-from gda_lightning.report.pictures import DEFAULT_COLUMNS, MAX_ROWS
+from gda_lightning.report.pictures import DEFAULT_COLUMNS, MAX_ROWS, pictured_rows
 from gda_lightning.run.run import Run
 
 MAX_FRACTION = 0.5  # Above this the whole pool is sampled, because other runs can use it too.
@@ -19,8 +19,7 @@ def rows_to_sample(run: Run, task: Task, spare: int) -> np.ndarray | None:
     trained = run.learner.synthetic_rows(len(run.data.train), m_G, at_most=MAX_FRACTION * m_G)
     if trained is None:
         return None
-    labels = task.labels(0, m_G)
-    pictured = [np.flatnonzero(labels == label)[:DEFAULT_COLUMNS] for label in range(MAX_ROWS)]
+    pictured = pictured_rows(task.labels(0, m_G), MAX_ROWS, DEFAULT_COLUMNS)
     measured = [
         subsample_rows(m_G, settings.monitor.samples),
         measured_rows(m_G, settings.quality.samples),

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gda_lightning.data.classes import match_names
 from gda_lightning.data.images import ImageSet, describe_shape
-from gda_lightning.data.notes import tell
+from gda_lightning.data.notes import quoted, tell
 from gda_lightning.data.splits import Dataset
 from gda_lightning.datamodules.mixing import check_pool_size, draw_rows
 from gda_lightning.engine.fitting import seeded
@@ -96,21 +97,55 @@ def checked_source(settings: RunSettings, data: Dataset) -> Source | None:
     return source
 
 
+def wanted_classes(settings: RunSettings, data: Dataset) -> np.ndarray:
+    """Mark the classes to sample."""
+    if not (names := settings.sampled_classes):
+        return np.ones(len(data.classes), bool)
+    labels = match_names(names, data.classes)
+    for name in names:
+        if name not in labels or not data.class_counts[labels[name]]:
+            known = quoted(np.array(data.classes)[data.class_counts > 0].tolist())
+            raise InputError(f"classes names '{name}', and the training images have {known}.")
+    return np.isin(np.arange(len(data.classes)), list(labels.values()))
+
+
 def _balancing_counts(run: Run) -> tuple[int, ...] | None:
     """Return how many of the m_G images each class gets, if they are to even out the real ones."""
-    if run.settings.balance != "synthetic":
+    if run.settings.balance not in ("synthetic", "both"):
         return None
-    m_G = run.settings.mG
-    edges = np.round(m_G * balancing_frequencies(run.data.class_counts, m_G).cumsum())
+    m_G, counts = run.settings.mG, run.data.class_counts * wanted_classes(run.settings, run.data)
+    edges = np.round(m_G * balancing_frequencies(counts, m_G).cumsum())
     return tuple(np.diff(edges, prepend=0).astype(int).tolist())
 
 
+def _classes_in_turn(pool: ImageSet) -> ImageSet:
+    """Order the pool so that any prefix is class-balanced, as far as the pool allows.
+
+    The order depends only on the pixels. So every seed and fold takes the same images first, even
+    if it screens a few others out.
+    """
+    by_class = np.lexsort((pool.fingerprints(), pool.labels))
+    labels = pool.labels[by_class]
+    place_in_class = np.arange(len(pool)) - labels.searchsorted(labels)
+    return pool.subset(by_class[np.argsort(place_in_class, kind="stable")])
+
+
 def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
-    m_G, seed = run.settings.mG, run.settings.seed
-    if not (counts := _balancing_counts(run)):
+    m_G, seed, counts = run.settings.mG, run.settings.seed, _balancing_counts(run)
+    if run.settings.sampled_classes:
+        rows = np.flatnonzero(wanted_classes(run.settings, run.data)[pool.samples.labels])
+        if not len(rows):
+            raise InputError(f"the pool has no images of {quoted(run.settings.sampled_classes)}.")
+        pool, m_G = replace(pool, samples=pool.samples.subset(rows)), min(m_G, len(rows))
+    if run.learner.caches_features:
+        shuffled = _classes_in_turn(pool.samples)
+        if not counts:
+            return shuffled.subset(slice(m_G)), shuffled.subset(slice(m_G, m_G + spare))
+    elif not counts:
         images, rest = draw_rows(pool.samples, m_G, seed)
         return images, rest.subset(slice(spare))
-    shuffled = draw_rows(pool.samples, 0, seed)[1]
+    else:
+        shuffled = draw_rows(pool.samples, 0, seed)[1]
     wanted = Task(shuffled.shape, counts).labels(0, m_G + spare)
     rows = choose_rows(wanted, shuffled.labels)
     if (rows[:m_G] < 0).any():
@@ -122,14 +157,20 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
     return shuffled.subset(rows[:m_G]), shuffled.subset(rows[m_G:][rows[m_G:] >= 0])
 
 
-def _with_sources(run: Run, pool: Pool, generator: Generator) -> Pool:
-    """Record each sample's start image, which counts as seen wherever the generator was fitted."""
-    assert generator.start_images is not None
-    starts, provenance = generator.start_images.fingerprints, pool.provenance
-    pool.samples.sources = starts[generator.source_rows(0, len(pool.samples), run.settings.seed)]
+def _saw_training_images(run: Run, source: Source) -> bool:
+    """Tell whether every sample may owe something to every training image."""
+    provenance, public_set = source.origin.provenance, run.settings.data.public_name
+    return source.unfitted or bool(provenance.count_seen(source.real.train, public_set, True))
+
+
+def _with_sources(run: Run, pool: Pool, real: ImageSet, rows: np.ndarray) -> Pool:
+    """Record the real images in each sample, which count as seen whatever the generator saw."""
+    fingerprints, provenance = real.fingerprints(), pool.provenance
+    pool.samples.parents = rows
+    pool.samples.sources = fingerprints[rows[:, 0] if rows.shape[1] == 1 else rows]
     if not len(provenance.fingerprints):
         provenance = replace(provenance, resampling=run.resampling)
-    seen = np.union1d(provenance.fingerprints, starts)
+    seen = np.union1d(provenance.fingerprints, fingerprints)
     return replace(pool, provenance=replace(provenance, fingerprints=seen))
 
 
@@ -162,13 +203,17 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
                 run.warn(f"pool_{note.kind}", f"in the pool: {note.text}")
             else:
                 run.tell(f"In the pool: {note.text}")
-        return Synthetic(*_from_pool(run, origin, spare), origin.provenance)
+        images, rest = _from_pool(run, origin, spare)
+        if _saw_training_images(run, source):
+            images.parents = None
+        return Synthetic(images, rest, origin.provenance)
     file, spare = None, min(spare, m_G)  # Measuring should not cost more than training does.
     if source.unfitted:
         file = _generator_folder(run.settings, source.identity) / "generator.safetensors"
         _fit_once(run, origin, source.real.train, file)
-    if counts := _balancing_counts(run):
-        origin.task = replace(origin.task, class_counts=counts)
+    usual_counts = np.array(origin.task.class_counts) * wanted_classes(run.settings, run.data)
+    counts = _balancing_counts(run) or tuple(usual_counts.tolist())
+    origin.task = replace(origin.task, class_counts=counts)
     rounded = in_bfloat16(origin, run.ranks.settings)
     folder = _pool_folder(run.settings, source.identity, origin, rounded)
     with run.timed("sample"):
@@ -177,7 +222,10 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
     origin.cpu()
-    if origin.start_images:
-        pool = _with_sources(run, pool, origin)
+    pool.samples.parents = np.full((len(pool.samples), 1), -1)
+    if parents := origin.parents(len(pool.samples), run.settings.seed):
+        pool = _with_sources(run, pool, *parents)
     images = pool.samples.subset(slice(m_G))
+    if _saw_training_images(run, source) or pool.provenance.model_labelled:
+        images.parents = None
     return Synthetic(images, pool.samples.subset(slice(m_G, m_G + spare)), pool.provenance, file)

@@ -17,6 +17,7 @@ from gda_lightning.store.results import ANSWERS, RESULTS, Finished, write_result
 log = logging.getLogger(__name__)
 Inputs = Mapping[str, str]  # Digests of what the settings only point to, such as the data.
 CONFIG = "config.yaml"
+CLASS_FOLDERS = "samples_by_class"
 PRECISION = "began_in_precision"
 # A folder without a config.yaml is refused if it holds one of these, which a run might overwrite.
 WRITTEN = (
@@ -25,6 +26,7 @@ WRITTEN = (
     *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv", "groups.csv"),
     *("certificate.json", "posterior.safetensors", "posterior.npz", "real_only"),
     *("confusion.png", "mistakes.png", "classes.png", "model.onnx", "stability.png"),
+    CLASS_FOLDERS,
 )
 
 

@@ -40,6 +40,7 @@ REMOVED_KEYS = (
     "study.confirm",
 )
 REMOVED_VALUES = {"study.search": "adaptive"}
+ADDED_TO_AUTO = ("pool", "paste")  # No earlier study tried these generators unasked.
 DIFFUSERS_NOISE_LEVELS = 1000
 # A study's results used to leave these to the model's name, and to the start of a sentence.
 HOW_TRAINED = {"frozen": "frozen, under a linear head", "timm": "fine-tuned"}
@@ -129,8 +130,11 @@ def warn_of_wrong_levels(folder: Path, stored: Values) -> bool:
     return True
 
 
-def asked_the_same(stored: Values, wanted: Values) -> bool:
+def asked_the_same(stored: Values, wanted: Values, chooses_generator: bool) -> bool:
     """Compare the `study.*` keys in a finished study's results with those of a command."""
+    if chooses_generator:
+        generators = [name for name in wanted["generators"] if name not in ADDED_TO_AUTO]
+        wanted = {**wanted, "generators": generators}
     return all(
         value == stored[name]
         # The results give the seeds and folds that auto came to.
@@ -153,8 +157,17 @@ def trial_results(stored: Values) -> dict[str, Any]:
 
 def study_results(stored: Values) -> dict[str, Any]:
     """Return a study's results with the fields that its summary now reads."""
-    if "baseline" not in stored:
-        return _grid_results(stored)
+    if "overall_gain" in stored:
+        return dict(stored)
+    results = _tuned_results(stored) if "baseline" in stored else _grid_results(stored)
+    if results["deployed"]:
+        results["deployed"] = {"real_fraction": None, "reduced": {}, **results["deployed"]}
+    # Its verdict rested on the validation images alone, and it gave no advice on other sources.
+    overall = results["validation_gain"]
+    return results | {"overall_gain": overall, "tried_outside_information": True, "amounts": []}
+
+
+def _tuned_results(stored: Values) -> dict[str, Any]:
     results = {**stored, "left_out": [_left_out(entry) for entry in stored["left_out"]]}
     deployed = stored["deployed"]
     if deployed and "how_trained" not in deployed:

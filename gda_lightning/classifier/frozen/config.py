@@ -42,6 +42,9 @@ class FrozenSettings(ModelSettings):
     penalty: float | None = key(
         None, rules.optional(rules.positive), "The head's L2 penalty. null cross-validates it."
     )
+    views: int = key(
+        0, rules.count(), "Add this many mirrored, shifted and relit views of the real images."
+    )
     bfloat16: bool | str = key(
         "auto", rules.switch_or_auto, "Quicker and less exact features. auto follows the run."
     )
@@ -49,6 +52,10 @@ class FrozenSettings(ModelSettings):
     @classmethod
     def scaled_keys(cls, m_S: int) -> Mapping[str, Any]:
         return {"mG": min(m_S, MAX_USUAL_SYNTHETIC)}
+
+    @classmethod
+    def taken_from_pool(cls, size: int) -> int:
+        return min(size, MAX_USUAL_SYNTHETIC)
 
     @property
     def how_trained(self) -> str:

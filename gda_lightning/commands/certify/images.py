@@ -15,7 +15,7 @@ from gda_lightning.data.folds import pooled
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.npz import member_names
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.screening import copies_of
+from gda_lightning.data.screening import find_copies
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError, unknown_choice
@@ -147,7 +147,8 @@ def _count_variations(run: Run, certifying: ImageSet) -> int:
     train = run.data.train
     others = train.subset(np.flatnonzero(~np.isin(train.fingerprints(), certifying.fingerprints())))
     real = replace(run.data, train=others)
-    count = int(copies_of(pool.samples, [certifying], real, run.settings.cache).sum())
+    copies = find_copies(pool.samples, [certifying], real, run.settings.cache)
+    count = int(copies.of_held_out.sum())
     if count > MAX_VARIATION_FRACTION * len(pool.samples):
         raise InputError(
             f"{count:,} of the pool's {len(pool.samples):,} images are copies or variations of "

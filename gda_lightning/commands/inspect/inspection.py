@@ -91,7 +91,5 @@ def inspect_dataset(data: Dataset) -> Inspection:
 def class_picture(data: Dataset) -> Image.Image:
     """Draw a row of training images for each class, with the pixels that the network gets."""
     columns = int(np.clip(PICTURE_WIDTH // max(64, data.train.shape[1]), 2, 16))
-    # Files that sort side by side are often near twins, so the picks are spread.
-    shuffled = data.train.subset(np.random.RandomState(0).permutation(len(data.train)))
     heading = "training images, as the network sees them"
-    return class_grid({heading: shuffled}, data.classes, columns, MAX_CLASSES_DRAWN)
+    return class_grid({heading: data.train}, data.classes, columns, MAX_CLASSES_DRAWN)

@@ -130,7 +130,8 @@ def _is_answered_by_earlier_release(plan: StudyPlan, results: Mapping[str, Any])
             return False  # The pool's images have changed, which asks a new question.
     if results["failed"]:
         return False
-    return upgrade.asked_the_same(results["study"], plan.study.comparison_keys())
+    is_open = "generator" in plan.settings.left_open
+    return upgrade.asked_the_same(results["study"], plan.study.comparison_keys(), is_open)
 
 
 def _is_unchanged(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:

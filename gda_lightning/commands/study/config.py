@@ -35,7 +35,7 @@ GROUPS = ("generator", "model", "augment")
 AUTO = "auto"
 # What a tuned study chooses from, in the order in which it tries them.
 CANDIDATES = {
-    "generator": ("vary", "gaussian"),
+    "generator": ("paste", "vary", "gaussian"),
     "model": ("frozen", "resnet18", "timm"),
     "augment": ("standard", "strong", "none"),
 }
@@ -54,6 +54,7 @@ DEFAULT_CPU_MINUTES = 20.0
 DEFAULT_GPU_MINUTES = 60.0
 # This generator is slow to fit, so a study tries it only if the user gives one of its keys.
 OPT_IN_GENERATOR = "edm"
+GENERATOR_FILE_SUFFIXES = (".safetensors", ".pkl")
 # These keys say how the trials are run, and not what is compared.
 EXECUTION_KEYS = ("workers", "launcher", "slurm", "dry_run")
 
@@ -95,15 +96,15 @@ class Study(Settings):
     generators: tuple[str, ...] = key(
         (AUTO,),
         _names,
-        f"The generators to try, which may include pool and your own. auto is "
-        f"{' and '.join(CANDIDATES['generator'])}, and {OPT_IN_GENERATOR} too if you give one of "
-        "its keys.",
+        "The generators to try, which may include your own. auto is pool if generator.source "
+        "holds images, and paste if there are masks. If neither is ahead it is vary and gaussian, "
+        f"and {OPT_IN_GENERATOR} too if you give one of its keys.",
     )
     mG: tuple[int, ...] | None = key(
         None,
         optional(list_of(count())),
-        "The numbers of synthetic images. null is 3 and 30 times mS, as far as the steps and the "
-        "pool allow.",
+        "The numbers of synthetic images. null is 3 and 30 times mS, or all of a pool, as far as "
+        "the steps allow.",
     )
     models: tuple[str, ...] = key(
         (AUTO,),
@@ -250,6 +251,10 @@ class StudySettings(RunSettings):
         lists = {group: getattr(self.study, SWEPT_KEYS[group]) for group in GROUPS}
         left_open = tuple(group for group in GROUPS if lists[group] == (AUTO,))
         candidates = CANDIDATES | ({"model": ("resnet18",)} if self.data.is_public else {})
+        if self.data.is_public:  # They have no masks.
+            candidates["generator"] = tuple(x for x in candidates["generator"] if x != "paste")
+        if _names_a_pool(keys.get("generator.source")):
+            candidates["generator"] = ("pool", *candidates["generator"])
         if any(name.startswith("generator.") for name in keys):
             candidates["generator"] += (OPT_IN_GENERATOR,)
         lists |= {group: candidates[group] for group in left_open}
@@ -329,6 +334,11 @@ class StudySettings(RunSettings):
 
     def trial_settings(self, keys: Overrides) -> RunSettings:
         return compose(replace(self.config, kind=RunSettings, given=keys), self.trainer.hardware)
+
+
+def _names_a_pool(source: Any) -> bool:
+    path = Path(str(source)).expanduser()
+    return source is not None and path.exists() and path.suffix not in GENERATOR_FILE_SUFFIXES
 
 
 def _hardware_of_trials(keys: Overrides) -> Hardware:

@@ -3,6 +3,7 @@
 import logging
 import math
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,6 +33,8 @@ from gda_lightning.store.results import RESULTS, as_json, write_results
 
 T = TypeVar("T")
 PLAN_FILE = "plan.json"
+HEAD_KEYS = ("penalty", "views")  # They do not change what an image costs.
+SECONDS_PER_HEAD_SEARCH = 8
 SECONDS_PER_TRIAL = 2  # Each trial also reads its images, measures its samples and draws pictures.
 
 
@@ -152,7 +155,7 @@ def time_generator(
 
 def _model_key(settings: RunSettings) -> str:
     """Return a key that is equal for models that cost the same."""
-    keys = {name: x for name, x in settings.model.as_plain().items() if name != "penalty"}
+    keys = {name: x for name, x in settings.model.as_plain().items() if name not in HEAD_KEYS}
     return f"{settings.model.name} {digest(keys, settings.batch_size, settings.data.size)[:6]}"
 
 
@@ -165,20 +168,26 @@ def _images_sampled(trial: Trial) -> int:
     return trial.arm.m_G + min(trial.arm.m_G, trial.settings.monitor.samples)
 
 
+def _shares_samples(trial: Trial) -> bool:
+    """Tell whether the features of the trial's samples are computed once for all trials."""
+    shares = trial.settings.generator.parents_of_shared_samples is not None
+    return shares and trial.settings.model.learner().caches_features
+
+
 class CostModel:
     """Estimates what trials will cost: from a few timed steps at first, then from similar trials.
 
     It assumes that no generator is cached, and that every worker is as fast as this process.
 
     Attributes:
-        measured: The median seconds of each kind of trial that has run. A model whose features
-            are cached also has an entry of its own, of 0 seconds.
+        measured: The median seconds of each kind of trial that has run.
     """
 
     def __init__(self, plan: StudyPlan, budget: Budget) -> None:
         self.plan, self.budget = plan, budget
         self.workers = worker_count(plan.settings)
         self.measured: dict[str, float] = budget.state["cell_seconds"]
+        self._cached: Counter[str] = Counter()
 
     def _timed(self, name: str, timer: Callable[..., Any], settings: RunSettings) -> Any:
         def measure() -> Any:
@@ -221,21 +230,35 @@ class CostModel:
         training += evaluated * classifier.per_evaluation
         per_sample = generator.seconds_per_image + classifier.per_new_image
         synthesis = generator.fit_seconds + _images_sampled(trial) * per_sample
+        if _shares_samples(trial):
+            synthesis = SECONDS_PER_HEAD_SEARCH + _images_sampled(trial) * generator.seconds_per_image
         return self.measured.get(self._real_only_kind(trial), training) + synthesis
 
-    def _lacks_features(self, trial: Trial) -> bool:
-        caches_features = trial.settings.model.learner().caches_features
-        return caches_features and _model_key(trial.settings) not in self.measured
+    def _shared_images(self, trial: Trial) -> Counter[str]:
+        """Count the images whose features all trials like this one share, by model and source."""
+        settings, folds = trial.settings, self.plan.folds
+        if not settings.model.learner().caches_features:
+            return Counter()
+        # A fold can use only the images whose parents are all among its training images.
+        per_parent, model = folds / max(1, folds - 1), _model_key(settings)
+        counts = {
+            model: sum(map(len, self.plan.inputs.data.splits.values())),
+            f"{model}, views": round(getattr(settings.model, "views", 0) * per_parent),
+        }
+        if _shares_samples(trial):
+            spread = per_parent ** (settings.generator.parents_of_shared_samples or 0)
+            counts[f"{model}, {_generator_key(settings)}"] = round(_images_sampled(trial) * spread)
+        return Counter(counts)
 
     def wall_seconds(self, trials: Sequence[Trial]) -> float:
         """Estimate the time for all these trials, when each goes to the next free worker."""
-        busy = [0.0] * self.workers
+        busy, features, cached = [0.0] * self.workers, 0.0, self._cached.copy()
         for trial in trials:
             busy[busy.index(min(busy))] += self.seconds(trial)
-        # The workers divide the real images' features between them, once for each model.
-        images = sum(map(len, self.plan.inputs.data.splits.values()))
-        lacking = {_model_key(x.settings): x for x in trials if self._lacks_features(x)}
-        features = sum(images * self._classifier_cost(x).per_new_image for x in lacking.values())
+            if lacking := self._shared_images(trial) - cached:
+                features += lacking.total() * self._classifier_cost(trial).per_new_image
+                cached += lacking
+        # The workers divide the shared features between them.
         return max(busy) + features / max(1, min(self.workers, len(trials)))
 
     def disk_bytes(self, trial: Trial) -> int:
@@ -249,10 +272,10 @@ class CostModel:
         times: dict[str, list[float]] = {}
         finished = [x for x in trials if x.folder in attempts and not attempts[x.folder].error]
         for trial in finished:
-            if self._lacks_features(trial):  # Later trials will not pay for the features.
+            if self._shared_images(trial) - self._cached:  # Later trials will not pay for those.
                 continue
             seconds = attempts[trial.folder].seconds
-            if not self.measured:  # The first trials also waited for their workers' imports.
+            if not self.measured and not self._cached:  # The first trials also waited for their workers' imports.
                 stages = read_json(trial.folder / RESULTS)["seconds"]
                 seconds = min(seconds, SECONDS_PER_TRIAL + sum(stages.values()))
             times.setdefault(self._kind(trial), []).append(seconds)
@@ -261,4 +284,5 @@ class CostModel:
 
     def record_cached_features(self, trials: Sequence[Trial]) -> None:
         """Note that these trials have run, so that their models' features are in the cache."""
-        self.measured |= {_model_key(x.settings): 0.0 for x in trials if self._lacks_features(x)}
+        for trial in trials:
+            self._cached |= self._shared_images(trial)

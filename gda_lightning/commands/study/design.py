@@ -18,6 +18,7 @@ from gda_lightning.generators.sources import Source
 from gda_lightning.metrics.intervals import HeldOut
 
 DEFAULT_FOLDS = 3
+MAX_LONE_CLASSES = 0.25
 MAX_IMAGES_TO_FOLD = 5000  # Beyond that, one split is large enough and a third of the cost.
 
 
@@ -82,6 +83,15 @@ def _why_no_folds(inputs: StudyInputs, arms: Sequence[Arm], seen: Sequence[int |
     return ""
 
 
+def _has_lone_images(images: ImageSet) -> bool:
+    """Tell whether so many images are alone in their class that folds would mislead.
+
+    A baseline that never saw a class always gets it wrong, and even noise would beat that.
+    """
+    counts = np.bincount(images.labels)
+    return bool(np.mean(counts[counts > 0] == 1) > MAX_LONE_CLASSES)
+
+
 def _automatic_folds(inputs: StudyInputs, provenance_is_unknown: bool) -> int:
     settings, data = inputs.settings, inputs.data
     images = len(data.train) + (0 if settings.mS else len(data.validation))
@@ -92,8 +102,10 @@ def _automatic_folds(inputs: StudyInputs, provenance_is_unknown: bool) -> int:
         unsplit = replace(settings, data=replace(settings.data, validation=0))
         if len(inputs.images(unsplit).validation):
             return 1
-    groups = int(group_numbers(inputs.images_of_all_folds(settings)).max()) + 1
-    return min(DEFAULT_FOLDS, groups)
+    pooled = inputs.images_of_all_folds(settings)
+    if _has_lone_images(pooled):
+        return 1
+    return min(DEFAULT_FOLDS, int(group_numbers(pooled).max()) + 1)
 
 
 def choose_design(inputs: StudyInputs, arms: Sequence[Arm]) -> Design:

@@ -13,11 +13,12 @@ from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.costs import CostModel
 from gda_lightning.commands.study.design import Design
 from gda_lightning.commands.study.runners import TrialRunner
-from gda_lightning.commands.study.scoreboard import Scoreboard
+from gda_lightning.commands.study.scoreboard import Evidence, Scoreboard
 from gda_lightning.commands.study.trial import (
     Outcome,
     Predicted,
     Trial,
+    chosen_real_fraction,
     read_outcome,
     read_predicted,
     unfinished,
@@ -33,6 +34,7 @@ class TrialEvaluator:
     """The `Evaluator` that really trains.
 
     Attributes:
+        test_board: The test scores, which the search is not given.
         outcomes: Each arm's finished trials, in whole repeats, by repeat and then by fold.
         failed: Each trial that failed, with its error, by its folder.
     """
@@ -41,11 +43,16 @@ class TrialEvaluator:
         self.plan, self.inputs, self.budget = costs.plan, costs.plan.inputs, costs.budget
         self.costs, self.design, self.metric, self.runner = costs, design, metric, runner
         self.board = Scoreboard(design.held_out("validation", metric), cache(design.fold_of))
+        self.test_board = Scoreboard.without_folds(design.held_out("test", metric))
         self.outcomes: dict[Arm, list[Outcome]] = {}
         self.failed: dict[Path, tuple[Trial, str | None]] = {}
         self._stage = ""
         self._stage_number = 0
         self._deadline = math.inf
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.board, self.test_board if self.test_board.scores else None)
 
     def _decision_name(self, question: str) -> str:
         # A stopped study finds its decisions in plan.json by these names, so they must not change.
@@ -131,6 +138,9 @@ class TrialEvaluator:
         probabilities, predicted = self.predicted(arm, self.board.repeats(arm))
         scores = image_scores(self.metric, probabilities, self.design.validation.labels, predicted)
         self.board.scores.setdefault(arm, []).append(scores)
+        self.test_board.scores.setdefault(arm, []).extend(1.0 * x.scores["test"] for x in outcomes)
+        if chosen_real_fraction(outcomes[0].results) is not None:
+            self.board.self_weighted.add(arm)
 
     def predicted(self, arm: Arm, repeat: int) -> Predicted:
         """Return each validation image's prediction, from the trial that held it out."""

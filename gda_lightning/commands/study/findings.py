@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gda_lightning.commands.study import more_labels
+from gda_lightning.commands.study.amounts import measured_amounts
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.evaluator import TrialEvaluator
 from gda_lightning.commands.study.inputs import Unusable
@@ -31,9 +32,10 @@ from gda_lightning.commands.study.results import (
     TriedBaseline,
     Validation,
 )
-from gda_lightning.commands.study.scoreboard import HELPS, NO_CLEAR_EFFECT, Scoreboard, Verdict
-from gda_lightning.commands.study.search import NO_TIME, Reason, Search
-from gda_lightning.commands.study.trial import Outcome, Trial, read_predicted
+from gda_lightning.commands.study.search import Search
+from gda_lightning.commands.study.search_space import NO_TIME, Reason
+from gda_lightning.commands.study.trial import Outcome, Trial, chosen_real_fraction, read_predicted
+from gda_lightning.commands.study.verdict import HELPS, NO_CLEAR_EFFECT, Verdict
 from gda_lightning.data.groups import group_numbers
 from gda_lightning.errors import counted
 from gda_lightning.metrics.intervals import HeldOut, score_limits
@@ -126,14 +128,7 @@ def _paired_outcomes(
 
 
 def _test_gain(evaluator: TrialEvaluator, arm: Arm, baseline: Arm) -> Interval:
-    differences = [
-        first.scores["test"].astype(float) - second.scores["test"]
-        for first, second in _paired_outcomes(evaluator, arm, baseline)
-    ]
-    held_out = evaluator.design.held_out("test", evaluator.metric)
-    similar = evaluator.board.similar_comparisons(arm, baseline)
-    paired = PairedGain.of(np.array(differences), held_out).pooled_with(similar)
-    return paired.interval(REPORTED_TAIL)
+    return evaluator.test_board.gain(arm, baseline).interval(REPORTED_TAIL)
 
 
 def _recommendation(evaluator: TrialEvaluator, final: Trial, baseline: Arm) -> Recommendation:
@@ -155,7 +150,19 @@ def _recommendation(evaluator: TrialEvaluator, final: Trial, baseline: Arm) -> R
     )
 
 
-def _deployed(evaluator: TrialEvaluator, final: Outcome) -> Deployed:
+def _reduced(search: Search, arm: Arm) -> dict[str, Any]:
+    """Return the keys in which the arm is a cheaper stand-in for what the study wanted to run."""
+    keys: dict[str, Any] = {}
+    for wanted, stand_in in search.stand_ins.items():
+        if wanted.model == arm.model and not wanted.m_G:
+            lighter = stand_in.overrides.keys() - wanted.overrides.keys() - {"steps"}
+            keys |= {name: arm.overrides[name] for name in sorted(lighter & arm.overrides.keys())}
+        elif wanted.generator == arm.generator and arm.m_G < wanted.m_G:
+            keys["mG"] = arm.m_G
+    return keys
+
+
+def _deployed(evaluator: TrialEvaluator, search: Search, final: Outcome) -> Deployed:
     design, results = evaluator.design, final.results
     held_out = design.held_out("test", evaluator.metric)
     low, high = score_limits(final.scores["test"], held_out, REPORTED_TAIL)
@@ -170,6 +177,8 @@ def _deployed(evaluator: TrialEvaluator, final: Outcome) -> Deployed:
         score_low=low,
         score_high=high,
         test=score(probabilities, design.test.labels, design.test.groups, predicted),
+        real_fraction=chosen_real_fraction(results),
+        reduced=_reduced(search, final.trial.arm),
     )
 
 
@@ -199,11 +208,10 @@ def _per_class(evaluator: TrialEvaluator, verdict: Verdict) -> PerClass:
     return PerClass(ArmName.of(verdict.leader), rows)
 
 
-def _to_settle(board: Scoreboard, verdict: Verdict) -> ToSettle | None:
+def _to_settle(verdict: Verdict) -> ToSettle | None:
     if verdict.word != NO_CLEAR_EFFECT:
         return None
-    over_best = board.gain(verdict.best, verdict.baseline)
-    over_hardest = board.gain(verdict.best, verdict.hardest)
+    over_best, over_hardest = verdict.gain, verdict.hardest_gain
     # A baseline with fewer repeats needs more of those, and not more images.
     if over_hardest.repeats >= over_best.repeats:
         over_best = replace(over_best, gain=min(over_best.gain, over_hardest.gain))
@@ -212,7 +220,7 @@ def _to_settle(board: Scoreboard, verdict: Verdict) -> ToSettle | None:
 
 def _efficient_size(evaluator: TrialEvaluator, verdict: Verdict) -> dict[str, Any] | None:
     """Return the m_G that theory suggests, beside the one that the study chose."""
-    results = evaluator.results_of(verdict.best)[0]
+    results = evaluator.results_of(verdict.leader)[0]
     size = efficient_size(
         results["m_S"],
         tv=results["quality"]["tv_lower"],
@@ -312,8 +320,7 @@ def study_results(
 ) -> StudyResults:
     """Return everything that results.json holds."""
     plan, board, design = evaluator.plan, evaluator.board, evaluator.design
-    search, chosen = selection.search, selection.final
-    verdict = search.verdict() if plan.study.verdict else None
+    search, verdict, chosen = selection.search, selection.verdict, selection.final
     final = evaluator.outcome_of(chosen) if chosen and chosen.finished else None
     family_of = search.baselines | search.arms
     arms = [arm for arm in family_of if board.repeats(arm)]
@@ -322,15 +329,16 @@ def study_results(
     repeats = max(map(board.repeats, arms), default=0)
     groups = None if design.validation.groups is None else len(board.held_out.shares)
     gain = board.gain(verdict.leader, verdict.baseline).interval(search.tail) if verdict else None
+    overall = verdict.gain.interval(verdict.tail) if verdict else None
     learning_curve = None
     if final:
         learning_curve = more_labels.estimate(
-            board,
+            evaluator.evidence,
             search.best_baseline,
             selection.fewer_labels,
             plan.m_S,
             images=final.results["m_S"],
-            synthetic_gain=(gain.gain if gain else None) or 0.0,
+            synthetic_gain=verdict.gain.gain if verdict else 0.0,
         )
     left_out, failed = _left_out_and_failed(evaluator, selection, unusable)
     return StudyResults(
@@ -347,7 +355,7 @@ def study_results(
         warnings=_warnings(evaluator, search, final, verdict),
         verdict=verdict.word if verdict else None,
         recommendation=_recommendation(evaluator, chosen, search.best_baseline) if chosen else None,
-        to_settle=_to_settle(board, verdict) if verdict else None,
+        to_settle=_to_settle(verdict) if verdict else None,
         per_class=_per_class(evaluator, verdict) if verdict else None,
         failed=failed,
         cost=_cost(evaluator, arms, final),
@@ -357,9 +365,12 @@ def study_results(
         baseline=_baselines(evaluator, search, verdict),
         leader=ArmName.of(verdict.leader) if verdict else None,
         validation_gain=gain,
-        rules_out=gain.gain_high if gain else None,
+        rules_out=overall.gain_high if overall else None,
         test_gain=_test_gain(evaluator, verdict.leader, verdict.baseline) if verdict else None,
-        deployed=_deployed(evaluator, final) if final else None,
+        overall_gain=overall,
+        tried_outside_information=any(plan.settings_of(x).generator.adds_information for x in arms),
+        amounts=measured_amounts(evaluator, selection.amounts, search.best_baseline) if final else [],
+        deployed=_deployed(evaluator, search, final) if final else None,
         more_labels=learning_curve,
         efficient_size=_efficient_size(evaluator, verdict) if verdict else None,
         left_out=left_out,

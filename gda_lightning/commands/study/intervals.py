@@ -119,6 +119,35 @@ class PairedGain:
         return replace(self, pooled_run_variance=variance, pooled_dof=dof)
 
     @property
+    def weight(self) -> float:
+        """The number of independent images that the gain is worth. It ignores the scores."""
+        return (self.groups or self.images) / (FOLD_VARIANCE_FACTOR if self.folds > 1 else 1)
+
+    def together_with(self, other: "PairedGain") -> "PairedGain":
+        """Average this gain with the one that the same runs give on other images.
+
+        The images' errors are independent. A lucky run is lucky on both sets, so the runs' errors
+        are taken to be fully correlated.
+        """
+        if math.isinf(self.residual_variance + other.residual_variance):
+            return self
+        mine = self.weight / (self.weight + other.weight)
+        parts, images = ((mine, self), (1 - mine, other)), self.images + other.images
+        between_images = sum(w**2 * x.image_variance / x.images for w, x in parts)
+        residual = sum(w**2 * x.residual_variance / x.images / x.repeats for w, x in parts)
+        return replace(
+            self,
+            gain=sum(w * x.gain for w, x in parts),
+            images=images,
+            groups=sum(x.groups or x.images for _, x in parts),
+            image_variance=between_images * images,
+            residual_variance=residual * images * self.repeats,
+            run_variance=sum(w * math.sqrt(x.run_variance) for w, x in parts) ** 2,
+            pooled_run_variance=sum(w * math.sqrt(x.pooled_run_variance) for w, x in parts) ** 2,
+            pooled_dof=min(self.pooled_dof, other.pooled_dof),
+        )
+
+    @property
     def _run_dof(self) -> int:
         return self.repeats * self.folds - 1
 

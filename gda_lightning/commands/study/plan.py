@@ -22,6 +22,7 @@ from gda_lightning.store.files import digest
 from gda_lightning.store.run_folder import changed_keys, read_config
 
 DEFAULT_MULTIPLES_OF_M_S = (3, 30)
+SHARED_SAMPLES_PER_CLASS = 120
 MAX_REPEATS = 6
 # A tuned study's trials measure the gap and the sample quality on this many images.
 MEASURED_IMAGES = 300
@@ -72,9 +73,22 @@ class StudyPlan:
         return arm._replace(augment=fixed["augment"].name) if "augment" in fixed else arm
 
     def _default_sizes(self, arm: Arm) -> list[int]:
-        limit = self.inputs.learner(self.settings_of(arm)).max_useful_synthetic(self.m_S)
-        limit = min(limit, self.inputs.supply(arm).pool_size or limit)
+        settings, pool_size = self.settings_of(arm), self.inputs.supply(arm).pool_size
+        learner = self.inputs.learner(settings)
+        if pool_size and settings.generator.adds_information:
+            return [min(pool_size, learner.max_useful_synthetic(self.m_S, is_free=True))]
+        limit = learner.max_useful_synthetic(self.m_S)
+        if settings.generator.parents_of_shared_samples and learner.caches_features:
+            return [max(limit, SHARED_SAMPLES_PER_CLASS * len(self.inputs.data.classes))]
+        limit = min(limit, pool_size or limit)
         return sorted({min(limit, multiple * self.m_S) for multiple in DEFAULT_MULTIPLES_OF_M_S})
+
+    def fixed_keys(self, arm: Arm) -> set[str]:
+        """Return the keys that the user gave for a starting arm. auto leaves its key open."""
+        settings = self.settings
+        routed = settings.models[arm.model], settings.generators.get(arm.generator, {})
+        layers = settings.shared, *routed, *settings.augments.values(), arm.overrides
+        return {name for keys in layers for name, value in keys.items() if value != "auto"}
 
     def steps_of(self, trial: Trial) -> int:
         return trial.settings.total_steps(trial.settings.mS or self.m_S, trial.arm.m_G)

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from gda_lightning.commands.study import more_labels
+from gda_lightning.commands.study.amounts import arms_by_amount
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.costs import CostModel, can_be_timed
 from gda_lightning.commands.study.design import Design
@@ -16,8 +17,10 @@ from gda_lightning.commands.study.families import families
 from gda_lightning.commands.study.plan import StudyPlan
 from gda_lightning.commands.study.results import Forecast, LeftOut, PlannedTrial, TrialName
 from gda_lightning.commands.study.runners import TrialRunner
-from gda_lightning.commands.study.search import NO_TIME, Limits, Search
+from gda_lightning.commands.study.search import Search
+from gda_lightning.commands.study.search_space import NO_TIME, Limits
 from gda_lightning.commands.study.trial import Trial, unfinished
+from gda_lightning.commands.study.verdict import Verdict
 
 FEWER_LABELS_ROUNDS = 2
 DRY_RUN_GAIN = 0.5  # This is so large that the search drops no synthetic arm.
@@ -30,11 +33,14 @@ class Selection:
     Attributes:
         final: The trial of the chosen arm whose classifier is handed over.
         fewer_labels: The best baseline on each fraction of its labels.
+        amounts: The chosen arm at other m_G, with the name of each one's mixing.
     """
 
     search: Search
+    verdict: Verdict | None = None
     final: Trial | None = None
     fewer_labels: dict[float, Arm] = field(default_factory=dict)
+    amounts: list[tuple[str, Arm]] = field(default_factory=list)
 
 
 def _limits(plan: StudyPlan) -> Limits:
@@ -66,8 +72,10 @@ def _refit_trial(evaluator: TrialEvaluator, arm: Arm) -> Trial:
     return plan.make_trial(arm, keys, refit, "final")
 
 
-def _refit_and_try_fewer_labels(evaluator: TrialEvaluator, search: Search, arm: Arm) -> Selection:
-    final, baseline = _refit_trial(evaluator, arm), search.best_baseline
+def _refit_and_try_fewer_labels(
+    evaluator: TrialEvaluator, search: Search, final: Trial
+) -> dict[float, Arm]:
+    baseline = search.best_baseline
     given_fraction = evaluator.plan.settings_of(baseline).data.share or 1
     fewer_labels = {
         fraction: baseline.with_keys({"data.share": given_fraction * fraction})
@@ -82,7 +90,18 @@ def _refit_and_try_fewer_labels(evaluator: TrialEvaluator, search: Search, arm: 
     repeats = min(FEWER_LABELS_ROUNDS * first_repeats, evaluator.board.repeats(baseline))
     if evaluator.affordable(chosen, repeats) == chosen:
         evaluator.run(chosen, repeats)
-    return Selection(search, final, fewer_labels)
+    return fewer_labels
+
+
+def _try_amounts(evaluator: TrialEvaluator, search: Search, chosen: Arm) -> list[tuple[str, Arm]]:
+    """Run the chosen arm at other m_G. They come after the choice, and change nothing in it."""
+    amounts, repeats = arms_by_amount(evaluator, chosen), search.limits.first_repeats
+    wanted = [arm for _, arm in amounts if not evaluator.board.repeats(arm)]
+    evaluator.begin_stage("Other amounts", 1)
+    affordable = evaluator.affordable(wanted, repeats)
+    search.left_out |= {arm: NO_TIME for arm in wanted if arm not in affordable}
+    evaluator.run(affordable, repeats)
+    return amounts
 
 
 def run_stages(evaluator: TrialEvaluator) -> Selection:
@@ -96,11 +115,14 @@ def run_stages(evaluator: TrialEvaluator) -> Selection:
     if not search.baselines_to_beat or not plan.study.verdict:
         return Selection(search)
 
-    verdict = search.verdict()
+    verdict = search.verdict(evaluator.evidence.test)
     choice = verdict.choice if verdict else search.best_baseline
     if plan.study.is_grid:  # It trains nothing but its list, so it hands over one of its trials.
-        return Selection(search, plan.trials_of(choice, 1)[0])
-    return _refit_and_try_fewer_labels(evaluator, search, choice)
+        return Selection(search, verdict, plan.trials_of(choice, 1)[0])
+    final = _refit_trial(evaluator, choice)
+    fewer_labels = _refit_and_try_fewer_labels(evaluator, search, final)
+    amounts = _try_amounts(evaluator, search, choice) if choice.m_G else []
+    return Selection(search, verdict, final, fewer_labels, amounts)
 
 
 class _DryEvaluator(TrialEvaluator):

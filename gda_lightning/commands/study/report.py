@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from gda_lightning.commands.study import summary
+from gda_lightning.commands.study.amounts_figure import draw_amounts
 from gda_lightning.commands.study.summary import Results, Row
 from gda_lightning.errors import counted
 from gda_lightning.report import words
@@ -23,7 +24,10 @@ from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_fig
 from gda_lightning.store.files import atomic, read_json
 from gda_lightning.store.results import RESULTS
 
-PICTURES = ("confusion.png", "mistakes.png", "classes.png", "gains.png", "accuracy.png", "gaps.png")
+PICTURES = (
+    *("confusion.png", "mistakes.png", "classes.png"),
+    *("gains.png", "amounts.png", "accuracy.png", "gaps.png"),
+)
 COLOURS = (BLUE, ORANGE, GREEN, RED, *colormaps["Dark2"](range(2, 8)))
 DODGE = 0.05  # Each generator's points are shifted by this, so that no interval hides another.
 
@@ -144,6 +148,8 @@ def _draw_charts(results: Results, out: Path) -> None:
             _draw_grid(results, out / "gaps.png", _plot_gaps)
     elif compared := [row for row in results["arms"] if row["gain"] is not None]:
         _draw_tuned_gains(results, compared, out / "gains.png")
+    if summary.amounts_table(results):
+        draw_amounts(results, out / "amounts.png")
 
 
 def _embedded(file: Path) -> str:

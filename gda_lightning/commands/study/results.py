@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.commands.study.amounts import Amount
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.intervals import Interval, ToSettle
 from gda_lightning.commands.study.more_labels import MoreLabels
-from gda_lightning.commands.study.search import Reason
+from gda_lightning.commands.study.search_space import Reason
 from gda_lightning.commands.study.trial import Trial
 from gda_lightning.metrics.scores import Scores
 from gda_lightning.store.results import IF_ANY, INLINE
@@ -146,7 +147,12 @@ class Validation:
 
 @dataclass(frozen=True)
 class Deployed:
-    """The classifier that is handed over. `score` is its test metric, with a 95% interval."""
+    """The classifier that is handed over. `score` is its test metric, with a 95% interval.
+
+    Attributes:
+        real_fraction: The real images' fraction of its loss, if it chose that itself.
+        reduced: The keys that a lack of time lowered, with their values.
+    """
 
     trial: TrialName = field(metadata=INLINE)
     network: str
@@ -157,6 +163,8 @@ class Deployed:
     score_low: float
     score_high: float
     test: Scores
+    real_fraction: float | None
+    reduced: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -197,8 +205,10 @@ class StudyResults:
         study: The `study.*` keys, with the seeds and folds that were used.
         leader: The synthetic arm that was chosen, or else the one that came nearest.
         validation_gain: The leader's gain over the best baseline.
-        rules_out: The upper end of that gain's interval.
         test_gain: The same gain on the test images, whatever the verdict.
+        overall_gain: The same gain on both together, which the verdict rests on.
+        rules_out: The upper end of that one's interval.
+        tried_outside_information: Whether any arm's generator knew more than the labelled images.
     """
 
     data: str
@@ -226,6 +236,9 @@ class StudyResults:
     validation_gain: Interval | None
     rules_out: float | None
     test_gain: Interval | None
+    overall_gain: Interval | None
+    tried_outside_information: bool
+    amounts: list[Amount]
     deployed: Deployed | None
     more_labels: MoreLabels | None
     efficient_size: dict[str, Any] | None

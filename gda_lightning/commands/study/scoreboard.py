@@ -1,6 +1,6 @@
-"""Each arm's score on every validation image, and the verdict that follows from those scores."""
+"""Each arm's score on every held-out image, and the gains that follow from those scores."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +9,6 @@ from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.intervals import PairedGain
 from gda_lightning.metrics.intervals import HeldOut
 
-HELPS = "helps"
-HURTS = "hurts"
-NO_CLEAR_EFFECT = "no clear effect"
 # Arms whose scores are further apart than this may differ in their noise, as diverging ones do.
 MAX_SIMILAR_DISTANCE = 0.08
 
@@ -22,17 +19,23 @@ def _model_and_images(arm: Arm) -> tuple[object, ...]:
 
 @dataclass
 class Scoreboard:
-    """The validation scores of all arms. Nothing here sees a test image.
+    """The scores of all arms on one split. A search only ever sees the validation split's.
 
     Attributes:
         fold_of: Gives, for a repeat, the fold that held out each image.
         scores: For each arm, an (images,) array for each repeat.
+        self_weighted: The arms whose trials chose the synthetic images' weight, 0 included.
     """
 
     held_out: HeldOut
     fold_of: Callable[[int], np.ndarray]
     scores: dict[Arm, list[np.ndarray]] = field(default_factory=dict)
+    self_weighted: set[Arm] = field(default_factory=set)
     _gains: dict[tuple[Arm, Arm, int], PairedGain] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def without_folds(cls, held_out: HeldOut) -> "Scoreboard":
+        return cls(held_out, lambda _: np.zeros(len(held_out.groups), np.int64))
 
     def repeats(self, arm: Arm) -> int:
         return len(self.scores.get(arm, ()))
@@ -84,47 +87,28 @@ class Scoreboard:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """Whether synthetic images help, and which arm to use.
+class Evidence:
+    """The validation and test scores together. They judge a choice, and never make one.
 
     Attributes:
-        word: HELPS, HURTS or NO_CLEAR_EFFECT.
-        tail: The probability beyond each end of an arm's interval.
-        best: The synthetic arm with the best score, among those that help if any do.
-        baseline: The best baseline.
-        hardest: The baseline that `best` is least sure to beat.
-        choice: The arm to use. It is `baseline` unless synthetic images help.
+        test: Each trial is one repeat on it. Without it, the validation scores stand alone.
     """
 
-    word: str
-    tail: float
-    best: Arm
-    baseline: Arm
-    hardest: Arm
-    choice: Arm
+    validation: Scoreboard
+    test: Scoreboard | None = None
 
-    @property
-    def leader(self) -> Arm:
-        """The synthetic arm that is reported."""
-        return self.choice if self.choice.m_G else self.best
+    def contrast(self, weights: dict[Arm, float]) -> PairedGain:
+        found = self.validation.contrast(weights)
+        return found.together_with(self.test.contrast(weights)) if self.test else found
 
+    def gain(self, arm: Arm, other: Arm) -> PairedGain:
+        found = self.validation.gain(arm, other)
+        return found.together_with(self.test.gain(arm, other)) if self.test else found
 
-def judge(board: Scoreboard, arms: Sequence[Arm], baselines: Sequence[Arm], tail: float) -> Verdict:
-    """Decide whether any synthetic arm beats every baseline.
+    def beats(self, arm: Arm, other: Arm, tail: float) -> bool:
+        paired = self.gain(arm, other)
+        return paired.gain > paired.margin(tail)
 
-    Since all baselines must be beaten, their number needs no correction (Berger 1982).
-    """
-    arms, baselines = board.ranked(arms), board.ranked(baselines)
-    helping = [arm for arm in arms if all(board.beats(arm, x, tail) for x in baselines)]
-    best, baseline = (helping or arms)[0], baselines[0]
-    gains = {other: board.gain(best, other) for other in baselines}
-    hardest = min(gains, key=lambda other: gains[other].gain - gains[other].margin(tail))
-    if helping:
-        tolerance = gains[baseline].standard_error
-        nearly_best = [arm for arm in helping if board.gain(best, arm).gain <= tolerance]
-        word, choice = HELPS, min(nearly_best, key=lambda arm: arm.m_G)
-    elif all(board.beats(baseline, arm, tail) for arm in arms):
-        word, choice = HURTS, baseline
-    else:
-        word, choice = NO_CLEAR_EFFECT, baseline
-    return Verdict(word, tail, best, baseline, hardest, choice)
+    def score(self, arm: Arm, baseline: Arm) -> float:
+        """Return the baseline's score plus the arm's gain, as they may differ in their repeats."""
+        return self.contrast({baseline: 1.0}).gain + self.gain(arm, baseline).gain

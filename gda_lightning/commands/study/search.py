@@ -6,89 +6,34 @@ arm has just become significant, which would raise the rate of false verdicts.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.scoreboard import Scoreboard, Verdict, judge
+from gda_lightning.commands.study.scoreboard import Evidence, Scoreboard
+from gda_lightning.commands.study.search_space import (
+    CANNOT_WIN,
+    NO_TIME,
+    NOT_NEEDED,
+    TIME_ONLY_FOR_SMALLER,
+    Axis,
+    Evaluator,
+    Family,
+    Limits,
+    Reason,
+)
+from gda_lightning.commands.study.verdict import Verdict, judge
 
-Axis = Callable[[Arm], list[Arm]]  # It gives an arm's neighbours in one hyperparameter.
 # Each stage may take this fraction of the time that is left when it starts.
 TIME_FOR_TUNING = 0.35
-TIME_FOR_FIRST_REPEATS = 0.3
+TIME_FOR_TUNING_AN_ARM = 0.25
+TIME_FOR_LONGER_TRAINING = 0.8
 TIME_FOR_MORE_REPEATS = 0.65
 TIME_FOR_OTHER_BASELINES = 0.85
-MAX_GAIN_FROM_TUNING = 0.08  # A model that is surely further behind than this is not tuned.
+# A model that is surely further behind than this is not run at its full size, or not tuned.
+MAX_GAIN_FROM_FULL_SIZE = 0.2
+MAX_GAIN_FROM_TUNING = 0.08
 MAX_BENEFIT_OF_DOUBT = 0.1  # However noisy its score, a model is not taken to be better by more.
 DROPPING_TAIL = 0.05
 MAX_ARMS_REPEATED = 2
-
-
-class Reason(NamedTuple):
-    """Why work was left out. Code looks at `cause`, and people read `text`."""
-
-    cause: str  # One of "time", "behind", "unusable" and "failed".
-    text: str
-
-
-NO_TIME = Reason("time", "there was no time for it")
-TIME_ONLY_FOR_SMALLER = Reason("time", "there was time only for a smaller one")
-CANNOT_WIN = Reason("behind", "it could no longer win")
-
-
-class Evaluator(Protocol):
-    """Trains arms, puts their scores on the board, and keeps the time."""
-
-    board: Scoreboard
-
-    def begin_stage(self, stage: str, time_fraction: float) -> None:
-        """Start a stage that may take this fraction of the time that is left."""
-
-    def affordable(self, arms: Sequence[Arm], repeats: int) -> list[Arm]:
-        """Return the arms that the stage has time to bring to so many repeats, taken in order."""
-
-    def run(self, arms: Sequence[Arm], repeats: int) -> None:
-        """Bring each arm to so many repeats, unless its trials fail."""
-
-
-@dataclass(frozen=True)
-class Family:
-    """The arms that a study may try with one model and the keys that the user fixed.
-
-    Attributes:
-        starts: The first baseline, and then ever cheaper stand-ins for it.
-        axes: The hyperparameters along which the baseline is tuned.
-        arms: Gives the synthetic arms on a baseline, each followed by its cheaper stand-ins.
-        variants: Gives further arms like one of those, the most promising first.
-        is_listed: Whether the user asked for the model, so that it gets arms even if it is behind.
-        time_fraction: The fraction of the remaining time that the first baseline may take.
-    """
-
-    starts: Sequence[Arm]
-    axes: Sequence[Axis]
-    arms: Callable[[Arm], list[list[Arm]]]
-    variants: Callable[[Arm], list[Arm]] = lambda _: []
-    is_listed: bool = False
-    time_fraction: float = 1.0
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Limits of the search. A `runs_*` flag forces that work even when the time budget is spent.
-
-    Attributes:
-        alpha: The chance of recommending an arm when none helps.
-        first_repeats: The repeats that every arm gets.
-        max_repeats: The repeats that the leading arms may reach.
-        drops_arms: Whether an arm that cannot win gets no further repeats.
-    """
-
-    alpha: float
-    first_repeats: int
-    max_repeats: int
-    runs_listed_models: bool = False
-    runs_all_arms: bool = False
-    runs_all_repeats: bool = False
-    drops_arms: bool = True
 
 
 @dataclass
@@ -100,6 +45,7 @@ class Search:
         arms: Each synthetic arm that was tried, with the index of its family.
         left_out: The arms that never ran.
         cut_short: The arms that ran, but got no tuning or no further repeats.
+        stand_ins: The cheaper arm that ran in the place of each that had no time.
     """
 
     evaluator: Evaluator
@@ -109,6 +55,7 @@ class Search:
     arms: dict[Arm, int] = field(default_factory=dict)
     left_out: dict[Arm, Reason] = field(default_factory=dict)
     cut_short: dict[Arm, Reason] = field(default_factory=dict)
+    stand_ins: dict[Arm, Arm] = field(default_factory=dict)
 
     @property
     def board(self) -> Scoreboard:
@@ -134,11 +81,12 @@ class Search:
     def best_baseline(self) -> Arm:
         return self.baselines_to_beat[0]
 
-    def verdict(self) -> Verdict | None:
+    def verdict(self, test: Scoreboard | None = None) -> Verdict | None:
         """Judge the arms so far. There is no verdict without both a baseline and an arm."""
         if not self.baselines_to_beat or not self.board.ranked(self.arms):
             return None
-        return judge(self.board, list(self.arms), self.baselines_to_beat, self.tail)
+        evidence = Evidence(self.board, test)
+        return judge(evidence, list(self.arms), self.baselines_to_beat, self.tail)
 
     def run_fixed_arms(self) -> None:
         """Run each family's first baseline and its arms, all at once and with every repeat."""
@@ -160,18 +108,23 @@ class Search:
         self.try_arms()
         if tries_variants:
             self._try_variants()
+            self._tune_leading_arm()
+            self._train_longer()
         self._repeat_leaders()
         self._repeat_unbeaten_baselines()
 
     def _first_that_fits(
-        self, options: Sequence[Arm], after: Sequence[Arm], is_required: bool
+        self,
+        options: Sequence[Arm],
+        needs: Callable[[Arm], list[Arm]],
+        is_required: bool,
     ) -> list[Arm]:
-        """Return the first option that has time to run `after` those arms.
+        """Return the first option that has time to run, with the other arms that it `needs`.
 
         If none has, return the cheapest where one is required, and otherwise nothing.
         """
         for option in options:
-            if option in self.evaluator.affordable([*after, option], self.limits.first_repeats):
+            if self._fit_in_time([*needs(option), option]):
                 break
         else:
             if not is_required:
@@ -179,7 +132,31 @@ class Search:
                 return []
         if option != options[0]:
             self.left_out[options[0]] = TIME_ONLY_FOR_SMALLER
+            self.stand_ins[options[0]] = option
         return [option]
+
+    def _fit_in_time(self, arms: list[Arm]) -> bool:
+        return self.evaluator.affordable(arms, self.limits.first_repeats) == arms
+
+    def _is_far_behind(self, baseline: Arm, max_gain: float) -> bool:
+        """Tell whether a baseline is surely more than `max_gain` behind, and note it if so."""
+        behind = self.board.gain(self.best_baseline, baseline)
+        doubt = min(behind.margin(self.limits.alpha), MAX_BENEFIT_OF_DOUBT)
+        if behind.gain - doubt <= max_gain:
+            return False
+        self.cut_short[baseline] = Reason("behind", f"it was {100 * behind.gain:.0f} points behind")
+        return True
+
+    def _fails_a_cheap_trial(self, index: int) -> bool:
+        """Run a model that nobody asked for at its cheapest, to see if it deserves more time."""
+        *dearer, cheapest = self.families[index].starts
+        if not dearer or not self._fit_in_time([cheapest]):
+            return False
+        self.evaluator.run([cheapest], self.limits.first_repeats)
+        if not self.board.repeats(cheapest):
+            return False
+        self.baselines[cheapest] = index
+        return self._is_far_behind(cheapest, MAX_GAIN_FROM_FULL_SIZE)
 
     def find_baseline(self) -> None:
         """Run each family's first baseline, and tune those that could come out best."""
@@ -189,36 +166,40 @@ class Search:
             self.evaluator.begin_stage(stage, family.time_fraction)
             is_asked_for = family.is_listed or len(self.families) == 1
             must_run = is_asked_for and limits.runs_listed_models
-            if must_run and (limits.runs_all_arms or limits.runs_all_repeats):
+            if self.baselines_to_beat and not is_asked_for and self._fails_a_cheap_trial(index):
+                continue
+            if must_run and limits.runs_all_repeats:
                 starts = [family.starts[0]]
             else:
                 is_required = must_run or not self.baselines_to_beat
-                starts = self._first_that_fits(family.starts, [], is_required)
+                starts = self._first_that_fits(family.starts, lambda _: [], is_required)
             self.baselines |= dict.fromkeys(starts, index)
             self.evaluator.run(starts, limits.first_repeats)
 
         self.evaluator.begin_stage("Tuning on real images", TIME_FOR_TUNING)
-        for start in self.board.ranked(self.baselines):
-            index = self.baselines[start]
-            behind = self.board.gain(self.best_baseline, start)
-            doubt = min(behind.margin(limits.alpha), MAX_BENEFIT_OF_DOUBT)
-            if behind.gain - doubt > MAX_GAIN_FROM_TUNING and not self.families[index].is_listed:
-                text = f"it was {100 * behind.gain:.0f} points behind"
-                self.cut_short[start] = Reason("behind", text)
-            else:
-                self._tune(index)
+        for index in dict.fromkeys(self.baselines[x] for x in self.board.ranked(self.baselines)):
+            start = self.best_baseline_of(index)
+            assert start
+            is_listed = self.families[index].is_listed
+            if is_listed or not self._is_far_behind(start, MAX_GAIN_FROM_TUNING):
+                self._tune_baseline(index)
 
-    def _tune(self, family: int) -> None:
-        """Step along each axis in turn, until the best baseline has only worse neighbours."""
+    def _tune(self, tried: dict[Arm, int], family: int, axes: Sequence[Axis]) -> None:
+        """Step along each axis in turn, until the family's best has only worse neighbours."""
+
+        def best() -> Arm:
+            return self.board.ranked(arm for arm in tried if tried[arm] == family)[0]
+
         while True:
-            before = self.best_baseline_of(family)
-            for axis in self.families[family].axes:
-                best = self.best_baseline_of(family)
-                assert best
-                untried = [arm for arm in dict.fromkeys(axis(best)) if arm not in self.baselines]
-                self.baselines |= dict.fromkeys(self._run_what_fits(untried), family)
-            if self.best_baseline_of(family) == before:
+            before = best()
+            for axis in axes:
+                untried = [arm for arm in dict.fromkeys(axis(best())) if arm not in tried]
+                tried |= dict.fromkeys(self._run_what_fits(untried), family)
+            if best() == before:
                 break
+
+    def _tune_baseline(self, family: int) -> None:
+        self._tune(self.baselines, family, self.families[family].axes)
 
     def _run_what_fits(self, wanted: Sequence[Arm]) -> list[Arm]:
         chosen = self.evaluator.affordable(wanted, self.limits.first_repeats)
@@ -228,19 +209,41 @@ class Search:
 
     def try_arms(self) -> None:
         """Add synthetic images to the best baseline of the leading model and of each listed one."""
-        self.evaluator.begin_stage("Synthetic images", TIME_FOR_FIRST_REPEATS)
-        leading_model = self.best_baseline.model
+        leading = self.best_baseline
+        time_fraction = self.families[self.baselines[leading]].time_for_arms
+        self.evaluator.begin_stage("Synthetic images", time_fraction)
+        first, fallbacks = [], []
         for index, family in enumerate(self.families):
             baseline = self.best_baseline_of(index)
-            if not baseline or not (family.is_listed or baseline.model == leading_model):
-                continue
-            for options in family.arms(baseline):
-                if self.limits.runs_all_arms:
-                    chosen = options[:1]
-                else:
-                    chosen = self._first_that_fits(options, list(self.arms), not self.arms)
-                self.arms |= dict.fromkeys(chosen, index)
-        self.evaluator.run(list(self.arms), self.limits.first_repeats)
+            if baseline and (family.is_listed or baseline.model == leading.model):
+                first += [(index, options) for options in family.arms(baseline)]
+                fallbacks += [(index, options) for options in family.fallback_arms(baseline)]
+        self._run_arms(first)
+        if self._arm_that_is_ahead():
+            self.left_out |= {options[0]: NOT_NEEDED for _, options in fallbacks}
+        else:
+            self._run_arms(fallbacks)
+
+    def _run_arms(self, candidates: Sequence[tuple[int, list[Arm]]]) -> None:
+        """Run each family's arm, or a cheaper stand-in, beside the baselines that it needs."""
+        to_run: list[Arm] = []
+        for index, options in candidates:
+            controls = self.families[index].controls
+            if self.limits.runs_all_arms:
+                chosen = options[:1]
+            else:
+                chosen = self._first_that_fits(
+                    options, lambda arm, of=controls: [*to_run, *of(arm)], not self.arms
+                )
+            for arm in chosen:
+                self.arms[arm] = index
+                self.baselines |= dict.fromkeys(controls(arm), index)
+                to_run += [*controls(arm), arm]
+        self._run_and_retune(to_run, self.limits.first_repeats)
+
+    def _arm_that_is_ahead(self) -> Arm | None:
+        leaders = self.board.ranked(self.arms)[:1]
+        return next((x for x in leaders if self.board.gain(x, self.best_baseline).gain > 0), None)
 
     def _try_variants(self) -> None:
         """Try variants of the leading arm, in what is left of the stage of `try_arms`."""
@@ -248,6 +251,28 @@ class Search:
             index = self.arms[leader]
             untried = [x for x in self.families[index].variants(leader) if x not in self.arms]
             self.arms |= dict.fromkeys(self._run_what_fits(untried), index)
+
+    def _tune_leading_arm(self) -> None:
+        if leader := self._arm_that_is_ahead():
+            index = self.arms[leader]
+            if axes := self.families[index].arm_axes(leader):
+                self.evaluator.begin_stage("Tuning with synthetic images", TIME_FOR_TUNING_AN_ARM)
+                self._tune(self.arms, index, axes)
+
+    def _train_longer(self) -> None:
+        """Give the leading arm and its baseline more steps, which more images tend to need."""
+        if not (leader := self._arm_that_is_ahead()):
+            return
+        index = self.arms[leader]
+        baseline = self.best_baseline_of(index)
+        assert baseline
+        if pairs := self.families[index].longer(leader, baseline):
+            self.evaluator.begin_stage("Longer training", TIME_FOR_LONGER_TRAINING)
+            if pair := next(filter(self._fit_in_time, pairs), None):
+                self.arms[pair[0]] = self.baselines[pair[1]] = index
+                self.evaluator.run(pair, self.limits.first_repeats)
+            else:
+                self.left_out[pairs[-1][0]] = NO_TIME
 
     def _could_win(self, arms: Sequence[Arm]) -> list[Arm]:
         def could_win(arm: Arm) -> bool:
@@ -305,7 +330,7 @@ class Search:
         before = self.best_baseline
         self.evaluator.run(arms, repeats)
         if self.best_baseline != before:
-            self._tune(self.baselines[self.best_baseline])
+            self._tune_baseline(self.baselines[self.best_baseline])
 
     def _repeat_unbeaten_baselines(self) -> None:
         """Repeat the other baselines, which an arm that beats the best one must also beat."""
@@ -314,14 +339,15 @@ class Search:
         requested: set[tuple[Arm, int]] = set()
         while True:
             verdict = self.verdict()
-            if not verdict or not board.beats(verdict.best, verdict.baseline, self.tail):
+            # The test images may yet settle a gain that is only likely so far.
+            if not verdict or verdict.gain.gain <= verdict.gain.standard_error:
                 break
             next_repeat = {
                 baseline: board.repeats(baseline) + 1
                 for baseline in self.baselines_to_beat
-                if board.repeats(baseline) < board.repeats(verdict.best)
+                if board.repeats(baseline) < board.repeats(verdict.leader)
                 and (baseline, board.repeats(baseline) + 1) not in requested
-                and not board.beats(verdict.best, baseline, self.tail)
+                and not board.beats(verdict.leader, baseline, self.tail)
             }
             if not next_repeat:
                 break

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gda_lightning.commands.study.scoreboard import HELPS, HURTS
+from gda_lightning.commands.study.verdict import HELPS, HURTS
 from gda_lightning.errors import counted
 from gda_lightning.report.words import aligned, duration, interval, metric, points, title
 
@@ -15,8 +15,14 @@ KEY_NAMES = {
     "model.penalty": "penalty",
     "model.width": "width",
     "model.size": "resolution",
+    "model.stride": "stride",
+    "model.views": "views",
+    "real_fraction": "real fraction",
+    "finish_on_real": "finish on real",
+    "mG": "m_G",
     "data.share": "fraction of labels",
 }
+MIXING_NAMES = {"weighted": "at the chosen weight", "proportional": "mixed at m_S:m_G"}
 WEAK_RECALL = 0.1  # A class is weak if its recall is this far below the mean.
 MIN_GAIN_WORTH_MORE_IMAGES = 0.01
 MAX_BASELINES_PRINTED = 3
@@ -80,10 +86,16 @@ def design_sentence(results: Results) -> str:
 def deploy_sentence(results: Results) -> str:
     chosen = results["deployed"]
     steps = f" for {counted(chosen['steps'], 'step')}" if chosen["steps"] else ""
-    synthetic = f"and {chosen['m_G']:,} from {chosen['generator']}" if chosen["m_G"] else "alone"
+    synthetic, real_fraction = "alone", chosen["real_fraction"]
+    if real_fraction == 1:
+        synthetic = f"alone, since cross-validation gave {chosen['generator']} no weight"
+    elif chosen["m_G"]:
+        weight = f", which carry {1 - real_fraction:.0%} of the weight" if real_fraction else ""
+        synthetic = f"and {chosen['m_G']:,} from {chosen['generator']}{weight}"
+    lowered = ", ".join(f"{KEY_NAMES.get(key, key)} {x:,}" for key, x in chosen["reduced"].items())
     return (
         f"{chosen['network']}, {chosen['how_trained']}{steps}, on {chosen['images']:,} real "
-        f"images {synthetic}."
+        f"images {synthetic}." + (f" For want of time it is cut to {lowered}." if lowered else "")
     )
 
 
@@ -96,15 +108,15 @@ def score_sentence(results: Results) -> str:
 
 
 def _helps_sentence(results: Results) -> str:
-    gain, chosen = results["validation_gain"], results["recommendation"]
+    gain, chosen = results["overall_gain"], results["recommendation"]
     baselines = len(results["baseline"]["tried"])
     beaten = "the baseline" if baselines == 1 else f"all {baselines} baselines, the best"
-    doubt = "" if chosen["gain_low"] > 0 else ", which do not confirm it"
+    doubt = "" if chosen["gain_low"] > 0 else ", which do not settle it"
     key = f"test_{metric(results)}"
     return (
         f"Synthetic data helps: {arm_name(results, chosen)} beat {beaten} by "
-        f"{points(gain['gain'])} points ({interval(gain)}). On the test images{doubt}, its trials "
-        f"reach {chosen[key]:.1%} against {chosen['baseline_' + key]:.1%}, "
+        f"{points(gain['gain'])} points ({interval(gain)}). On the test images alone{doubt}, its "
+        f"trials reach {chosen[key]:.1%} against {chosen['baseline_' + key]:.1%}, "
         f"{points(chosen['gain'])} (95% interval {interval(chosen)})."
     )
 
@@ -116,16 +128,22 @@ def verdict_sentence(results: Results) -> str:
         return "No verdict: too few trials finished."
     if results["verdict"] == HELPS:
         return _helps_sentence(results)
-    gain = results["validation_gain"]
+    gain, is_deployed = results["overall_gain"], results["recommendation"]["m_G"] > 0
     leader = (
         f"the best arm, {arm_name(results, results['leader'])}, gave {points(gain['gain'])} points "
         f"({interval(gain)}) over the best baseline"
     )
+    chosen = " It is deployed because the validation images, which alone choose, favoured it."
     if results["verdict"] == HURTS:
-        return f"Synthetic data hurts here: {leader}."
-    others = ", but did not beat every other" if gain["gain_low"] > 0 else ""
+        return f"Synthetic data hurts here: {leader}.{chosen if is_deployed else ''}"
+    if gain["gain_low"] > 0:
+        but = "did not beat every other" if is_deployed else "not on the validation images alone"
+        leader += f", but {but}"
     limit = 100 * max(0, results["rules_out"])
-    return f"No clear effect: {leader}{others}. That rules out a gain above {limit:.1f} points."
+    return (
+        f"No clear effect: {leader}. That rules out a gain above {limit:.1f} points from that arm, "
+        f"and says nothing of untried ones.{chosen if is_deployed else ''}"
+    )
 
 
 def _more_labels_sentences(results: Results) -> list[str]:
@@ -158,11 +176,17 @@ def next_steps(results: Results) -> list[str]:
                 f"Label '{weakest['class']}' first: its recall is {weakest['recall']:.0%} on "
                 f"{counted(weakest['n'], 'validation image')}."
             )
+    if results["verdict"] not in (None, HELPS) and not results["tried_outside_information"]:
+        steps.append(
+            "These generators know only your own images. New information can come from images "
+            "made elsewhere (generator=pool), a pretrained model (generator=diffusers) or masks "
+            "(generator=paste)."
+        )
     needed = results["to_settle"]
     is_worth_settling = needed and needed["gain"] >= MIN_GAIN_WORTH_MORE_IMAGES
-    if is_worth_settling and results["validation_gain"]["gain"] > 0:
+    if is_worth_settling and results["overall_gain"]["gain"] > 0:
         steps.append(
-            f"About {needed['validation_images']:,} validation images and study.seeds="
+            f"About {needed['validation_images']:,} held-out images and study.seeds="
             f"{needed['seeds']} would detect a gain of {100 * needed['gain']:.1f} points "
             f"{needed['power']:.0%} of the time."
         )
@@ -192,6 +216,17 @@ def synthetic_table(results: Results) -> list[list[str]]:
         ["With synthetic images", "Steps", "Repeats", "Validation %", "Gain", "Interval"],
         *rows,
     ]
+
+
+def amounts_table(results: Results) -> list[list[str]]:
+    """Return a header, and a row of gains for each way of mixing. It is empty without a curve."""
+    amounts = [row for row in results["amounts"] if row["m_G"]]
+    sizes = list(dict.fromkeys(row["m_G"] for row in amounts))
+    table = [["Gain by m_G (estimates)", *(f"{size:,}" for size in sizes)]]
+    for mixing, name in MIXING_NAMES.items():
+        if gains := {x["m_G"]: points(x["gain"]) for x in amounts if x["mixing"] == mixing}:
+            table.append([name, *(gains.get(size, "") for size in sizes)])
+    return table if len(amounts) > 1 else []
 
 
 def shown_split(results: Results) -> str:
@@ -267,6 +302,8 @@ def _tuned_lines(results: Results) -> list[str]:
             more = f"and {len(baselines) - MAX_BASELINES_PRINTED} more"
             table.insert(1 + MAX_BASELINES_PRINTED, more)
         lines += table
+    if amounts := amounts_table(results):
+        lines += aligned(amounts)
     left_out, others = _left_out_lines(results["left_out"], results["arms"])
     if others:
         left_out.append(f"Left out or cut short: {counted(others, 'arm')}, listed in the report.")

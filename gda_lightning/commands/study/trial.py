@@ -59,6 +59,11 @@ class Outcome:
     scores: dict[str, np.ndarray]
 
 
+def chosen_real_fraction(results: dict[str, Any]) -> float | None:
+    """Return the real images' fraction of a trial's loss, if the trial chose that itself."""
+    return (results.get("head") or {}).get("real_fraction")
+
+
 def halves(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cut the rows into two stratified halves, which are the same on every call."""
     shuffled = lasting_permutation(len(labels), 0, "test halves")

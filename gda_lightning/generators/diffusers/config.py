@@ -46,6 +46,7 @@ class DiffusersSettings(GeneratorSettings):
     """A Hugging Face pipeline, in latent or pixel space. It needs the `diffusers` extra."""
 
     built_in_names = ("diffusers",)
+    adds_information = True
     keeps_its_own_size = True
 
     source: str = key(FROM_FILE, rules.text, "The pipeline's hub name or folder.", verbatim=True)

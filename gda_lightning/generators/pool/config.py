@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gda_lightning.config import key, rules
 from gda_lightning.data.config import DataSettings, InputKeys
@@ -20,6 +20,8 @@ class PoolSettings(InputKeys, GeneratorSettings):
     built_in_names = ("pool",)
     is_brought_by_the_user = True
     keeps_its_own_size = True
+    adds_information = True
+    parents_of_shared_samples = 0
     key_of_path = "generator.source"
     source: str | None = key(
         None,
@@ -33,6 +35,10 @@ class PoolSettings(InputKeys, GeneratorSettings):
         "Only a pool's training split is used. This names its column, or none takes every image.",
         verbatim=True,
     )
+
+    @classmethod
+    def candidates(cls) -> list[dict[str, Any]]:
+        return [{"real_fraction": 0.25}]
 
     def resolved_for(self, data: DataSettings, world_size: int, may_be_released: bool) -> Self:
         if self.source is None:

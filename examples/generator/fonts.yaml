@@ -1,0 +1,2 @@
+_target_: examples.fonts.FontDigits
+warp: 0.1

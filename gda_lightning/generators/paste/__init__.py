@@ -1,0 +1,1 @@
+"""`generator=paste`: masked defects, carried onto images that have none."""
