@@ -40,7 +40,8 @@ def make_plan(settings: RunSettings, data: Dataset, folder: Path | None = None) 
     metric, balance = choose_metric(settings, data), settings.balance
     if balance == "auto":
         balance = "none" if metric == "accuracy" else "weights"
-    mirrors = settings.augment.name != "none" and may_mirror(settings.data.flip, data.train)
+    augments = settings.augment.name != "none" or getattr(settings.model, "views", 0) > 0
+    mirrors = augments and may_mirror(settings.data.flip, data.train)
     return Plan(metric, balance, mirrors, _choose_precision(settings, data, folder))
 
 

@@ -1,25 +1,30 @@
-"""A linear head on fixed features, with its penalty chosen by cross-validation."""
+"""A linear head on the fixed features of real and synthetic images."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gda_lightning.classifier.frozen.cross_validation import (
+    PENALTIES,
+    REAL_FRACTIONS,
+    SHIFTS,
+    UNVALIDATED_PENALTY,
+    CrossValidation,
+    Recipe,
+    Validator,
+    held_out_masks,
+    is_clearly_better,
+    shifted,
+    usual_real_fraction,
+)
 from gda_lightning.classifier.frozen.logistic import Axes, Fits, principal_axes, solve
+from gda_lightning.classifier.frozen.mixture import Mixture, Samples
 from gda_lightning.errors import InputError
 
-PENALTIES = tuple(10 ** (-half_decades / 2) for half_decades in range(2, 17))
-UNVALIDATED_PENALTY = 1e-3  # It is used if no image can be held out.
-FOLDS = 5
-# If images times classes exceeds this, one fold is enough to choose the penalty.
-ONE_FOLD_ABOVE = 200_000
-# The search stops once the validation loss is this many times its lowest.
-STOPPING_RATIO = 1.01
-SEARCH_TOLERANCE = 1e-3
 FINAL_TOLERANCE = 1e-5
 # Standard deviations are raised to this fraction of the median, so as not to amplify noise.
 MIN_RELATIVE_STD = 0.1
@@ -27,31 +32,64 @@ ABSENT_LOGIT = -30.0  # A class with no training image gets this logit.
 
 
 @dataclass(frozen=True)
-class CrossValidation:
-    """The out-of-fold scores of heads fitted to real images alone, weighted as in the fit.
-
-    `logits` (N, classes) are out of fold. A row is NaN if its image was not held out, or if no
-    other image of its class was left to learn from.
-    """
-
-    log_loss: float
-    accuracy: float
-    logits: Tensor
-
-
-@dataclass(frozen=True)
 class Head:
-    """The logits are `weight` @ ((features - `centre`) * `scale`) + `bias`."""
+    """The logits are `weight` @ ((features - `centre`) * `scale`) + `bias`.
+
+    Attributes:
+        class_totals: Each class's total weight in the loss.
+    """
 
     centre: Tensor
     scale: Tensor
     weight: Tensor
     bias: Tensor
-    penalty: float
+    recipe: Recipe
+    class_totals: Tensor
     validation: CrossValidation | None
 
     def logits(self, features: Tensor) -> Tensor:
         return F.linear((features - self.centre) * self.scale, self.weight, self.bias)
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """Standardised features on their principal axes.
+
+    Attributes:
+        present: The given label of each of the mixture's classes.
+    """
+
+    mixture: Mixture
+    present: Tensor
+    centre: Tensor
+    scale: Tensor
+    axes: Axes
+
+    @classmethod
+    def of(
+        cls, sets: Sequence[Samples], scaled_by: Tensor, blocks: Sequence[int], balanced: bool
+    ) -> "_Problem":
+        centre, scale = _scaling(scaled_by, blocks)
+        axes = principal_axes(torch.cat([x.features for x in sets]).sub_(centre).mul_(scale))
+        present = torch.cat([torch.as_tensor(x.labels) for x in sets]).unique()
+        return cls(Mixture.of(*sets, balanced), present, centre, scale, axes)
+
+    def head(self, classes: int, recipe: Recipe, validation: CrossValidation | None) -> Head:
+        def among_all_classes(rows: Tensor, absent: float) -> Tensor:
+            return torch.full((classes, *rows.shape[1:]), absent).index_copy(0, self.present, rows)
+
+        mixture, axes = self.mixture, shifted(self.axes, self.mixture, recipe.shift)
+        weights, start = mixture.weights(recipe.real_fraction), Fits.zeros(1, mixture.classes, axes)
+        fit = solve(axes, mixture.labels, weights[None], recipe.penalty, start, FINAL_TOLERANCE)
+        return Head(
+            self.centre,
+            self.scale,
+            among_all_classes(fit.weight[0] @ axes.directions.T, 0.0),
+            among_all_classes(fit.bias[0], ABSENT_LOGIT),
+            recipe,
+            among_all_classes(mixture.labels.bincount(weights), 0.0),
+            validation,
+        )
 
 
 @torch.no_grad()
@@ -61,8 +99,9 @@ def fit_head(
     labels: np.ndarray | Tensor,
     classes: int,
     *,
-    synthetic: tuple[Tensor, np.ndarray | Tensor] | None = None,
-    real_share: float | None = None,
+    views: Samples | None = None,
+    synthetic: Samples | None = None,
+    real_fraction: float | None = None,
     balanced: bool = False,
     groups: np.ndarray | None = None,
     penalty: float | None = None,
@@ -71,75 +110,85 @@ def fit_head(
 ) -> Head:
     """Minimise the weighted mean log loss + penalty / 2 |weight|^2, on the CPU.
 
-    Synthetic images come from a generator that saw every fold, so they have no say in the
-    penalty, nor in the scaling, which gives the real features a mean squared norm of 1.
-
     Args:
         features: (N, D) features of the real training images.
-        synthetic: The synthetic images' features and labels.
-        real_share: The real images' fraction of the total weight. With None, all count alike.
+        views: Augmented views of them, which count as real.
+        synthetic: Samples without `parents` come from a generator that saw every fold, so they
+            have no say in the penalty or the scaling.
+        real_fraction: The real images' fraction of the loss. With None, cross-validation chooses
+            it for samples with `parents`, and other samples count as much as real images do.
         balanced: Give every class the same total weight.
         groups: (N,). Images of one group stay in one fold.
-        penalty: The L2 penalty. Giving it skips the cross-validation.
+        penalty: The L2 penalty. With None, cross-validation chooses it.
         blocks: The widths of consecutive blocks of features. Each gets the same norm.
     """
-    sets = [(features, labels), *([synthetic] if synthetic and len(synthetic[1]) else [])]
-    all_labels = torch.cat([torch.as_tensor(y, dtype=torch.int64, device="cpu") for _, y in sets])
-    _check(sets, all_labels, classes, real_share, penalty)
-    present, all_labels = all_labels.unique(return_inverse=True)
-    count = len(features)
-    centre, scale = _scaling(features.cpu().float(), blocks or [features.shape[1]])
+    real = _checked(Samples(features, labels), classes)
+    if not len(labels):
+        raise InputError("a head needs at least one real image.")
+    if real_fraction is not None and not 0 <= real_fraction <= 1:
+        raise InputError(f"the real images' fraction must be 0 to 1; got {real_fraction}.")
+    if penalty is not None and not 0 < penalty < np.inf:
+        raise InputError(f"the penalty must be above 0; got {penalty}.")
+    nothing = Samples(real.features[:0], real.labels[:0])
+    views, synthetic = (_checked(x or nothing, classes) for x in (views, synthetic))
+    blocks = blocks or [features.shape[1]]
+    is_traced = bool(len(synthetic.labels)) and synthetic.parents is not None
 
-    def axes_of(parts: list[Tensor]) -> Axes:
-        return principal_axes(torch.cat([x.cpu().float() for x in parts]).sub_(centre).mul_(scale))
+    alone = _Problem.of([real, views, nothing], real.features, blocks, balanced)
+    held_out = held_out_masks(torch.as_tensor(real.labels), groups, seed)
+    validator = Validator(alone.axes, alone.mixture, held_out)
+    recipe, validation = Recipe(penalty or UNVALIDATED_PENALTY), None
+    if validator.scored.any() and (is_traced or not penalty):
+        recipe = recipe if penalty else validator.best_penalty()
+        validator.log_loss(recipe)
+        validation = validator.results[recipe]
+    if not len(synthetic.labels):
+        return alone.head(classes, recipe, validation)
+    if not is_traced:
+        mixed = _Problem.of([real, views, synthetic], real.features, blocks, balanced)
+        return mixed.head(classes, recipe._replace(real_fraction=real_fraction), validation)
 
-    def among_all_classes(rows: Tensor, absent: float) -> Tensor:
-        return torch.full((classes, *rows.shape[1:]), absent).index_copy(0, present, rows)
-
-    axes, validation = None, None
-    if penalty is None:
-        axes = axes_of([features])
-        penalty, validation = _search_penalty(axes, all_labels[:count], balanced, groups, seed)
+    grids: dict[str, tuple[float, ...]] = {} if penalty else {"penalty": PENALTIES}
+    start = Recipe(penalty or UNVALIDATED_PENALTY, real_fraction)
+    if real_fraction is None:
+        start = start._replace(real_fraction=usual_real_fraction(len(labels)), shift=1.0)
+        grids |= {"real_fraction": REAL_FRACTIONS, "shift": SHIFTS}
+    mixed = _Problem.of([real, views, synthetic], SCALE(real, synthetic), blocks, balanced)
     if validation:
-        seen = present[all_labels[:count].unique()]
-        logits = torch.full((count, classes), ABSENT_LOGIT).index_copy(1, seen, validation.logits)
-        logits[validation.logits[:, 0].isnan()] = torch.nan
-        validation = CrossValidation(validation.log_loss, validation.accuracy, logits)
-    if axes is None or len(sets) > 1:
-        axes = axes_of([x for x, _ in sets])
-    weights = _sample_weights(
-        all_labels, torch.arange(len(all_labels)) < count, real_share, balanced
-    )
-    start = Fits.zeros(1, len(present), axes)
-    fit = solve(axes, all_labels, weights[None], penalty, start, FINAL_TOLERANCE)
-    weight = among_all_classes(fit.weight[0] @ axes.directions.T, 0.0)
-    bias = among_all_classes(fit.bias[0], ABSENT_LOGIT)
-    return Head(centre, scale, weight, bias, penalty, validation)
+        validator = Validator(mixed.axes, mixed.mixture, held_out, validator.scored)
+        to_beat = validation
+    else:  # With one image a class, the samples alone have to beat guessing on the real images.
+        validator = Validator(mixed.axes, mixed.mixture, torch.ones(1, len(labels), dtype=torch.bool))
+        to_beat = validator.scores(torch.zeros(len(labels), mixed.mixture.classes))
+        grids.pop("real_fraction", None)
+    best, found = start, None
+    if validator.scored.any():
+        best = validator.best_near(start, grids)
+        validator.log_loss(best)
+        found = validator.results[best]
+    if real_fraction is not None or (found and is_clearly_better(found, to_beat)):
+        return mixed.head(classes, best, found)
+    return alone.head(classes, recipe._replace(real_fraction=1.0), validation)
 
 
-def _check(
-    sets: list[tuple[Tensor, np.ndarray | Tensor]],
-    labels: Tensor,
-    classes: int,
-    real_share: float | None,
-    penalty: float | None,
-) -> None:
-    for features, its_labels in sets:
-        if not 0 < len(features) == len(its_labels):
-            raise InputError(
-                f"a head needs images with one label each; got {len(features):,} images and "
-                f"{len(its_labels):,} labels."
-            )
-        if not features.sum().isfinite():
-            raise InputError("the features hold NaN or infinity. Check the backbone's weights.")
-    if labels.min() < 0 or labels.max() >= classes:
+SCALE = lambda real, synthetic: real.features
+
+
+def _checked(samples: Samples, classes: int) -> Samples:
+    """Return the samples on the CPU, with float features and labels in a tensor."""
+    features, labels = samples.features, torch.as_tensor(samples.labels, dtype=torch.int64).cpu()
+    if len(features) != len(labels):
+        raise InputError(
+            f"a head needs images with one label each; got {len(features):,} images and "
+            f"{len(labels):,} labels."
+        )
+    if not features.sum().isfinite():
+        raise InputError("the features hold NaN or infinity. Check the backbone's weights.")
+    if ((labels < 0) | (labels >= classes)).any():
         raise InputError(
             f"labels must be 0 to {classes - 1}; got {labels.min()} to {labels.max()}."
         )
-    if real_share is not None and not 0 <= real_share <= 1:
-        raise InputError(f"the real images' share must be 0 to 1; got {real_share}.")
-    if penalty is not None and not 0 < penalty < np.inf:
-        raise InputError(f"the penalty must be above 0; got {penalty}.")
+    return Samples(features.cpu().float(), labels, samples.parents)
 
 
 def _scaling(features: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -153,71 +202,3 @@ def _scaling(features: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
         scale = 1 / std.clamp(min=MIN_RELATIVE_STD * std[std > 0].median())
         scales.append(scale / ((scale * std).norm() * len(blocks) ** 0.5))
     return centre, torch.cat(scales)
-
-
-def _sample_weights(
-    labels: Tensor, real: Tensor, real_share: float | None, balanced: bool
-) -> Tensor:
-    """Return weights that sum to 1. If `balanced`, `real_share` holds within each class."""
-    strata = labels if balanced else torch.zeros_like(labels)
-    weights = torch.ones(len(labels))
-    if real_share is not None and not real.all():
-        subsets = 2 * strata + real
-        weights = torch.where(real, real_share, 1 - real_share) / subsets.bincount()[subsets]
-    weights = weights / strata.bincount(weights)[strata].clamp(min=1e-30)
-    return weights / weights.sum()
-
-
-def _held_out(labels: Tensor, groups: np.ndarray | None, seed: int) -> Tensor:
-    """Return (folds, N) masks of validation images. There are none if none can be held out."""
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-
-    folds = min(FOLDS, int(labels.bincount().max()))
-    if groups is not None:
-        groups = np.unique(groups, return_inverse=True)[1]
-        folds = min(folds, int(groups.max()) + 1)
-    if folds < 2:
-        return torch.zeros(0, len(labels), dtype=torch.bool)
-    splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
-    state = np.random.RandomState(np.random.MT19937(seed))
-    masks = torch.zeros(folds, len(labels), dtype=torch.bool)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-        splits = splitter(folds, shuffle=True, random_state=state).split(labels, labels, groups)
-        for mask, (_, rows) in zip(masks, splits, strict=True):
-            mask[rows] = True
-    masks = masks[masks.any(1) & ~masks.all(1)]
-    return masks[:1] if len(labels) * (labels.max() + 1) > ONE_FOLD_ABOVE else masks
-
-
-def _search_penalty(
-    axes: Axes, labels: Tensor, balanced: bool, groups: np.ndarray | None, seed: int
-) -> tuple[float, CrossValidation | None]:
-    """Find the penalty with the lowest out-of-fold log loss, going from strong to weak."""
-    seen, labels = labels.unique(return_inverse=True)
-
-    def weights_among(mask: Tensor) -> Tensor:
-        weights = _sample_weights(labels[mask], mask[mask], None, balanced)
-        return torch.zeros(len(mask)).masked_scatter(mask, weights)
-
-    held_out = _held_out(labels, groups, seed)
-    fold_of = torch.full_like(labels, -1)
-    for fold, mask in enumerate(held_out):
-        fold_of[mask & torch.isin(labels, labels[~mask])] = fold
-    scored = fold_of >= 0
-    if not scored.any():
-        return UNVALIDATED_PENALTY, None
-    training = torch.stack([weights_among(~mask) for mask in held_out])
-    scoring, targets = weights_among(scored)[scored], labels[scored]
-    fits, results = Fits.zeros(len(held_out), len(seen), axes), {}
-    for penalty in PENALTIES:
-        fits = solve(axes, labels, training, penalty, fits, SEARCH_TOLERANCE)
-        logits = fits.logits(axes.points)[fold_of, :, torch.arange(len(labels))]
-        logits[~scored] = torch.nan
-        loss = float(scoring @ F.cross_entropy(logits[scored], targets, reduction="none"))
-        accuracy = float(scoring @ (logits[scored].argmax(1) == targets).float())
-        results[penalty] = CrossValidation(loss, accuracy, logits)
-        best = min(results, key=lambda tried: results[tried].log_loss)
-        if loss > STOPPING_RATIO * results[best].log_loss:
-            break
-    return best, results[best]

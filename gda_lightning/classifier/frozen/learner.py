@@ -1,6 +1,7 @@
 """The learner that solves for a linear head on a frozen backbone's features."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import cast
 
@@ -8,8 +9,11 @@ import numpy as np
 from pytorch_lightning import Callback
 
 from gda_lightning.classifier.frozen.config import MAX_USUAL_SYNTHETIC, FrozenSettings
-from gda_lightning.classifier.frozen.head import UNVALIDATED_PENALTY, fit_head
+from gda_lightning.classifier.frozen.cross_validation import UNVALIDATED_PENALTY
+from gda_lightning.classifier.frozen.head import fit_head
+from gda_lightning.classifier.frozen.mixture import Samples
 from gda_lightning.classifier.frozen.network import FrozenNetwork
+from gda_lightning.classifier.frozen.views import augmented_views
 from gda_lightning.classifier.learner import (
     Cost,
     Fitted,
@@ -81,16 +85,21 @@ class FrozenHead(Learner):
         callbacks: Sequence[Callback] = (),
     ) -> Fitted:
         ranks, real, synthetic = session.ranks, mixed.real, mixed.synthetic
-        sets = real, synthetic, mixed.heldout_synthetic, mixed.validation, mixed.test
+        views = augmented_views(real, self.model.views, self.plan.mirrors)
+        sets = real, views, synthetic, mixed.heldout_synthetic, mixed.validation, mixed.test
         network, head = self.with_features(data, sets, ranks), None
+        fraction = self.settings.real_fraction
+        # A weighted pool's size no longer evens out the classes, so their weights have to.
+        is_weighted = len(synthetic) > 0 and (fraction is not None or synthetic.parents is not None)
         if ranks.leads:
             head = fit_head(
                 network.features(real),
                 real.labels,
                 len(data.classes),
-                synthetic=(network.features(synthetic), synthetic.labels),
-                real_share=self.settings.real_fraction,
-                balanced=self.plan.balance == "weights",
+                views=Samples(network.features(views), views.labels, views.parents),
+                synthetic=Samples(network.features(synthetic), synthetic.labels, synthetic.parents),
+                real_fraction=fraction,
+                balanced=self.plan.balance != "none" if is_weighted else self.plan.weighs_classes,
                 groups=real.groups,
                 penalty=self.model.penalty,
                 blocks=network.backbone.blocks,
@@ -101,19 +110,11 @@ class FrozenHead(Learner):
         network.set_head(head)
         classifier = Classifier(network, len(data.classes)).eval()
         session.measure(classifier, mixed, callbacks)
-        scores = (head.validation.log_loss, head.validation.accuracy) if head.validation else ()
-        return Fitted(
-            classifier, self._class_totals(data, synthetic), head=HeadFit(head.penalty, *scores)
-        )
-
-    def _class_totals(self, data: Dataset, synthetic: ImageSet) -> np.ndarray:
-        real = data.class_counts
-        in_pool = np.bincount(synthetic.labels, minlength=len(real))
-        if self.plan.balance == "weights":
-            return 1.0 * (real + in_pool > 0)
-        if (fraction := self.settings.real_fraction) is None or not len(synthetic):
-            return real + in_pool
-        return fraction * real / real.sum() + (1 - fraction) * in_pool / in_pool.sum()
+        recipe, found = head.recipe, head.validation
+        fit = HeadFit(recipe.penalty, *((found.log_loss, found.accuracy) if found else ()))
+        if fraction is None and recipe.real_fraction is not None:
+            fit = replace(fit, real_fraction=recipe.real_fraction, shift=recipe.shift)
+        return Fitted(classifier, head.class_totals.double().numpy(), head=fit)
 
     def images_shown(self, m_S: int, m_G: int) -> tuple[int, int]:
         return m_S, m_G
@@ -121,8 +122,8 @@ class FrozenHead(Learner):
     def synthetic_rows(self, m_S: int, m_G: int, at_most: float) -> np.ndarray | None:
         return np.arange(m_G) if m_G <= at_most else None
 
-    def max_useful_synthetic(self, m_S: int) -> int:
-        return min(m_S, MAX_USUAL_SYNTHETIC)
+    def max_useful_synthetic(self, m_S: int, is_free: bool = False) -> int:
+        return MAX_USUAL_SYNTHETIC if is_free else min(m_S, MAX_USUAL_SYNTHETIC)
 
     def cost(self, data: Dataset, stopwatch: Stopwatch | None) -> Cost:
         network = self.build(data)

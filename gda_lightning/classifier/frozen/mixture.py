@@ -1,6 +1,6 @@
 """The images in a head's loss, and the weight of each in every fold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,14 +36,45 @@ class Mixture:
     is_synthetic: Tensor
     parents: Tensor
     balanced: bool
+    classes: int
+
+    @classmethod
+    def of(cls, real: Samples, views: Samples, synthetic: Samples, balanced: bool) -> "Mixture":
+        sets = real._replace(parents=np.arange(len(real.labels))[:, None]), views, synthetic
+        given = torch.cat([torch.as_tensor(x.labels, dtype=torch.int64).cpu() for x in sets])
+        present, labels = given.unique(return_inverse=True)
+        most = max(x.parents.shape[1] for x in sets if x.parents is not None)
+        parents, first = torch.full((len(labels), most), -1), 0
+        for samples in sets:
+            if samples.parents is not None:
+                rows, width = samples.parents.shape
+                parents[first : first + rows, :width] = torch.as_tensor(samples.parents)
+            first += len(samples.labels)
+        is_synthetic = torch.arange(len(labels)) >= len(labels) - len(synthetic.labels)
+        return cls(labels, is_synthetic, parents, balanced, len(present))
 
     @property
     def is_original(self) -> Tensor:
         return self.parents[:, 0] == torch.arange(len(self.labels))
 
     def first(self, count: int) -> "Mixture":
-        rows = slice(count)
-        return Mixture(self.labels[rows], self.is_synthetic[rows], self.parents[rows], self.balanced)
+        return replace(
+            self,
+            labels=self.labels[:count],
+            is_synthetic=self.is_synthetic[:count],
+            parents=self.parents[:count],
+        )
+
+    def real_minus_synthetic(self, points: Tensor) -> Tensor:
+        """Return the difference of the two means, with the classes that both have counted alike."""
+        sides = self.is_original, self.is_synthetic
+        counts = [self.labels[side].bincount(minlength=self.classes) for side in sides]
+        shared = (counts[0] > 0) & (counts[1] > 0)
+        real, synthetic = (
+            side * (shared / count.clamp(min=1))[self.labels]
+            for side, count in zip(sides, counts, strict=True)
+        )
+        return (real - synthetic) @ points / shared.sum().clamp(min=1)
 
     def usable_without(self, held_out: Tensor) -> Tensor:
         """Mark the images that owe nothing to the real images that `held_out` marks."""
@@ -55,7 +86,7 @@ class Mixture:
         With it, the classes keep the real images' frequencies unless they are balanced, and the
         fraction holds within each class. So a class that a pool lacks loses no weight.
         """
-        labels, classes = self.labels, int(self.labels.max()) + 1
+        labels, classes = self.labels, self.classes
         weights = torch.ones(len(labels)) if usable is None else usable.float()
         if real_fraction is not None:
             subsets = 2 * labels + self.is_synthetic
@@ -65,5 +96,5 @@ class Mixture:
             totals = torch.ones(classes)
             if not self.balanced:
                 totals = labels[self.is_original].bincount(minlength=classes).clamp(min=1)
-            weights = weights * (totals / labels.bincount(weights).clamp(min=1e-30))[labels]
+            weights = weights * (totals / labels.bincount(weights, classes).clamp(min=1e-30))[labels]
         return weights / weights.sum()

@@ -35,4 +35,6 @@ def summary(results: dict[str, Any], place: Path) -> list[str]:
     images = real_images(results)
     if results["m_G"]:
         images += f" and {results['m_G']:,} synthetic ones from {results['generator']}"
+    if fraction := (results.get("head") or {}).get("real_fraction"):
+        images += f", to which cross-validation gave {1 - fraction:.0%} of the weight"
     return [*_train(results), f"Trained on {images}: {place}"]

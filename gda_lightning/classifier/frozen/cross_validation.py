@@ -1,0 +1,164 @@
+"""Chooses a head's penalty, and the synthetic images' weight and shift, on held-out real images."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gda_lightning.classifier.frozen.logistic import Axes, Fits, solve
+from gda_lightning.classifier.frozen.mixture import Mixture
+
+PENALTIES = tuple(10 ** (-half_decades / 2) for half_decades in range(2, 17))
+UNVALIDATED_PENALTY = 1e-3  # It is used if no image can be held out.
+REAL_FRACTIONS = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9)
+SHIFTS = (0.0, 1.0)
+USUAL_POOL_WORTH = 100  # The search starts where a pool counts as much as so many real images.
+FOLDS = 5
+# If images times classes exceeds this, one fold is enough to choose the penalty.
+ONE_FOLD_ABOVE = 200_000
+# The search stops once the validation loss is this many times its lowest.
+STOPPING_RATIO = 1.01
+SEARCH_TOLERANCE = 1e-3
+# Synthetic images get a weight only if they lower the loss by this many standard errors.
+REQUIRED_LEAD = 1.0
+
+
+class Recipe(NamedTuple):
+    """A head's hyperparameters.
+
+    Attributes:
+        real_fraction: The real images' fraction of the loss. With None, all images count alike.
+        shift: How far the synthetic features' mean moves to the real ones', from 0 to 1.
+    """
+
+    penalty: float
+    real_fraction: float | None = None
+    shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """A recipe's out-of-fold scores on the real images, whose classes are weighted as in the fit.
+
+    Attributes:
+        logits: (N, classes). A row is NaN if its image was not held out, or if no other image of
+            its class was left to learn from.
+        losses: (N,) each image's log loss.
+        weights: (N,) each image's weight in the scores. They sum to 1.
+    """
+
+    log_loss: float
+    accuracy: float
+    logits: Tensor
+    losses: Tensor
+    weights: Tensor
+
+
+def held_out_masks(labels: Tensor, groups: np.ndarray | None, seed: int) -> Tensor:
+    """Return (folds, N) masks of validation images. There are none if none can be held out."""
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+    labels = labels.unique(return_inverse=True)[1]
+    folds = min(FOLDS, int(labels.bincount().max()))
+    if groups is not None:
+        groups = np.unique(groups, return_inverse=True)[1]
+        folds = min(folds, int(groups.max()) + 1)
+    if folds < 2:
+        return torch.zeros(0, len(labels), dtype=torch.bool)
+    splitter = StratifiedKFold if groups is None else StratifiedGroupKFold
+    state = np.random.RandomState(np.random.MT19937(seed))
+    masks = torch.zeros(folds, len(labels), dtype=torch.bool)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
+        splits = splitter(folds, shuffle=True, random_state=state).split(labels, labels, groups)
+        for mask, (_, rows) in zip(masks, splits, strict=True):
+            mask[rows] = True
+    masks = masks[masks.any(1) & ~masks.all(1)]
+    return masks[:1] if len(labels) * (labels.max() + 1) > ONE_FOLD_ABOVE else masks
+
+
+def shifted(axes: Axes, mixture: Mixture, shift: float) -> Axes:
+    if not shift:
+        return axes
+    offset = shift * mixture.real_minus_synthetic(axes.points)
+    return replace(axes, points=axes.points + mixture.is_synthetic[:, None] * offset)
+
+
+class Validator:
+    """Scores recipes out of fold. A fold does without whatever was made from its held-out images.
+
+    Args:
+        held_out: (folds, real images) masks.
+        scored: Marks the real images to score, by default all whose class is left to learn from.
+    """
+
+    def __init__(
+        self, axes: Axes, mixture: Mixture, held_out: Tensor, scored: Tensor | None = None
+    ) -> None:
+        self.axes, self.mixture = axes, mixture
+        self.usable = [mixture.usable_without(mask) for mask in held_out]
+        self.real = mixture.first(held_out.shape[1])
+        self.fold_of = torch.full_like(self.real.labels, -1)
+        for fold, (mask, usable) in enumerate(zip(held_out, self.usable, strict=True)):
+            self.fold_of[mask & torch.isin(self.real.labels, mixture.labels[usable])] = fold
+        self.scored = self.fold_of >= 0 if scored is None else scored
+        self.results: dict[Recipe, CrossValidation] = {}
+        self._fits = Fits.zeros(len(held_out), mixture.classes, axes)
+
+    def log_loss(self, recipe: Recipe) -> float:
+        if recipe not in self.results:
+            axes = shifted(self.axes, self.mixture, recipe.shift)
+            weights = [self.mixture.weights(recipe.real_fraction, rows) for rows in self.usable]
+            problem = axes, self.mixture.labels, torch.stack(weights), recipe.penalty
+            self._fits = solve(*problem, self._fits, SEARCH_TOLERANCE)
+            rows = torch.arange(len(self.fold_of))
+            self.results[recipe] = self.scores(
+                self._fits.logits(axes.points[rows])[self.fold_of, :, rows]
+            )
+        return self.results[recipe].log_loss
+
+    def scores(self, logits: Tensor) -> CrossValidation:
+        labels, weights = self.real.labels, self.real.weights(None, self.scored)
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        accuracy = float(weights @ (logits.argmax(1) == labels).float())
+        logits = logits.where(self.scored[:, None], torch.nan)
+        return CrossValidation(float(weights @ losses), accuracy, logits, losses, weights)
+
+    def best_penalty(self) -> Recipe:
+        """Find the penalty with the lowest log loss, going from strong to weak."""
+        for penalty in PENALTIES:
+            loss = self.log_loss(Recipe(penalty))
+            best = min(self.results, key=self.log_loss)
+            if loss > STOPPING_RATIO * self.log_loss(best):
+                break
+        return best
+
+    def best_near(self, start: Recipe, grids: dict[str, tuple[float, ...]]) -> Recipe:
+        """Step along each hyperparameter's grid in turn, for as long as the log loss falls."""
+        best, before = start, None
+        while best != before:
+            before = best
+            for name, grid in grids.items():
+                for step in (1, -1):
+                    while 0 <= (index := grid.index(getattr(best, name)) + step) < len(grid):
+                        neighbour = best._replace(**{name: grid[index]})
+                        if self.log_loss(best) <= self.log_loss(neighbour):
+                            break
+                        best = neighbour
+        return best
+
+
+def usual_real_fraction(real_images: int) -> float:
+    usual = min(0.5, real_images / (real_images + USUAL_POOL_WORTH))
+    return min(REAL_FRACTIONS, key=lambda fraction: abs(math.log(fraction / usual)))
+
+
+def is_clearly_better(found: CrossValidation, other: CrossValidation) -> bool:
+    lead = other.log_loss - found.log_loss
+    standard_error = (found.weights * (other.losses - found.losses - lead)).norm()
+    return bool(lead > REQUIRED_LEAD * standard_error)
