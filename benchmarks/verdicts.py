@@ -19,7 +19,8 @@ from simulated import REAL_ONLY, UntimedEvaluator, World, helps, searched, simul
 import gda_lightning
 from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.search import Family
+from gda_lightning.commands.study.scoreboard import Evidence
+from gda_lightning.commands.study.search_space import Family
 from gda_lightning.data.sources.public_sets import read_public_set
 from gda_lightning.datamodules import ImageSet
 
@@ -36,6 +37,7 @@ WORLDS = {
     "the same, in the arms alone": ONE_SPLIT | {"synthetic_run_sd": 0.1},
     "noisy runs": {"run_sd": 0.15},
     "arms that differ by image": {"arm_sd": 0.7, "prediction_sd": 0.2},
+    "1,000 test images": {"arms": 4, "baselines": 8, "test_images": 2.5},
     "40 groups of 10": {"group_size": 10},
     "classes of 300, 70, 20 and 10": {"counts": (300, 70, 20, 10)},
 }

@@ -131,7 +131,10 @@ class RunSettings(TrainingSettings):
             # Keys that concern synthetic images have no effect here, so they name no new run.
             changes |= {"generator": NoGenerator(name="none"), "generator_size": None, "mG": 0}
             changes |= {"real_fraction": None, "finish_on_real": 0.0, "augment_synthetic": True}
-            if self.balance in ("synthetic", "both"):  # Class weights are the fair way to the same end.
+            if self.balance in (
+                "synthetic",
+                "both",
+            ):  # Class weights are the fair way to the same end.
                 changes["balance"] = "weights"
         metric = self.metric
         if self.data.is_public and metric == "auto":  # Their published figures are accuracies.

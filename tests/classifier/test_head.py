@@ -5,8 +5,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
-from gda_lightning.classifier.frozen import head as heads
-from gda_lightning.classifier.frozen.head import PENALTIES, UNVALIDATED_PENALTY, fit_head
+from gda_lightning.classifier.frozen import cross_validation
+from gda_lightning.classifier.frozen.cross_validation import PENALTIES, UNVALIDATED_PENALTY
+from gda_lightning.classifier.frozen.head import fit_head
+from gda_lightning.classifier.frozen.mixture import Samples
 from gda_lightning.errors import InputError
 
 
@@ -19,7 +21,7 @@ def blobs(counts, width=10, gap=1.5, seed=0):
 
 def assert_as_scikit_learn(head, features, labels, weights):
     scaled = ((features - head.centre) * head.scale).double().numpy()
-    reference = LogisticRegression(C=1 / head.penalty, tol=1e-10, max_iter=5000)
+    reference = LogisticRegression(C=1 / head.recipe.penalty, tol=1e-10, max_iter=5000)
     reference.fit(scaled, labels, weights / weights.sum())
     np.testing.assert_allclose(
         head.logits(features).softmax(1), reference.predict_proba(scaled), atol=3e-3
@@ -46,7 +48,7 @@ def test_the_head_is_scikit_learns_at_the_same_penalty(width, balanced):
     ("share", "balanced", "real_weights", "synthetic_weights"),
     [
         (None, False, [1, 1, 1], [1, 1, 1]),
-        (0.8, False, [0.8 / 40] * 3, [0.2 / 90] * 3),
+        (0.8, False, [1, 0.8, 0.8], [0, 0.2 * 10 / 30, 0.2 * 10 / 60]),
         (None, True, [1 / 20, 1 / 40, 1 / 70], [0, 1 / 40, 1 / 70]),
         (0.8, True, [1 / 20, 0.8 / 10, 0.8 / 10], [0, 0.2 / 30, 0.2 / 60]),
     ],
@@ -55,7 +57,7 @@ def test_synthetic_images_get_their_share(share, balanced, real_weights, synthet
     real, labels = blobs([20, 10, 10])
     made, made_labels = blobs([0, 30, 60], gap=0.5, seed=1)
     head = fit_head(
-        real, labels, 3, synthetic=(made, made_labels), real_share=share, balanced=balanced
+        real, labels, 3, synthetic=Samples(made, made_labels), real_fraction=share, balanced=balanced
     )
     weights = np.r_[np.take(real_weights, labels), np.take(synthetic_weights, made_labels)]
     assert_as_scikit_learn(head, torch.cat([real, made]), np.r_[labels, made_labels], weights)
@@ -63,8 +65,8 @@ def test_synthetic_images_get_their_share(share, balanced, real_weights, synthet
 
 def test_copies_of_the_real_images_cannot_lower_the_penalty():
     noise, labels = blobs([30, 30], 100, gap=0)
-    head = fit_head(noise, labels, 2, synthetic=(noise.repeat(5, 1), np.tile(labels, 5)))
-    assert head.penalty == fit_head(noise, labels, 2).penalty >= PENALTIES[2]
+    head = fit_head(noise, labels, 2, synthetic=Samples(noise.repeat(5, 1), np.tile(labels, 5)))
+    assert head.recipe.penalty == fit_head(noise, labels, 2).recipe.penalty >= PENALTIES[2]
     assert head.validation.accuracy < 0.7
 
 
@@ -102,7 +104,7 @@ def test_a_class_of_one_image_is_learnt_and_an_absent_one_never_answered():
 def test_with_nothing_to_hold_out_a_stock_penalty_serves(counts, groups):
     features, labels = blobs(counts, gap=8)
     head = fit_head(features, labels, 2, groups=groups)
-    assert (head.penalty, head.validation) == (UNVALIDATED_PENALTY, None)
+    assert (head.recipe.penalty, head.validation) == (UNVALIDATED_PENALTY, None)
     assert head.logits(features).argmax(1).tolist() == labels.tolist()
 
 
@@ -121,7 +123,7 @@ def test_blocks_share_the_norm_equally_and_the_features_are_left_alone():
 
 
 def test_a_large_set_is_validated_on_one_fold(monkeypatch):
-    monkeypatch.setattr(heads, "ONE_FOLD_ABOVE", 100)
+    monkeypatch.setattr(cross_validation, "ONE_FOLD_ABOVE", 100)
     validation = fit_head(*blobs([50, 50], gap=8), 2).validation
     assert validation.logits[:, 0].isfinite().sum() == 20
     assert validation.accuracy == pytest.approx(1)
@@ -131,7 +133,7 @@ def test_a_large_set_is_validated_on_one_fold(monkeypatch):
     ("change", "message"),
     [
         ({"penalty": 0}, "above 0"),
-        ({"real_share": 1.5}, "0 to 1"),
+        ({"real_fraction": 1.5}, "0 to 1"),
         ({"classes": 1}, "labels must be"),
         ({"labels": np.zeros(3, int)}, "one label each"),
         ({"features": torch.full((4, 2), torch.nan)}, "NaN"),

@@ -1,7 +1,7 @@
 """A linear head on the fixed features of real and synthetic images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -158,7 +158,9 @@ def fit_head(
         validator = Validator(mixed.axes, mixed.mixture, held_out, validator.scored)
         to_beat = validation
     else:  # With one image a class, the samples alone have to beat guessing on the real images.
-        validator = Validator(mixed.axes, mixed.mixture, torch.ones(1, len(labels), dtype=torch.bool))
+        validator = Validator(
+            mixed.axes, mixed.mixture, torch.ones(1, len(labels), dtype=torch.bool)
+        )
         to_beat = validator.scores(torch.zeros(len(labels), mixed.mixture.classes))
         grids.pop("real_fraction", None)
     best, found = start, None

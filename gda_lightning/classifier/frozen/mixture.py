@@ -96,5 +96,7 @@ class Mixture:
             totals = torch.ones(classes)
             if not self.balanced:
                 totals = labels[self.is_original].bincount(minlength=classes).clamp(min=1)
-            weights = weights * (totals / labels.bincount(weights, classes).clamp(min=1e-30))[labels]
+            weights = (
+                weights * (totals / labels.bincount(weights, classes).clamp(min=1e-30))[labels]
+            )
         return weights / weights.sum()

@@ -33,7 +33,9 @@ def draw_amounts(results: Results, path: Path) -> None:
             if line := [row for row in amounts if row["mixing"] == mixing]:
                 _plot_scores(scores, line, COLOURS[mixing], name)
                 _plot_gap(gap, line, COLOURS[mixing])
-        scores.axhline(100 * baseline["score"], color=GREY, linestyle=":", label="real images alone")
+        scores.axhline(
+            100 * baseline["score"], color=GREY, linestyle=":", label="real images alone"
+        )
         scores.set(title=f"Held-out {words.title(results)}, with 95% intervals", ylabel="%")
         gap.plot([], [], "^-", color=GREY, label="divergence term")
         gap.plot([], [], "x:", color=GREY, label="mixed term")

@@ -231,7 +231,9 @@ class CostModel:
         per_sample = generator.seconds_per_image + classifier.per_new_image
         synthesis = generator.fit_seconds + _images_sampled(trial) * per_sample
         if _shares_samples(trial):
-            synthesis = SECONDS_PER_HEAD_SEARCH + _images_sampled(trial) * generator.seconds_per_image
+            synthesis = (
+                SECONDS_PER_HEAD_SEARCH + _images_sampled(trial) * generator.seconds_per_image
+            )
         return self.measured.get(self._real_only_kind(trial), training) + synthesis
 
     def _shared_images(self, trial: Trial) -> Counter[str]:
@@ -275,7 +277,9 @@ class CostModel:
             if self._shared_images(trial) - self._cached:  # Later trials will not pay for those.
                 continue
             seconds = attempts[trial.folder].seconds
-            if not self.measured and not self._cached:  # The first trials also waited for their workers' imports.
+            if (
+                not self.measured and not self._cached
+            ):  # The first trials also waited for their workers' imports.
                 stages = read_json(trial.folder / RESULTS)["seconds"]
                 seconds = min(seconds, SECONDS_PER_TRIAL + sum(stages.values()))
             times.setdefault(self._kind(trial), []).append(seconds)

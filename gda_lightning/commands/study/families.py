@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 
 from gda_lightning.classifier.learner import Results, Tunable
-from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.arm_recipes import ArmRecipes
+from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.plan import StudyPlan
 from gda_lightning.commands.study.search_space import TIME_FOR_FIRST_ARMS, Axis, Family
 from gda_lightning.config.command import Overrides

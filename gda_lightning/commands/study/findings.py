@@ -369,7 +369,9 @@ def study_results(
         test_gain=_test_gain(evaluator, verdict.leader, verdict.baseline) if verdict else None,
         overall_gain=overall,
         tried_outside_information=any(plan.settings_of(x).generator.adds_information for x in arms),
-        amounts=measured_amounts(evaluator, selection.amounts, search.best_baseline) if final else [],
+        amounts=measured_amounts(evaluator, selection.amounts, search.best_baseline)
+        if final
+        else [],
         deployed=_deployed(evaluator, search, final) if final else None,
         more_labels=learning_curve,
         efficient_size=_efficient_size(evaluator, verdict) if verdict else None,

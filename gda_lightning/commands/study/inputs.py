@@ -151,7 +151,9 @@ class StudyInputs:
         """
         usable = list(dict.fromkeys(arm.without_size for arm in self.settings.starting_arms()))
         if self.settings.chooses("generator"):
-            usable = [x for x in usable if self.settings.settings_of(x).generator.applies_to(self.data)]
+            usable = [
+                x for x in usable if self.settings.settings_of(x).generator.applies_to(self.data)
+            ]
         unusable: list[Unusable] = []
         for group in ("model", "generator"):
             errors: dict[str, Exception] = {}

@@ -238,7 +238,7 @@ class Search:
             for arm in chosen:
                 self.arms[arm] = index
                 self.baselines |= dict.fromkeys(controls(arm), index)
-                to_run += [*controls(arm), arm]
+                to_run.extend([*controls(arm), arm])
         self._run_and_retune(to_run, self.limits.first_repeats)
 
     def _arm_that_is_ahead(self) -> Arm | None:

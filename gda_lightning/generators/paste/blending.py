@@ -40,7 +40,9 @@ class Defect:
         # The blur has to reach from outside the mask to its middle.
         blur = max(MIN_BLUR, float(ndimage.distance_transform_edt(wide).max()))
         outside = (~wide).astype(np.float32)[..., None]
-        sums, weights = (ndimage.gaussian_filter(x, (blur, blur, 0)) for x in (image * outside, outside))
+        sums, weights = (
+            ndimage.gaussian_filter(x, (blur, blur, 0)) for x in (image * outside, outside)
+        )
         alpha = ndimage.gaussian_filter(wide.astype(np.float32), 1, truncate=2)
         (box,) = ndimage.find_objects((alpha > 0).astype(np.uint8))
         behind = sums[box] / weights[box]

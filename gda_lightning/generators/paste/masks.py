@@ -41,7 +41,9 @@ class Masks:
         }
         # Some tools draw black on white. Most of a frame's border is not part of any defect.
         self._is_inverted = False
-        borders = [np.r_[x[0], x[-1], x[:, 0], x[:, -1]] for x in map(self.__getitem__, self.packed)]
+        borders = [
+            np.r_[x[0], x[-1], x[:, 0], x[:, -1]] for x in map(self.__getitem__, self.packed)
+        ]
         self._is_inverted = bool(np.mean(borders) > 0.5)
 
     def __getitem__(self, row: int) -> np.ndarray:

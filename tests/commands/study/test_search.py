@@ -19,7 +19,9 @@ from gda_lightning.classifier.learner import Tunable
 from gda_lightning.classifier.sgd import grid_neighbours
 from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.families import augmentation_axis, hyperparameter_axis
-from gda_lightning.commands.study.search import NO_TIME, Family, Limits, Search
+from gda_lightning.commands.study.search import Search
+from gda_lightning.commands.study.search_space import NO_TIME, Family, Limits
+from gda_lightning.commands.study.scoreboard import Evidence
 from tests.helpers import numbered
 
 WEIGHT_DECAY = "optim.weight_decay"
@@ -63,6 +65,7 @@ def peak(arm):
         {"run_sd": 0.15},
         {"group_size": 10, "arm_sd": 0.7},
         {"arms": 4},
+        {"test_images": 5, "run_sd": 0.1},
         {"folds": 1, "repeats": 2, "baselines": 8, "synthetic_run_sd": 0.3},
     ],
     ids=str,

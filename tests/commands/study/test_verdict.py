@@ -9,7 +9,8 @@ from scipy import stats
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.findings import trial_warnings
 from gda_lightning.commands.study.intervals import PairedGain
-from gda_lightning.commands.study.scoreboard import Scoreboard, judge
+from gda_lightning.commands.study.scoreboard import Evidence, Scoreboard
+from gda_lightning.commands.study.verdict import judge
 from gda_lightning.metrics.intervals import HeldOut, score_limits
 from gda_lightning.metrics.scores import image_scores
 from gda_lightning.store import upgrade
@@ -28,11 +29,11 @@ def board_of(scores):
     return Scoreboard(HeldOut.of(no_folds, None, "accuracy"), lambda _: no_folds, board)
 
 
-def judged(scores):
-    arms = [name for name in scores if name.m_G]
-    return judge(
-        board_of(scores), arms, [name for name in scores if not name.m_G], 0.05 / len(arms)
-    )
+def judged(scores, test=None, self_weighted=()):
+    arms, baselines = [x for x in scores if x.m_G], [x for x in scores if not x.m_G]
+    evidence = Evidence(board_of(scores), test and board_of(test))
+    evidence.validation.self_weighted.update(self_weighted)
+    return judge(evidence, arms, baselines, 0.05 / len(arms))
 
 
 def simulated(rng, skills, seeds=5, images=300, by_seed=0.2, by_image=0.7):
@@ -56,7 +57,7 @@ def exactly(accuracies, images=2000):
 @pytest.mark.parametrize(("seeds", "arms"), [(2, 1), (3, 6), (5, 1), (5, 10), (10, 4)])
 @pytest.mark.parametrize(("by_seed", "by_image"), [(0, 0), (0.5, 0), (0, 1), (0.2, 0.7)])
 @pytest.mark.slow
-def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
+def test_a_useless_generator_helps_at_most_about_5_percent_of_the_time(
     seeds, arms, by_seed, by_image
 ):
     rng, skills = (
@@ -64,7 +65,7 @@ def test_a_useless_generator_is_recommended_at_most_about_5_percent_of_the_time(
         dict.fromkeys([REAL_ONLY, *map(arm, range(1, arms + 1))], 0),
     )
     wrong = sum(
-        judged(simulated(rng, skills, seeds, 300, by_seed, by_image)).choice.m_G > 0
+        judged(simulated(rng, skills, seeds, 300, by_seed, by_image)).word == "helps"
         for _ in range(400)
     )
     assert wrong <= stats.binom.ppf(0.995, 400, 0.05)
@@ -85,7 +86,7 @@ def test_so_it_is_by_balanced_accuracy_with_rare_classes(counts):
             }
             for name, seeds in simulated(rng, {REAL_ONLY: -1, arm(1): -1}, images=100).items()
         }
-        wrong += judged(scores).choice.m_G > 0
+        wrong += judged(scores).word == "helps"
     assert wrong <= stats.binom.ppf(0.995, 150, 0.05)
 
 
@@ -162,6 +163,39 @@ def test_an_arm_that_beats_only_its_own_baseline_does_not_help():
     stronger = REAL_ONLY._replace(model="resnet50")
     verdict = judged(exactly({REAL_ONLY: 0.7, arm(100): 0.8, stronger: 0.8}))
     assert (verdict.word, verdict.choice) == ("no clear effect", stronger)
+
+
+def test_a_likely_gain_is_deployed_and_the_test_images_can_settle_it():
+    few = exactly({REAL_ONLY: 0.7, arm(1): 0.8}, images=20)
+    verdict = judged(few)
+    assert (verdict.word, verdict.choice) == ("no clear effect", arm(1))
+    assert judged(few, exactly({REAL_ONLY: 0.7, arm(1): 0.8})).word == "helps"
+    assert judged(few, exactly({REAL_ONLY: 0.8, arm(1): 0.7})).word == "hurts"
+
+
+def test_the_test_images_never_change_the_choice():
+    rng, skills = np.random.default_rng(0), {REAL_ONLY: 0, arm(1): 0.1, arm(2): 0}
+    for _ in range(30):
+        validation = simulated(rng, skills)
+        test = simulated(rng, {name: rng.normal(0, 2) for name in skills})
+        alone, both = judged(validation), judged(validation, test)
+        assert (alone.choice, alone.leader) == (both.choice, both.leader)
+
+
+def test_a_tie_goes_to_the_baseline_unless_the_arm_chose_its_own_weight():
+    rng = np.random.default_rng(0)
+    right = dict.fromkeys(range(5), rng.random(200) < 0.8)
+    tied = {REAL_ONLY: right, arm(1): {seed: x[::-1] for seed, x in right.items()}}
+    assert judged(tied).choice == REAL_ONLY
+    assert judged(tied, self_weighted=[arm(1)]).choice == arm(1)
+
+
+def test_two_splits_together_give_the_interval_of_all_their_images():
+    values = np.random.default_rng(0).normal(0.1, 1, 900)
+    parts = [PairedGain.of(np.tile(x, (3, 1))) for x in (values[:300], values[300:])]
+    found = parts[0].together_with(parts[1]).interval(0.025)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (found.gain_low, found.gain_high) == pytest.approx(expected, abs=1e-3)
 
 
 def test_one_seed_settles_nothing():
