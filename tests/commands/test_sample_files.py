@@ -11,12 +11,12 @@ from tests.helpers import random_images
 
 def test_the_files_of_the_chosen_classes_are_the_samples(sample):
     sample(mG=20, files="png", classes=[3, 7], out="out")
-    samples, files = np.load("out/samples.npz"), sorted(Path("out/images").glob("*/*"))
+    samples, files = np.load("out/samples.npz"), sorted(Path("out/samples").glob("*/*"))
     assert len(files) == 20
     assert {file.parent.name for file in files} == {"3", "7"}
     for file in files:
-        assert samples["labels"][int(file.stem)] == int(file.parent.name)
-        assert np.array_equal(Image.open(file), samples["images"][int(file.stem), ..., 0])
+        assert samples["label"][int(file.stem)] == int(file.parent.name)
+        assert np.array_equal(Image.open(file), samples["image"][int(file.stem), ..., 0])
 
 
 def test_an_unknown_class_is_named(sample):

@@ -48,7 +48,7 @@ def coloured_pixels(images, channel):
 def test_each_sample_shows_its_classes_defect_whole_and_no_other(mask_values):
     save_parts(mask_values)
     samples = sampled()
-    blue, good, red = (samples["images"][samples["labels"] == label] for label in range(3))
+    blue, good, red = (samples["image"][samples["label"] == label] for label in range(3))
     assert [len(blue), len(good), len(red)] == [10, 10, 10]
     assert set(coloured_pixels(red, 0)) == set(coloured_pixels(blue, 2)) == {36}
     assert not coloured_pixels(np.r_[good, blue], 0).any()
@@ -57,14 +57,14 @@ def test_each_sample_shows_its_classes_defect_whole_and_no_other(mask_values):
 
 def test_a_mask_column_gives_the_same_samples():
     save_parts()
-    beside = sampled()["images"]
+    beside = sampled()["image"]
     with Path("parts.csv").open("w", newline="") as file:
         rows = [("path", "label", "mask")]
         for mask in sorted(Path("parts").glob("*/*_mask.png")):
             image = mask.with_name(mask.name.replace("_mask", ""))
             rows.append((image, mask.parent.name, mask.rename(mask.with_name(f"{len(rows)}.png"))))
         csv.writer(file).writerows(rows)
-    assert np.array_equal(sampled(**{"data.path": "parts.csv", "out": "table"})["images"], beside)
+    assert np.array_equal(sampled(**{"data.path": "parts.csv", "out": "table"})["image"], beside)
 
 
 def test_a_faint_mark_darkens_the_new_surface_by_the_same_ratio():

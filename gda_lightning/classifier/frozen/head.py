@@ -1,7 +1,7 @@
 """A linear head on the fixed features of real and synthetic images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -81,6 +81,9 @@ class _Problem:
         mixture, axes = self.mixture, shifted(self.axes, self.mixture, recipe.shift)
         weights, start = mixture.weights(recipe.real_fraction), Fits.zeros(1, mixture.classes, axes)
         fit = solve(axes, mixture.labels, weights[None], recipe.penalty, start, FINAL_TOLERANCE)
+        if validation:
+            logits = among_all_classes(validation.logits.T, ABSENT_LOGIT).T
+            validation = replace(validation, logits=logits)
         return Head(
             self.centre,
             self.scale,

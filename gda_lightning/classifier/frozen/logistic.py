@@ -30,9 +30,9 @@ class Axes:
 def principal_axes(points: Tensor) -> Axes:
     """Rotate roughly centred (N, features) points. They are overwritten, to save a copy."""
     count, width = points.shape
-    eigenvalues, vectors = torch.linalg.eigh(
-        points @ points.T if count < width else points.T @ points
-    )
+    products = points @ points.T if count < width else points.T @ points
+    # In float32 the solver can fail to converge if many images are nearly alike.
+    eigenvalues, vectors = (x.float() for x in torch.linalg.eigh(products.double()))
     kept = eigenvalues > NEGLIGIBLE_VARIANCE * eigenvalues[-1]
     eigenvalues, directions = eigenvalues[kept], vectors[:, kept]
     if count < width:
