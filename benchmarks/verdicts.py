@@ -137,7 +137,9 @@ def linear(path: str, count: str = "100") -> None:
         shares = {x: best.with_keys({"share": x}) for x in more_labels.FRACTIONS}
         evaluator.run(list(shares.values()), 2)
         gain = evaluator.board.gain(arm, best).gain
-        estimate = more_labels.estimate(evaluator.board, best, shares, IN_A_FOLD, FOLDED, gain)
+        estimate = more_labels.estimate(
+            Evidence(evaluator.board), best, shares, IN_A_FOLD, FOLDED, gain
+        )
         assert estimate
         doubled = best.with_keys({"generator": "further_real", "mG": FOLDED})
         truth = (

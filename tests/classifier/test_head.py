@@ -57,7 +57,12 @@ def test_synthetic_images_get_their_share(share, balanced, real_weights, synthet
     real, labels = blobs([20, 10, 10])
     made, made_labels = blobs([0, 30, 60], gap=0.5, seed=1)
     head = fit_head(
-        real, labels, 3, synthetic=Samples(made, made_labels), real_fraction=share, balanced=balanced
+        real,
+        labels,
+        3,
+        synthetic=Samples(made, made_labels),
+        real_fraction=share,
+        balanced=balanced,
     )
     weights = np.r_[np.take(real_weights, labels), np.take(synthetic_weights, made_labels)]
     assert_as_scikit_learn(head, torch.cat([real, made]), np.r_[labels, made_labels], weights)

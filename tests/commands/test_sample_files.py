@@ -11,7 +11,7 @@ from tests.helpers import random_images
 
 def test_the_files_of_the_chosen_classes_are_the_samples(sample):
     sample(mG=20, files="png", classes=[3, 7], out="out")
-    samples, files = np.load("out/samples.npz"), sorted(Path("out/samples").glob("*/*"))
+    samples, files = np.load("out/samples.npz"), sorted(Path("out/samples_by_class").glob("*/*"))
     assert len(files) == 20
     assert {file.parent.name for file in files} == {"3", "7"}
     for file in files:
@@ -25,6 +25,8 @@ def test_an_unknown_class_is_named(sample):
 
 
 def test_class_names_cannot_lead_out_of_the_folder_or_share_one(tmp_path):
-    write_class_folders(random_images(4, classes=4), ["../up", "a/b", "a_b", ".."], tmp_path / "x", "jpg")
+    write_class_folders(
+        random_images(4, classes=4), ["../up", "a/b", "a_b", ".."], tmp_path / "x", "jpg"
+    )
     assert len({file.parent for file in tmp_path.glob("x/[!.]*/*.jpg")}) == 4
     assert len(list(tmp_path.rglob("*.jpg"))) == 4

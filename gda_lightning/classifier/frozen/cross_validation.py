@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from gda_lightning.classifier.frozen.logistic import Axes, Fits, solve
@@ -26,6 +27,8 @@ STOPPING_RATIO = 1.01
 SEARCH_TOLERANCE = 1e-3
 # Synthetic images get a weight only if they lower the loss by this many standard errors.
 REQUIRED_LEAD = 1.0
+REQUIRED_LEAD_OVER_CHANCE = 2.0  # A head fitted to them alone has to beat guessing by this many.
+MAX_BOOST = 30.0
 
 
 class Recipe(NamedTuple):
@@ -50,6 +53,7 @@ class CrossValidation:
             its class was left to learn from.
         losses: (N,) each image's log loss.
         weights: (N,) each image's weight in the scores. They sum to 1.
+        boost: What was added to the logits of the classes that the pool lacks.
     """
 
     log_loss: float
@@ -57,6 +61,7 @@ class CrossValidation:
     logits: Tensor
     losses: Tensor
     weights: Tensor
+    boost: float = 0.0
 
 
 def held_out_masks(labels: Tensor, groups: np.ndarray | None, seed: int) -> Tensor:
@@ -110,17 +115,12 @@ class Validator:
         self.results: dict[Recipe, CrossValidation] = {}
         self._fits = Fits.zeros(len(held_out), mixture.classes, axes)
 
-    def log_loss(self, recipe: Recipe) -> float:
-        if recipe not in self.results:
-            axes = shifted(self.axes, self.mixture, recipe.shift)
-            weights = [self.mixture.weights(recipe.real_fraction, rows) for rows in self.usable]
-            problem = axes, self.mixture.labels, torch.stack(weights), recipe.penalty
-            self._fits = solve(*problem, self._fits, SEARCH_TOLERANCE)
-            rows = torch.arange(len(self.fold_of))
-            self.results[recipe] = self.scores(
-                self._fits.logits(axes.points[rows])[self.fold_of, :, rows]
-            )
-        return self.results[recipe].log_loss
+    def _logits(self, recipe: Recipe) -> Tensor:
+        axes, rows = shifted(self.axes, self.mixture, recipe.shift), torch.arange(len(self.fold_of))
+        weights = [self.mixture.weights(recipe.real_fraction, usable) for usable in self.usable]
+        problem = axes, self.mixture.labels, torch.stack(weights), recipe.penalty
+        self._fits = solve(*problem, self._fits, SEARCH_TOLERANCE)
+        return self._fits.logits(axes.points[rows])[self.fold_of, :, rows]
 
     def scores(self, logits: Tensor) -> CrossValidation:
         labels, weights = self.real.labels, self.real.weights(None, self.scored)
@@ -128,6 +128,36 @@ class Validator:
         accuracy = float(weights @ (logits.argmax(1) == labels).float())
         logits = logits.where(self.scored[:, None], torch.nan)
         return CrossValidation(float(weights @ losses), accuracy, logits, losses, weights)
+
+    def result(self, recipe: Recipe) -> CrossValidation:
+        """Score a recipe. The classes that a pool lacks get a boost, or it would crowd them out."""
+        if recipe not in self.results:
+            logits, boost, is_lacking = self._logits(recipe), 0.0, ~self.mixture.is_in_pool
+            if is_lacking.any() and not is_lacking.all():
+                boost = minimize_scalar(
+                    lambda x: self.scores(logits + x * is_lacking).log_loss, bounds=(0, MAX_BOOST)
+                ).x
+            self.results[recipe] = replace(self.scores(logits + boost * is_lacking), boost=boost)
+        return self.results[recipe]
+
+    def log_loss(self, recipe: Recipe) -> float:
+        return self.result(recipe).log_loss
+
+    def samples_beat_guessing(self, recipe: Recipe) -> bool:
+        """Tell whether a head fitted to the samples alone recognises the real images' classes.
+
+        Without this test, noise could pass for useful by making the head less confident.
+        """
+        in_pool, labels = self.mixture.is_in_pool, self.real.labels
+        judged = self.scored & in_pool[labels]
+        if in_pool.sum() < 2 or not judged.any():
+            return True
+        logits = self._logits(recipe._replace(real_fraction=0.0)).where(in_pool, -torch.inf)
+        weights = replace(self.real, balanced=True).weights(None, judged)
+        chance, is_right = 1 / len(labels[judged].unique()), logits.argmax(1) == labels
+        standard_error = math.sqrt(chance * (1 - chance)) * weights.norm()
+        lead = weights @ is_right.float() - chance
+        return bool(is_right[judged].all() or lead >= REQUIRED_LEAD_OVER_CHANCE * standard_error)
 
     def best_penalty(self) -> Recipe:
         """Find the penalty with the lowest log loss, going from strong to weak."""
@@ -153,12 +183,39 @@ class Validator:
         return best
 
 
-def usual_real_fraction(real_images: int) -> float:
+def _usual_real_fraction(real_images: int) -> float:
     usual = min(0.5, real_images / (real_images + USUAL_POOL_WORTH))
     return min(REAL_FRACTIONS, key=lambda fraction: abs(math.log(fraction / usual)))
 
 
-def is_clearly_better(found: CrossValidation, other: CrossValidation) -> bool:
+def _is_clearly_better(found: CrossValidation, other: CrossValidation) -> bool:
     lead = other.log_loss - found.log_loss
     standard_error = (found.weights * (other.losses - found.losses - lead)).norm()
     return bool(lead > REQUIRED_LEAD * standard_error)
+
+
+def choose_mixing(
+    validator: Validator,
+    real_only: CrossValidation | None,
+    penalty: float | None,
+    real_fraction: float | None,
+) -> Recipe | None:
+    """Choose what is not given. Return None if the synthetic images should get no weight.
+
+    Args:
+        real_only: The scores to beat. Without them no fold has a real image to learn from.
+    """
+    grids: dict[str, tuple[float, ...]] = {} if penalty else {"penalty": PENALTIES}
+    start = Recipe(penalty or UNVALIDATED_PENALTY, real_fraction)
+    if real_fraction is not None:
+        return validator.best_near(start, grids) if real_only else start
+    start = Recipe(start.penalty, _usual_real_fraction(len(validator.fold_of)), shift=1.0)
+    if real_only:
+        grids["real_fraction"] = REAL_FRACTIONS
+    elif not validator.scored.all():  # Nothing could show the harm to a class that the pool lacks.
+        return None
+    if not validator.samples_beat_guessing(start):
+        return None
+    best = validator.best_near(start, grids | {"shift": SHIFTS})
+    guessing = validator.scores(torch.zeros(len(validator.fold_of), validator.mixture.classes))
+    return best if _is_clearly_better(validator.result(best), real_only or guessing) else None

@@ -9,17 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gda_lightning.classifier.frozen.cross_validation import (
-    PENALTIES,
-    REAL_FRACTIONS,
-    SHIFTS,
     UNVALIDATED_PENALTY,
     CrossValidation,
     Recipe,
     Validator,
+    choose_mixing,
     held_out_masks,
-    is_clearly_better,
     shifted,
-    usual_real_fraction,
 )
 from gda_lightning.classifier.frozen.logistic import Axes, Fits, principal_axes, solve
 from gda_lightning.classifier.frozen.mixture import Mixture, Samples
@@ -81,14 +77,16 @@ class _Problem:
         mixture, axes = self.mixture, shifted(self.axes, self.mixture, recipe.shift)
         weights, start = mixture.weights(recipe.real_fraction), Fits.zeros(1, mixture.classes, axes)
         fit = solve(axes, mixture.labels, weights[None], recipe.penalty, start, FINAL_TOLERANCE)
+        bias = fit.bias[0]
         if validation:
+            bias = bias + validation.boost * ~mixture.is_in_pool
             logits = among_all_classes(validation.logits.T, ABSENT_LOGIT).T
             validation = replace(validation, logits=logits)
         return Head(
             self.centre,
             self.scale,
             among_all_classes(fit.weight[0] @ axes.directions.T, 0.0),
-            among_all_classes(fit.bias[0], ABSENT_LOGIT),
+            among_all_classes(bias, ABSENT_LOGIT),
             recipe,
             among_all_classes(mixture.labels.bincount(weights), 0.0),
             validation,
@@ -143,40 +141,22 @@ def fit_head(
     recipe, validation = Recipe(penalty or UNVALIDATED_PENALTY), None
     if validator.scored.any() and (is_traced or not penalty):
         recipe = recipe if penalty else validator.best_penalty()
-        validator.log_loss(recipe)
-        validation = validator.results[recipe]
+        validation = validator.result(recipe)
     if not len(synthetic.labels):
         return alone.head(classes, recipe, validation)
     if not is_traced:
         mixed = _Problem.of([real, views, synthetic], real.features, blocks, balanced)
         return mixed.head(classes, recipe._replace(real_fraction=real_fraction), validation)
 
-    grids: dict[str, tuple[float, ...]] = {} if penalty else {"penalty": PENALTIES}
-    start = Recipe(penalty or UNVALIDATED_PENALTY, real_fraction)
-    if real_fraction is None:
-        start = start._replace(real_fraction=usual_real_fraction(len(labels)), shift=1.0)
-        grids |= {"real_fraction": REAL_FRACTIONS, "shift": SHIFTS}
-    mixed = _Problem.of([real, views, synthetic], SCALE(real, synthetic), blocks, balanced)
+    both = torch.cat([real.features, synthetic.features])
+    mixed = _Problem.of([real, views, synthetic], both, blocks, balanced)
     if validation:
         validator = Validator(mixed.axes, mixed.mixture, held_out, validator.scored)
-        to_beat = validation
-    else:  # With one image a class, the samples alone have to beat guessing on the real images.
-        validator = Validator(
-            mixed.axes, mixed.mixture, torch.ones(1, len(labels), dtype=torch.bool)
-        )
-        to_beat = validator.scores(torch.zeros(len(labels), mixed.mixture.classes))
-        grids.pop("real_fraction", None)
-    best, found = start, None
-    if validator.scored.any():
-        best = validator.best_near(start, grids)
-        validator.log_loss(best)
-        found = validator.results[best]
-    if real_fraction is not None or (found and is_clearly_better(found, to_beat)):
-        return mixed.head(classes, best, found)
+    else:  # With one image a class, the samples alone learn, and all real images judge them.
+        validator = Validator(mixed.axes, mixed.mixture, torch.ones(1, len(labels)).bool())
+    if chosen := choose_mixing(validator, validation, penalty, real_fraction):
+        return mixed.head(classes, chosen, validator.results.get(chosen))
     return alone.head(classes, recipe._replace(real_fraction=1.0), validation)
-
-
-SCALE = lambda real, synthetic: real.features
 
 
 def _checked(samples: Samples, classes: int) -> Samples:

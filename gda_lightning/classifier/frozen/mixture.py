@@ -57,6 +57,11 @@ class Mixture:
     def is_original(self) -> Tensor:
         return self.parents[:, 0] == torch.arange(len(self.labels))
 
+    @property
+    def is_in_pool(self) -> Tensor:
+        """Mark the classes that have synthetic images."""
+        return self.labels[self.is_synthetic].bincount(minlength=self.classes) > 0
+
     def first(self, count: int) -> "Mixture":
         return replace(
             self,

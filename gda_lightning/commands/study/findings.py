@@ -315,6 +315,12 @@ def _cost(evaluator: TrialEvaluator, arms: Sequence[Arm], final: Outcome | None)
     )
 
 
+def _by_fraction_kept(evaluator: TrialEvaluator, arms: Iterable[Arm]) -> dict[float, Arm]:
+    """Return the arms that ran, by the fraction of the real images that their trials really had."""
+    kept = {arm: [run["m_S"] for run in evaluator.results_of(arm)] for arm in arms}
+    return {float(np.mean(counts)) / evaluator.plan.m_S: x for x, counts in kept.items() if counts}
+
+
 def study_results(
     evaluator: TrialEvaluator, selection: Selection, unusable: Sequence[Unusable]
 ) -> StudyResults:
@@ -335,7 +341,7 @@ def study_results(
         learning_curve = more_labels.estimate(
             evaluator.evidence,
             search.best_baseline,
-            selection.fewer_labels,
+            _by_fraction_kept(evaluator, selection.fewer_labels.values()),
             plan.m_S,
             images=final.results["m_S"],
             synthetic_gain=verdict.gain.gain if verdict else 0.0,

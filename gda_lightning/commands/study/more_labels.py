@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.intervals import REPORTED_TAIL, Interval
-from gda_lightning.commands.study.scoreboard import Scoreboard
+from gda_lightning.commands.study.scoreboard import Evidence
 from gda_lightning.store.results import INLINE
 
 FRACTIONS = (0.25, 0.5)
+MAX_FRACTION = 0.8  # Each class keeps an image, so a trial on a tiny set may have lost too few.
 # The error above its floor falls as n ** -exponent. Three noisy points cannot tell the exponent,
 # so the interval spans a range of them.
-TYPICAL_EXPONENT = 0.5
-MAX_EXPONENT = 0.7
+TYPICAL_EXPONENT = 0.6
+MAX_EXPONENT = 0.8
 MIN_EXPONENT = 0.1
 MAX_EXTRAPOLATION = 10  # The curve is trusted up to this many times the images that there are.
 
@@ -42,7 +43,7 @@ class MoreLabels:
 
 
 def estimate(
-    board: Scoreboard,
+    evidence: Evidence,
     baseline: Arm,
     by_fraction: Mapping[float, Arm],
     m_S: int,
@@ -56,14 +57,14 @@ def estimate(
         images: The number of real images that the final classifier trains on.
         synthetic_gain: The gain of the best synthetic arm over `baseline`.
     """
-    scored = {fraction: arm for fraction, arm in by_fraction.items() if board.repeats(arm)}
+    scored = {fraction: arm for fraction, arm in by_fraction.items() if fraction <= MAX_FRACTION}
     if not scored:
         return None
     # This contrast is the mean gain for each doubling, from each fraction up to all images.
     weights = {arm: 1 / (len(scored) * math.log2(fraction)) for fraction, arm in scored.items()}
-    contrast = board.contrast(weights | {baseline: -sum(weights.values())})
+    contrast = evidence.contrast(weights | {baseline: -sum(weights.values())})
     per_doubling = contrast.interval(REPORTED_TAIL)
-    error = max(1 - board.mean(baseline), 0.5 / len(board.held_out.groups))
+    error = max(1 - evidence.score(baseline, baseline), 0.5 / contrast.images)
 
     def error_above_floor(slope: float | None, exponent: float) -> float:
         """Return the reducible error at m_S images that gives this gain for each doubling."""
@@ -79,7 +80,7 @@ def estimate(
         worth = round(m_S * ((1 - synthetic_gain / reducible) ** (-1 / TYPICAL_EXPONENT) - 1))
     # A fraction's score is paired with the baseline's, as they may have had different repeats.
     curve = [
-        Point(round(fraction * m_S), board.mean(baseline) - board.gain(baseline, arm).gain)
+        Point(round(fraction * m_S), evidence.score(arm, baseline))
         for fraction, arm in sorted({**scored, 1.0: baseline}.items())
     ]
     doubled = Interval(

@@ -19,9 +19,9 @@ from gda_lightning.classifier.learner import Tunable
 from gda_lightning.classifier.sgd import grid_neighbours
 from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.families import augmentation_axis, hyperparameter_axis
+from gda_lightning.commands.study.scoreboard import Evidence
 from gda_lightning.commands.study.search import Search
 from gda_lightning.commands.study.search_space import NO_TIME, Family, Limits
-from gda_lightning.commands.study.scoreboard import Evidence
 from tests.helpers import numbered
 
 WEIGHT_DECAY = "optim.weight_decay"
@@ -182,15 +182,15 @@ def priced(exponent, gain):
     evaluator = Exact(lambda arm: 1 - error(400 * arm.overrides.get("share", 1)), 20_000)
     shares = {x: START.with_keys({"share": x}) for x in more_labels.FRACTIONS}
     evaluator.run([START, *shares.values()], 2)
-    found = more_labels.estimate(evaluator.board, START, shares, 400, 600, gain(error))
+    found = more_labels.estimate(Evidence(evaluator.board), START, shares, 400, 600, gain(error))
     return found, error(600) - error(1200)
 
 
 def test_at_the_typical_exponent_the_price_of_labels_is_exact():
-    found, truth = priced(0.5, lambda error: error(400) - error(1000))
+    found, truth = priced(more_labels.TYPICAL_EXPONENT, lambda error: error(400) - error(1000))
     assert found.doubled.gain == pytest.approx(truth, rel=0.01)
     assert found.synthetic_is_worth == pytest.approx(600, rel=0.01)
-    assert priced(0.5, lambda _: 0.09)[0].synthetic_is_worth is None
+    assert priced(more_labels.TYPICAL_EXPONENT, lambda _: 0.09)[0].synthetic_is_worth is None
 
 
 @pytest.mark.parametrize("exponent", [0.15, 0.3, 0.65])
