@@ -148,3 +148,46 @@ def test_bad_arguments_are_named(change, message):
     good = {"features": torch.eye(4), "labels": np.array([0, 0, 1, 1]), "classes": 2}
     with pytest.raises(InputError, match=message):
         fit_head(**good | change)
+
+
+def pool(counts, offset=0.0, relabel=lambda labels: labels):
+    """Samples of the real classes from a generator that saw no real image."""
+    features, labels = blobs(counts, 40, gap=3, seed=100)
+    return Samples(features + offset, relabel(labels), np.full((len(labels), 1), -1))
+
+
+def recalls(per_class, synthetic, draws=6):
+    """Each of four classes' recall on new images, and the real fractions that were chosen."""
+    new, labels = blobs([300] * 4, 40, gap=3, seed=101)
+    real = (blobs([per_class] * 4, 40, gap=3, seed=draw) for draw in range(draws))
+    heads = [fit_head(*images, 4, synthetic=synthetic) for images in real]
+    right = np.mean([head.logits(new).argmax(1).numpy() == labels for head in heads], 0)
+    return right.reshape(4, -1).mean(1), [head.recipe.real_fraction for head in heads]
+
+
+@pytest.mark.parametrize("per_class", [1, 3])
+@pytest.mark.parametrize("offset", [0, 20])
+def test_a_good_pool_lifts_a_few_images_even_if_it_lies_elsewhere(per_class, offset):
+    gain = recalls(per_class, pool([100] * 4, offset))[0] - recalls(per_class, None)[0]
+    assert gain.mean() > 0.15
+
+
+@pytest.mark.parametrize("per_class", [2, 5])
+@pytest.mark.parametrize("relabel", [lambda x: (x + 1) % 4, np.random.default_rng(0).permutation])
+def test_a_pool_of_wrong_labels_gets_no_weight(per_class, relabel):
+    found, fractions = recalls(per_class, pool([100] * 4, relabel=relabel))
+    assert set(fractions) == {1}
+    assert found.tolist() == recalls(per_class, None)[0].tolist()
+
+
+@pytest.mark.parametrize("per_class", [1, 3, 10])
+def test_the_classes_that_a_pool_lacks_are_not_crowded_out(per_class):
+    gain = recalls(per_class, pool([100, 100, 0, 0]))[0] - recalls(per_class, None)[0]
+    assert gain[2:].mean() > -0.01
+
+
+def test_samples_and_views_of_a_held_out_image_do_not_help_to_predict_it():
+    noise, labels = blobs([30, 30], 100, gap=0)
+    copies = Samples(noise.repeat(3, 1), np.tile(labels, 3), np.tile(np.arange(60), 3)[:, None])
+    assert fit_head(noise, labels, 2, views=copies).validation.accuracy < 0.7
+    assert fit_head(noise, labels, 2, synthetic=copies).recipe.real_fraction == 1
