@@ -25,9 +25,10 @@ ONE_FOLD_ABOVE = 200_000
 # The search stops once the validation loss is this many times its lowest.
 STOPPING_RATIO = 1.01
 SEARCH_TOLERANCE = 1e-3
-# Synthetic images get a weight only if they lower the loss by this many standard errors.
-REQUIRED_LEAD = 1.0
-REQUIRED_LEAD_OVER_CHANCE = 2.0  # A head fitted to them alone has to beat guessing by this many.
+# A head fitted to the samples alone has to beat guessing by this many standard errors.
+REQUIRED_LEAD_OVER_CHANCE = 2.0
+# Where that says little or nothing, the mixture has to lower the log loss by this many.
+REQUIRED_LEAD_IF_UNPROVEN = 1.0
 MAX_BOOST = 30.0
 
 
@@ -143,15 +144,16 @@ class Validator:
     def log_loss(self, recipe: Recipe) -> float:
         return self.result(recipe).log_loss
 
-    def samples_beat_guessing(self, recipe: Recipe) -> bool:
+    def samples_beat_guessing(self, recipe: Recipe) -> bool | None:
         """Tell whether a head fitted to the samples alone recognises the real images' classes.
 
-        Without this test, noise could pass for useful by making the head less confident.
+        Without this test, noise could pass for useful by making the head less confident. It
+        returns None for a pool of one class, which has nothing to tell apart.
         """
         in_pool, labels = self.mixture.is_in_pool, self.real.labels
-        judged = self.scored & in_pool[labels]
-        if in_pool.sum() < 2 or not judged.any():
-            return True
+        judged = (self.fold_of >= 0) & in_pool[labels]
+        if len(labels[judged].unique()) < 2:
+            return None
         logits = self._logits(recipe._replace(real_fraction=0.0)).where(in_pool, -torch.inf)
         weights = replace(self.real, balanced=True).weights(None, judged)
         chance, is_right = 1 / len(labels[judged].unique()), logits.argmax(1) == labels
@@ -188,10 +190,10 @@ def _usual_real_fraction(real_images: int) -> float:
     return min(REAL_FRACTIONS, key=lambda fraction: abs(math.log(fraction / usual)))
 
 
-def _is_clearly_better(found: CrossValidation, other: CrossValidation) -> bool:
+def _is_better(found: CrossValidation, other: CrossValidation, standard_errors: float) -> bool:
     lead = other.log_loss - found.log_loss
     standard_error = (found.weights * (other.losses - found.losses - lead)).norm()
-    return bool(lead > REQUIRED_LEAD * standard_error)
+    return bool(lead > standard_errors * standard_error)
 
 
 def choose_mixing(
@@ -214,8 +216,9 @@ def choose_mixing(
         grids["real_fraction"] = REAL_FRACTIONS
     elif not validator.scored.all():  # Nothing could show the harm to a class that the pool lacks.
         return None
-    if not validator.samples_beat_guessing(start):
+    if (beat_guessing := validator.samples_beat_guessing(start)) is False:
         return None
     best = validator.best_near(start, grids | {"shift": SHIFTS})
     guessing = validator.scores(torch.zeros(len(validator.fold_of), validator.mixture.classes))
-    return best if _is_clearly_better(validator.result(best), real_only or guessing) else None
+    lead = 0 if beat_guessing and real_only else REQUIRED_LEAD_IF_UNPROVEN
+    return best if _is_better(validator.result(best), real_only or guessing, lead) else None

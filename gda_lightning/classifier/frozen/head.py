@@ -22,6 +22,7 @@ from gda_lightning.classifier.frozen.mixture import Mixture, Samples
 from gda_lightning.errors import InputError
 
 FINAL_TOLERANCE = 1e-5
+MIN_SCORED = 0.75  # A comparison with real images alone needs folds that can score this fraction.
 # Standard deviations are raised to this fraction of the median, so as not to amplify noise.
 MIN_RELATIVE_STD = 0.1
 ABSENT_LOGIT = -30.0  # A class with no training image gets this logit.
@@ -150,11 +151,18 @@ def fit_head(
 
     both = torch.cat([real.features, synthetic.features])
     mixed = _Problem.of([real, views, synthetic], both, blocks, balanced)
-    if validation:
-        validator = Validator(mixed.axes, mixed.mixture, held_out, validator.scored)
-    else:  # With one image a class, the samples alone learn, and all real images judge them.
-        validator = Validator(mixed.axes, mixed.mixture, torch.ones(1, len(labels)).bool())
-    if chosen := choose_mixing(validator, validation, penalty, real_fraction):
+    has_all_classes = bool(mixed.mixture.is_in_pool.all())
+    if validation and (validator.scored.float().mean() >= MIN_SCORED or not has_all_classes):
+        to_beat, validator = (
+            validation,
+            Validator(mixed.axes, mixed.mixture, held_out, validator.scored),
+        )
+    else:  # With about one image a class, the samples alone learn, and all real images judge them.
+        to_beat, validator = (
+            None,
+            Validator(mixed.axes, mixed.mixture, torch.ones(1, len(labels)).bool()),
+        )
+    if chosen := choose_mixing(validator, to_beat, penalty, real_fraction):
         return mixed.head(classes, chosen, validator.results.get(chosen))
     return alone.head(classes, recipe._replace(real_fraction=1.0), validation)
 

@@ -10,7 +10,7 @@ from gda_lightning.commands.study.scoreboard import Evidence
 from gda_lightning.store.results import INLINE
 
 FRACTIONS = (0.25, 0.5)
-MAX_FRACTION = 0.8  # Each class keeps an image, so a trial on a tiny set may have lost too few.
+MAX_FRACTION = 0.65  # Each class keeps an image, so a trial on a tiny set may have lost too few.
 # The error above its floor falls as n ** -exponent. Three noisy points cannot tell the exponent,
 # so the interval spans a range of them.
 TYPICAL_EXPONENT = 0.6
