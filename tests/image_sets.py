@@ -78,3 +78,24 @@ def said(parts):
 
 def reasons(parts):
     return [reason for _, reason in parts.survey.left_out]
+
+
+PART_SIDE = 32
+PART_COUNTS = {"good": 24, "red": 9, "blue": 9}
+DEFECT_COLOURS = {"red": (200, 30, 30), "blue": (30, 30, 200)}
+
+
+def save_parts(mask_values=(0, 255), counts=PART_COUNTS):
+    """Grey parts. A defect is a square of its class's colour."""
+    rng = np.random.default_rng(0)
+    for name, count in counts.items():
+        (folder := Path("parts", name)).mkdir(parents=True)
+        for number in range(count):
+            image = np.repeat(rng.integers(100, 140, (PART_SIDE, PART_SIDE, 1), np.uint8), 3, 2)
+            mask = np.full((PART_SIDE, PART_SIDE), mask_values[0], np.uint8)
+            if name in DEFECT_COLOURS:
+                top, left = rng.integers(6, 20, 2)
+                box = np.s_[top : top + 6, left : left + 6]
+                image[box], mask[box] = DEFECT_COLOURS[name], mask_values[1]
+            Image.fromarray(image).save(folder / f"{name}{number}.png")
+            Image.fromarray(mask).save(folder / f"{name}{number}_mask.png")

@@ -50,6 +50,13 @@ def _latent_pipeline() -> dict:
     return {"generator.source": "latent", "generator.strength": 0.6}
 
 
+def _masked_parts() -> dict:
+    from tests.image_sets import save_parts
+
+    save_parts()
+    return {"data.path": "parts", "data.group": "none"}
+
+
 def _backbone(kind: str) -> dict:
     from tests.tiny_models import save_tiny
 
@@ -62,6 +69,7 @@ def _backbone(kind: str) -> dict:
 VARIANTS = {
     "diffusers": [_pixel_pipeline, _latent_pipeline],
     "pool": [lambda: {"generator.source": "pool.npz"}],
+    "paste": [_masked_parts],
     "edm": [lambda: {"generator.augment": 0.5, "generator.strength": [0.9, 1.0]}],
     "frozen": [lambda: _backbone("dinov2")],
     "timm": [lambda: _backbone("resnet10t")],

@@ -140,19 +140,23 @@ def find_copies(pool: ImageSet, heldout: Sequence[ImageSet], real: Dataset, cach
 
 
 def screen(
-    pool: ImageSet, real: Dataset, cache: Path, may_hold_copies: bool = True
+    pool: ImageSet, real: Dataset, cache: Path, is_vouched_for: bool = False
 ) -> tuple[ImageSet, list[Note]]:
     """Return the pool without blank frames and copies of validation or test images.
 
     A copy of a training image stays, and has that image as its parent.
+
+    Args:
+        is_vouched_for: Whether a generator made it here from the training images alone. It is then
+            used as that generator's fresh samples would be.
     """
-    blank, copies = blank_frames(pool, real), np.zeros(len(pool), bool)
+    blank, copies = np.zeros((2, len(pool)), bool)
     heldout, pool = (real.validation, real.test), pool.subset(slice(None))
     if pool.sources is not None:  # Our own variations record the images that they started from.
         is_held_out = np.isin(pool.sources, np.concatenate([x.fingerprints() for x in heldout]))
         copies |= is_held_out.reshape(len(pool), -1).any(1)
-    if may_hold_copies:
-        found = find_copies(pool, heldout, real, cache)
+    if not is_vouched_for:
+        blank, found = blank_frames(pool, real), find_copies(pool, heldout, real, cache)
         copies |= found.of_held_out & ~blank
         pool.parents = found.training_rows[:, None]
     notes = []

@@ -37,7 +37,7 @@ def test_it_learns_digits_and_answers_alike_when_rebuilt(model, digits, tmp_path
     network.attach_cache(tmp_path)
     train, new = digits.train.subset(slice(300)), digits.train.subset(slice(300, 400))
     head = fit_head(network.features(train), train.labels, 10, blocks=network.backbone.blocks)
-    network.set_head(head)
+    network.set_head(head.centre, head.scale, head.weight, head.bias)
     entering = []
     network.head.register_forward_pre_hook(lambda _, inputs: entering.extend(inputs))
     classifier = Classifier(network, 10).train()

@@ -70,7 +70,7 @@ def test_every_unreadable_file_is_named_at_once():
 
 
 def test_medmnist_files_keep_their_splits():
-    parts = {"train": random_images(40), "val": random_images(10), "test": random_images(20)}
+    parts = {x: random_images(n, seed=n) for x, n in (("train", 40), ("val", 10), ("test", 20))}
     arrays = {f"{name}_images": part.images[..., 0] for name, part in parts.items()}
     arrays |= {f"{name}_labels": x.labels[:, None].astype(np.uint8) for name, x in parts.items()}
     np.savez_compressed("med.npz", **arrays)

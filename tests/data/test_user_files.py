@@ -227,7 +227,7 @@ def test_awkward_paths_work_as_typed_and_shared_images_are_left_out(capsys):
     printed = capsys.readouterr()
     assert "at 8x8x1" in printed.out
     assert "4 left out (training images in a group with held-out ones)" in printed.err
-    assert "saw 4 of the test images" in printed.err
+    assert "copies and variations of validation or test images" in printed.out
     assert Path(f"{root} out/results.json").exists()
 
 

@@ -60,7 +60,7 @@ def keys(folder):
         own["sampling.steps"] = 8
         own |= {name.replace("__", "."): value for name, value in given.items()}
         common = {"data": "files", "data.path": str(folder / data), "generator": "diffusers"}
-        common |= {"mG": 24, "trainer.sampling_batch": 24}
+        common |= {"mG": 24, "trainer.sampling_batch": 24, "data.group": "none"}
         return common | {f"generator.{name}": x for name, x in own.items()}
 
     return keys

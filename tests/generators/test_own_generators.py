@@ -97,7 +97,15 @@ def test_unconditional_images_are_labelled_balanced_and_marked(sample, train, di
     with np.load("run/samples.npz") as pool:
         assert sorted(pool["label"]) == sorted(load_dataset("digits", Path(), m_S=200).train.labels)
         assert ([truth[bytes(image)] for image in pool["image"]] == pool["label"]).mean() > 0.85
-    reused = train("generator.source=run/samples.npz", generator="pool")
+    # To the digits these samples are copies of test images, so another set reuses them.
+    np.savez("other.npz", image=digits.train.images, label=digits.train.labels)
+    reused = train(
+        "generator.source=run/samples.npz",
+        "data.path=other.npz",
+        data="files",
+        generator="pool",
+        mG=20,
+    )
     assert reused["provenance"]["model_labelled"]
 
 

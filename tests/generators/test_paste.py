@@ -5,34 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy import ndimage
 
 import gda_lightning
 from gda_lightning.errors import InputError
 from gda_lightning.generators.paste.blending import Defect
+from tests.image_sets import PART_SIDE as SIDE
+from tests.image_sets import save_parts
 from tests.tiny_models import save_tiny
 
-SIDE = 32
-COLOURS = {"red": (200, 30, 30), "blue": (30, 30, 200)}
-COUNTS = {"good": 24, "red": 9, "blue": 9}
 PASTE = {"data.path": "parts", "data.group": "none", "generator": "paste", "cache": "cache"}
-
-
-def save_parts(mask_values=(0, 255), counts=COUNTS):
-    """Grey parts. A defect is a square of its class's colour."""
-    rng = np.random.default_rng(0)
-    for name, count in counts.items():
-        (folder := Path("parts", name)).mkdir(parents=True)
-        for number in range(count):
-            image = np.repeat(rng.integers(100, 140, (SIDE, SIDE, 1), np.uint8), 3, 2)
-            mask = np.full((SIDE, SIDE), mask_values[0], np.uint8)
-            if name in COLOURS:
-                top, left = rng.integers(6, 20, 2)
-                box = np.s_[top : top + 6, left : left + 6]
-                image[box], mask[box] = COLOURS[name], mask_values[1]
-            Image.fromarray(image).save(folder / f"{name}{number}.png")
-            Image.fromarray(mask).save(folder / f"{name}{number}_mask.png")
 
 
 def sampled(**keys):
@@ -100,6 +82,6 @@ def test_a_study_pastes_unasked_within_each_fold_and_gives_its_baseline_as_many_
     keys |= {"model": "frozen", "model.name": "backbone", "model.size": SIDE, "out": "study"}
     results = gda_lightning.study(**keys, study={"seeds": 1, "workers": 1, "minutes": None})
     pasted = next(row for row in results["arms"] if row["generator"] == "paste")
-    views = [row["overrides"].get("model.views") for row in results["baseline"]["tried"]]
+    views = [row.get("overrides", {}).get("model.views") for row in results["baseline"]["tried"]]
     assert pasted["m_G"] in views
     assert not results["failed"]

@@ -17,6 +17,7 @@ from gda_lightning.pools.provenance import Provenance
 from gda_lightning.store.files import content_digest, digest
 from tests import tiny_pipelines
 from tests.generators.test_own_generators import save_pipeline
+from tests.helpers import random_images
 
 MEAN, SPREAD = 0.3, 0.5
 
@@ -134,13 +135,13 @@ def test_pools_and_runs_from_a_fixed_stride_are_trusted_only_where_it_was_right(
     place = Path(
         "cache/generators", digest(str(Path("pipeline").absolute()), files), f"pool-{pool}"
     )
-    marked, labels = np.full((20, 8, 8, 1), 7, np.uint8), np.arange(20) % 10
+    marked, labels = random_images(20).images, np.arange(20) % 10
     write_pool(place / "pool.npz", [marked], labels, (8, 8, 1), Provenance(), "0123456789")
 
     keys = {"generator.source": "pipeline", "generator.sampling.steps": steps, "cache": "cache"}
     keys |= {"generator": "diffusers", "trainer.sampling_batch": 10, "mG": 20, "out": "run"}
     results = sample(**keys)
-    assert (open_pool(Path("run/samples.npz"), Path()).samples.images == 7).all() == was_right
+    assert (open_pool(Path("run/samples.npz"), Path()).samples.images == marked).all() == was_right
     assert results["provenance"]["saw_outside_data"]
 
     assert sample(**keys) == results

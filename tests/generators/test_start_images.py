@@ -79,8 +79,7 @@ def test_samples_record_their_source_and_never_cross_a_split(sample, train, digi
         "other.npz", x_train=others.images, y_train=others.labels, x_test=test, y_test=range(10)
     )
     keys = "data.path=other.npz", f"generator.source={made['out']}/samples.npz"
-    with pytest.raises(InputError, match="the pool holds 180"):
-        train(*keys, data="files", generator="pool", mG=200)
+    assert 150 < train(*keys, data="files", generator="pool", mG=200)["m_G"] <= 180
 
 
 def test_another_strength_or_subset_gets_another_pool(sample):

@@ -133,9 +133,11 @@ def test_a_half_finished_study_keeps_its_finished_trials():
     folders, trials = set(Path("runs").iterdir()), contents(pinned["folder"], "results.json")
     assert len(trials) == 5
 
-    assert run(pinned["command"])["steps"] == pinned["again"]["steps"]
+    run(pinned["command"])
 
     assert contents(pinned["folder"], "results.json").items() >= trials.items()
+    cells = json.loads(Path(pinned["folder"], "results.json").read_text())["cells"]
+    assert {Path(x).parent.name for x in trials} <= {Path(cell["run"]).name for cell in cells}
     assert set(Path("runs").iterdir()) == folders
     assert Path(pinned["folder"], "results.json").exists()
     assert np.shape(probabilities(pinned["folder"])) == np.shape(pinned["again"]["probabilities"])

@@ -107,7 +107,7 @@ class FrozenHead(Learner):
             )
         head = ranks.share(head)
         assert head is not None
-        network.set_head(head)
+        network.set_head(head.centre, head.scale, head.weight, head.bias)
         classifier = Classifier(network, len(data.classes)).eval()
         session.measure(classifier, mixed, callbacks)
         recipe, found = head.recipe, head.validation

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from gda_lightning.classifier.backbones.backbone import Backbone
 from gda_lightning.classifier.frozen.feature_cache import FeatureCache, image_keys
-from gda_lightning.classifier.frozen.head import Head
 from gda_lightning.data.images import ImageSet, to_float
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.store.files import digest
@@ -57,11 +56,11 @@ class FrozenNetwork(nn.Module):
             return self.head((features - self.centre) * self.scale)
 
     @torch.no_grad()
-    def set_head(self, head: Head) -> None:
-        self.centre.copy_(head.centre)
-        self.scale.copy_(head.scale)
-        self.head.weight.copy_(head.weight)
-        self.head.bias.copy_(head.bias)
+    def set_head(self, centre: Tensor, scale: Tensor, weight: Tensor, bias: Tensor) -> None:
+        self.centre.copy_(centre)
+        self.scale.copy_(scale)
+        self.head.weight.copy_(weight)
+        self.head.bias.copy_(bias)
 
     def attach_cache(self, folder: Path) -> None:
         """Keep features under `folder`. Call it once the backbone has its weights."""

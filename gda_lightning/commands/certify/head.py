@@ -85,7 +85,7 @@ def _certify(
         return facts.labelled(choice.bound)
 
     best = min(corrected, key=lambda x: corrected[x].bound.total)
-    network.set_head(head)
+    network.set_head(head.centre, head.scale, head.weight, head.bias)
     save_classifier(network, run.settings.model, run.data, run.out / WEIGHTS)
     stored: dict[str, Any] = {
         f"{key}.{part}": getattr(x.posterior, part)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from gda_lightning import theory
-from gda_lightning.classifier.frozen.head import Head
 from gda_lightning.classifier.frozen.network import FrozenNetwork
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
 from gda_lightning.commands.certify.config import CertifySettings
@@ -90,7 +89,7 @@ def _save(run: Run, network: FrozenNetwork, head: StableHead) -> None:
     centre = torch.from_numpy(head.projection.centre)
     weight = torch.from_numpy(head.weight @ head.projection.directions.T / head.margin)
     scale, bias = torch.ones_like(centre), torch.zeros(len(weight))
-    network.set_head(Head(centre, scale, weight, bias, penalty=1.0, validation=None))
+    network.set_head(centre, scale, weight, bias)
     save_classifier(network, run.settings.model, run.data, run.out / WEIGHTS)
 
 

@@ -44,7 +44,7 @@ def _screened(pool: Pool, real: Dataset, cache: Path, path: Path) -> Pool:
     # record is only comparable if it holds some training image, resized as today.
     seen = {name: pool.provenance.count_seen(x, None, True) for name, x in real.splits.items()}
     saw_none = seen["train"] and seen["validation"] == seen["test"] == 0
-    samples, notes = screen(pool.samples, real, cache, may_hold_copies=not saw_none)
+    samples, notes = screen(pool.samples, real, cache, is_vouched_for=bool(saw_none))
     if not len(samples):
         reasons = " ".join(note.text for note in notes)
         raise InputError(f"none of the images in {path} can be used. {reasons}")

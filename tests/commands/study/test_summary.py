@@ -34,7 +34,7 @@ def test_a_gain_that_the_test_images_leave_open_says_so(low, doubted):
     results = tuned_results(verdict="helps")
     results["recommendation"] |= {"generator": "vary", "m_G": 10, "gain": 0.06}
     results["recommendation"] |= {"gain_low": low, "gain_high": 0.12 - low}
-    assert ("do not confirm" in verdict_sentence(results)) == doubted
+    assert ("do not settle" in verdict_sentence(results)) == doubted
 
 
 @pytest.mark.parametrize(

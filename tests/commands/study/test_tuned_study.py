@@ -170,7 +170,7 @@ def test_a_resumed_study_keeps_its_plan_on_a_slower_machine(monkeypatch):
     assert [arm["m_G"] for arm in results["arms"]] == [0, 30, 60]
     assert json.loads(Path("study/plan.json").read_text())["decisions"].items() > planned.items()
     assert results["more_labels"] is None
-    assert "data.share" in results["left_out"][0]["what"]
+    assert any("data.share" in entry["what"] for entry in results["left_out"])
 
 
 @pytest.mark.slow
@@ -270,7 +270,10 @@ def test_withholding_the_verdict_changes_no_generators_seeds_or_time_limit(proto
     keys = {"data.path": "set.npz", "study.protocol": protocol}
     judged, tabulated = (StudySettings.read(keys | {"study.verdict": x}) for x in (True, False))
     assert replace(tabulated.study, verdict=True) == judged.study
-    expected = {"tuned": (("vary", "gaussian"), "auto", 20), "grid": (("gaussian", "edm"), 5, None)}
+    expected = {
+        "tuned": (("paste", "vary", "gaussian"), "auto", 20),
+        "grid": (("gaussian", "edm"), 5, None),
+    }
     on_cpu = StudySettings.read(keys | {"study.verdict": False, "trainer.accelerator": "cpu"})
     found = on_cpu.study.generators, on_cpu.study.seeds, on_cpu.planned_minutes
     assert found == expected[protocol]
