@@ -9,6 +9,7 @@ from gda_lightning.report import words
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, saved_figure
 
 COLOURS = {"weighted": BLUE, "proportional": ORANGE}
+MARGIN = 1.3  # The axis reaches this factor beyond the sizes.
 
 
 def _plot_scores(axes: Axes, line: list[Row], colour: str, name: str) -> None:
@@ -37,13 +38,18 @@ def draw_amounts(results: Results, path: Path) -> None:
             100 * baseline["score"], color=GREY, linestyle=":", label="real images alone"
         )
         scores.set(title=f"Held-out {words.title(results)}, with 95% intervals", ylabel="%")
+        scores.set_ylim(top=min(100, scores.get_ylim()[1]))
         gap.plot([], [], "^-", color=GREY, label="divergence term")
         gap.plot([], [], "x:", color=GREY, label="mixed term")
-        if efficient := (results["efficient_size"] or {}).get("efficient"):
-            gap.axvline(efficient, color=GREEN, label=f"theory's efficient m_G, {efficient:,}")
+        if theory := results["efficient_size"]:
+            efficient = theory["m_G"]
+            beyond = "" if sizes[0] <= efficient <= sizes[-1] else " (off the scale)"
+            label = f"theory's efficient m_G, {efficient:,}{beyond}"
+            gap.axvline(efficient, color=GREEN, label=label)
         gap.set(title="The parts of the generalization gap (estimates)", ylabel="0-1 error")
         for axes in (scores, gap):
             axes.set(xscale="log", xlabel=f"Synthetic images from {results['leader']['generator']}")
+            axes.set_xlim(sizes[0] / MARGIN, sizes[-1] * MARGIN)
             axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
             axes.minorticks_off()
             axes.legend()

@@ -22,7 +22,7 @@ from gda_lightning.commands.study.search_space import NO_TIME, Limits
 from gda_lightning.commands.study.trial import Trial, unfinished
 from gda_lightning.commands.study.verdict import Verdict
 
-FEWER_LABELS_ROUNDS = 2
+ROUNDS_FOR_CURVES = 2
 DRY_RUN_GAIN = 0.5  # This is so large that the search drops no synthetic arm.
 
 
@@ -72,6 +72,14 @@ def _refit_trial(evaluator: TrialEvaluator, arm: Arm) -> Trial:
     return plan.make_trial(arm, keys, refit, "final")
 
 
+def _repeat_if_affordable(evaluator: TrialEvaluator, search: Search, arms: list[Arm]) -> None:
+    """Narrow the intervals of a curve's points, as far as the baseline has repeats to pair with."""
+    available = evaluator.board.repeats(search.best_baseline)
+    repeats = min(ROUNDS_FOR_CURVES * search.limits.first_repeats, available)
+    if evaluator.affordable(arms, repeats) == arms:
+        evaluator.run(arms, repeats)
+
+
 def _refit_and_try_fewer_labels(
     evaluator: TrialEvaluator, search: Search, final: Trial
 ) -> dict[float, Arm]:
@@ -87,9 +95,7 @@ def _refit_and_try_fewer_labels(
     if not chosen:
         search.left_out[fewer_labels[min(fewer_labels)]] = NO_TIME
     evaluator.run(chosen, first_repeats, alongside=[final])
-    repeats = min(FEWER_LABELS_ROUNDS * first_repeats, evaluator.board.repeats(baseline))
-    if evaluator.affordable(chosen, repeats) == chosen:
-        evaluator.run(chosen, repeats)
+    _repeat_if_affordable(evaluator, search, chosen)
     return fewer_labels
 
 
@@ -101,6 +107,7 @@ def _try_amounts(evaluator: TrialEvaluator, search: Search, chosen: Arm) -> list
     affordable = evaluator.affordable(wanted, repeats)
     search.left_out |= {arm: NO_TIME for arm in wanted if arm not in affordable}
     evaluator.run(affordable, repeats)
+    _repeat_if_affordable(evaluator, search, affordable)
     return amounts
 
 
