@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test test-quick lint reference gpu-check
 
 demo: .venv/installed
-	$(BIN)/gda study data=digits study.minutes=3.5
+	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=30 study.minutes=1.7
+	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=100 study.minutes=1.7
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal

@@ -260,19 +260,18 @@ class Search:
                 self._tune(self.arms, index, axes)
 
     def _train_longer(self) -> None:
-        """Give the leading arm and its baseline more steps, which more images tend to need."""
-        if not (leader := self._arm_that_is_ahead()):
-            return
-        index = self.arms[leader]
-        baseline = self.best_baseline_of(index)
-        assert baseline
-        if pairs := self.families[index].longer(leader, baseline):
-            self.evaluator.begin_stage("Longer training", TIME_FOR_LONGER_TRAINING)
-            if pair := next(filter(self._fit_in_time, pairs), None):
-                self.arms[pair[0]] = self.baselines[pair[1]] = index
-                self.evaluator.run(pair, self.limits.first_repeats)
-            else:
-                self.left_out[pairs[-1][0]] = NO_TIME
+        """Give an arm and its baseline more steps, without which more images may show no gain."""
+        for arm in self._could_win(self.board.ranked(self.arms)):
+            index = self.arms[arm]
+            baseline = self.best_baseline_of(index)
+            if baseline and (pairs := self.families[index].longer(arm, baseline)):
+                self.evaluator.begin_stage("Longer training", TIME_FOR_LONGER_TRAINING)
+                if pair := next(filter(self._fit_in_time, pairs), None):
+                    self.arms[pair[0]] = self.baselines[pair[1]] = index
+                    self.evaluator.run(pair, self.limits.first_repeats)
+                else:
+                    self.left_out[pairs[-1][0]] = NO_TIME
+                return
 
     def _could_win(self, arms: Sequence[Arm]) -> list[Arm]:
         def could_win(arm: Arm) -> bool:

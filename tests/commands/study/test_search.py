@@ -197,3 +197,27 @@ def test_at_the_typical_exponent_the_price_of_labels_is_exact():
 def test_at_other_exponents_its_interval_holds_the_truth(exponent):
     found, truth = priced(exponent, lambda _: 0)
     assert found.doubled.gain_low < truth < found.doubled.gain_high
+
+
+def test_a_pool_that_shows_its_gain_only_with_more_steps_gets_them_and_so_does_its_baseline():
+    def accuracy(arm):
+        return 0.7 + (0.1 if "steps" in arm.overrides else -0.001) * bool(arm.m_G)
+
+    def longer(*pair):
+        return [[arm.with_keys({"steps": 2400}) for arm in pair]]
+
+    family = Family([START], [], synthetic, longer=longer)
+    search = Search(Exact(accuracy), Limits(0.05, 1, 3), [family])
+    search.explore(tries_variants=True)
+    assert search.verdict().choice.overrides["steps"] == 2400
+    assert START.with_keys({"steps": 2400}) in search.baselines
+
+
+@pytest.mark.parametrize(("pools_gain", "tried"), [(0.05, ["pool"]), (-0.05, ["pool", "edm"])])
+def test_generators_fitted_on_the_images_run_only_if_no_outside_source_is_ahead(pools_gain, tried):
+    def pool(baseline):
+        return [[baseline.with_keys({"generator": "pool", "mG": 100})]]
+
+    evaluator = Exact(lambda arm: 0.7 + pools_gain * (arm.generator == "pool"))
+    search = searched(evaluator, Family([START], [], pool, fallback_arms=synthetic))
+    assert [arm.generator for arm in search.arms] == tried
