@@ -215,6 +215,12 @@ class CustomSettings(GeneratorSettings):
     adds_information = True
 
     @classmethod
+    def candidates(cls) -> list[dict[str, Any]]:
+        # Samples that never repeat need no augmentation, which would only slow the learning.
+        unaugmented = {"real_fraction": 0.5, "augment_synthetic": False, "finish_on_real": 0}
+        return [unaugmented, {"real_fraction": 0.25}]
+
+    @classmethod
     def check_undeclared(cls, values: Mapping[str, Any], prefix: str) -> None:
         generator_class = import_target(values["_target_"])
         types = {}
