@@ -4,8 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test test-quick lint reference gpu-check
 
 demo: .venv/installed
-	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=30 study.minutes=1.7
-	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=100 study.minutes=1.7
+	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=10 study.minutes=1.8
+	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=100 study.minutes=1.8
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal

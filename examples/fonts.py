@@ -2,7 +2,7 @@
 
 It never looks at a real image. What it adds is knowledge of how digits are shaped.
 
-    gda study data=digits mS=30 --config-dir examples generator=fonts
+    gda study data=digits mS=10 --config-dir examples generator=fonts
 """
 
 from pathlib import Path

@@ -64,7 +64,11 @@ class _Problem:
 
     @classmethod
     def of(
-        cls, sets: Sequence[Samples], scaled_by: Tensor, blocks: Sequence[int], balanced: bool
+        cls,
+        sets: tuple[Samples, Samples, Samples],
+        scaled_by: Tensor,
+        blocks: Sequence[int],
+        balanced: bool,
     ) -> "_Problem":
         centre, scale = _scaling(scaled_by, blocks)
         axes = principal_axes(torch.cat([x.features for x in sets]).sub_(centre).mul_(scale))
@@ -136,7 +140,7 @@ def fit_head(
     blocks = blocks or [features.shape[1]]
     is_traced = bool(len(synthetic.labels)) and synthetic.parents is not None
 
-    alone = _Problem.of([real, views, nothing], real.features, blocks, balanced)
+    alone = _Problem.of((real, views, nothing), real.features, blocks, balanced)
     held_out = held_out_masks(torch.as_tensor(real.labels), groups, seed)
     validator = Validator(alone.axes, alone.mixture, held_out)
     recipe, validation = Recipe(penalty or UNVALIDATED_PENALTY), None
@@ -146,22 +150,17 @@ def fit_head(
     if not len(synthetic.labels):
         return alone.head(classes, recipe, validation)
     if not is_traced:
-        mixed = _Problem.of([real, views, synthetic], real.features, blocks, balanced)
+        mixed = _Problem.of((real, views, synthetic), real.features, blocks, balanced)
         return mixed.head(classes, recipe._replace(real_fraction=real_fraction), validation)
 
     both = torch.cat([real.features, synthetic.features])
-    mixed = _Problem.of([real, views, synthetic], both, blocks, balanced)
-    has_all_classes = bool(mixed.mixture.is_in_pool.all())
-    if validation and (validator.scored.float().mean() >= MIN_SCORED or not has_all_classes):
-        to_beat, validator = (
-            validation,
-            Validator(mixed.axes, mixed.mixture, held_out, validator.scored),
-        )
-    else:  # With about one image a class, the samples alone learn, and all real images judge them.
-        to_beat, validator = (
-            None,
-            Validator(mixed.axes, mixed.mixture, torch.ones(1, len(labels)).bool()),
-        )
+    mixed = _Problem.of((real, views, synthetic), both, blocks, balanced)
+    to_beat, scored = validation, validator.scored
+    is_comparable = scored.float().mean() >= MIN_SCORED or not mixed.mixture.is_in_pool.all()
+    if not (validation and is_comparable):
+        # With about one image a class, the samples alone learn, and all real images judge them.
+        to_beat, held_out = None, torch.ones(1, len(labels), dtype=torch.bool)
+    validator = Validator(mixed.axes, mixed.mixture, held_out, scored if to_beat else None)
     if chosen := choose_mixing(validator, to_beat, penalty, real_fraction):
         return mixed.head(classes, chosen, validator.results.get(chosen))
     return alone.head(classes, recipe._replace(real_fraction=1.0), validation)

@@ -34,7 +34,7 @@ FINISH_ON_REAL = 0.3
 GROUPS = ("generator", "model", "augment")
 AUTO = "auto"
 # What a tuned study chooses from, in the order in which it tries them.
-CANDIDATES = {
+CANDIDATES: dict[str, tuple[str, ...]] = {
     "generator": ("paste", "vary", "gaussian"),
     "model": ("frozen", "resnet18", "timm"),
     "augment": ("standard", "strong", "none"),

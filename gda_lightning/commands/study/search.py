@@ -6,6 +6,7 @@ arm has just become significant, which would raise the rate of false verdicts.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.scoreboard import Evidence, Scoreboard
@@ -227,14 +228,16 @@ class Search:
     def _run_arms(self, candidates: Sequence[tuple[int, list[Arm]]]) -> None:
         """Run each family's arm, or a cheaper stand-in, beside the baselines that it needs."""
         to_run: list[Arm] = []
+
+        def needs(index: int, arm: Arm) -> list[Arm]:
+            return [*to_run, *self.families[index].controls(arm)]
+
         for index, options in candidates:
             controls = self.families[index].controls
             if self.limits.runs_all_arms:
                 chosen = options[:1]
             else:
-                chosen = self._first_that_fits(
-                    options, lambda arm, of=controls: [*to_run, *of(arm)], not self.arms
-                )
+                chosen = self._first_that_fits(options, partial(needs, index), not self.arms)
             for arm in chosen:
                 self.arms[arm] = index
                 self.baselines |= dict.fromkeys(controls(arm), index)
