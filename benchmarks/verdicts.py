@@ -2,10 +2,9 @@
 
     python benchmarks/verdicts.py simulated
     python benchmarks/verdicts.py linear $FASHION [draws]
-    python benchmarks/verdicts.py studies $FASHION [draws]
 
-The last two take disjoint draws of Fashion-MNIST, and the truth from its test images.
-`linear` puts a quick classifier under the study's search. `studies` runs `gda study` itself.
+`linear` puts a quick classifier under the study's search. It takes disjoint draws of Fashion-MNIST,
+and the truth from its test images.
 """
 
 import sys
@@ -13,10 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from common import print_table, start
+from common import print_table
 from simulated import REAL_ONLY, UntimedEvaluator, World, helps, searched, simulated_search
 
-import gda_lightning
 from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.scoreboard import Evidence
@@ -24,19 +22,15 @@ from gda_lightning.commands.study.search_space import Family
 from gda_lightning.data.sources.public_sets import read_public_set
 from gda_lightning.datamodules import ImageSet
 
-TRIALS = 1000
+TRIALS = 300
 ONE_SPLIT = {"arms": 4, "baselines": 8, "repeats": 3, "folds": 1, "counts": (100,) * 10}
 WORLDS = {
     "1 arm, 1 baseline": {},
-    "1 arm, 8 baselines": {"baselines": 8},
     "4 arms, 8 baselines": {"arms": 4, "baselines": 8},
     "the same, with 3 repeats": {"arms": 4, "baselines": 8, "repeats": 3},
     "1 arm, 1 repeat": {"repeats": 1},
     "one split of 1,000, 3 repeats": ONE_SPLIT,
-    "the same, with noisy runs": ONE_SPLIT | {"run_sd": 0.1},
-    "the same, in the arms alone": ONE_SPLIT | {"synthetic_run_sd": 0.1},
     "noisy runs": {"run_sd": 0.15},
-    "arms that differ by image": {"arm_sd": 0.7, "prediction_sd": 0.2},
     "1,000 test images": {"arms": 4, "baselines": 8, "test_images": 2.5},
     "40 groups of 10": {"group_size": 10},
     "classes of 300, 70, 20 and 10": {"counts": (300, 70, 20, 10)},
@@ -168,48 +162,5 @@ def _print_prices(estimates: Sequence[dict], truths: Sequence[float]) -> None:
     )
 
 
-def _save(file: Path, images: ImageSet, **others: np.ndarray) -> str:
-    np.savez(file, train_images=images.images, train_labels=images.labels, **others)
-    return str(file)
-
-
-def studies(path: str, count: str = "20") -> None:
-    """Run studies whose synthetic images are copies of the real ones, so that nothing is gained.
-
-    Nothing is tuned, so a false verdict has only one baseline to beat.
-    """
-    (draws, spare, test), folder = _fashion(path), start("verdicts")
-    keys = (
-        "model=resnet18 model.width=4 steps=120 augment=none optim.lr=0.1 optim.weight_decay=0.01"
-    )
-    shared = [*keys.split(), f"cache={folder}", "brief=true", "monitor.evaluations=1"]
-    tests = {"test_images": test.images[:2000], "test_labels": test.labels[:2000]}
-    said, gains, estimates, truths = [], [], [], []
-    for number, draw in enumerate(draws[: int(count)]):
-        file = _save(folder / f"{number}.npz", draw.subset(slice(FOLDED)), **tests)
-        results = gda_lightning.study(
-            *(*shared, f"data.path={file}", "generator=copies", "mG=800", "study.minutes=null"),
-            config_dir=Path(__file__).parent / "configs",
-            study={"workers": 1},
-            out=folder / str(number),
-        )
-        baseline, arm = (row["test_accuracy"] for row in results["arms"])
-        rows = np.random.default_rng(number).choice(len(spare), FOLDED, replace=False)
-        sets = draw.subset(slice(FOLDED)), spare.subset(rows)
-        both = ImageSet(
-            *(np.concatenate([getattr(x, y) for x in sets]) for y in ("images", "labels"))
-        )
-        file = _save(folder / f"{number}-doubled.npz", both, **tests)
-        doubled = gda_lightning.train(
-            *shared, f"data.path={file}", "data.folds=1", "mG=0", out=folder / f"{number}-doubled"
-        )
-        said.append(results["verdict"] == "helps")
-        gains.append(arm - baseline)
-        estimates.append(results["more_labels"])
-        truths.append(doubled["test"]["accuracy"] - results["deployed"]["score"])
-        print_table(["True gain", '"Helps"'], [[_mean(gains), f"{sum(said)} of {len(said)}"]])
-        _print_prices(estimates, truths)
-
-
 if __name__ == "__main__":
-    {"simulated": simulated, "linear": linear, "studies": studies}[sys.argv[1]](*sys.argv[2:])
+    {"simulated": simulated, "linear": linear}[sys.argv[1]](*sys.argv[2:])

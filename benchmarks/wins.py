@@ -7,7 +7,6 @@ a time. With no set it only prints.
 import argparse
 import json
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from common import describe_hardware, print_table
@@ -16,7 +15,7 @@ from five_sets import TITLES, keys_of_set
 import gda_lightning
 
 MODELS = {"resnet18": "From scratch", "frozen": "With a frozen backbone"}
-HEADER = "Set, Real only, Leading arm, Validation gain, Verdict, Test gain, Steps, Effort"
+HEADER = "Set, Real only, Leading arm, Test gain"
 
 
 def format_gain(interval: dict[str, float]) -> str:
@@ -25,27 +24,13 @@ def format_gain(interval: dict[str, float]) -> str:
 
 
 def row(title: str, results: dict[str, Any]) -> list[object]:
-    leader, baselines, design = results["leader"], results["baseline"], results["validation"]
-    score = results["recommendation"][f"baseline_test_{results['metric']}"]
-    runs = baselines["best"]["seeds"] * design["folds"]
+    leader, score = results["leader"], f"baseline_test_{results['metric']}"
     return [
         title,
-        f"{100 * score:.1f}",
+        f"{100 * results['recommendation'][score]:.1f}",
         f"{leader['m_G']:,} from `{leader['generator']}`",
-        format_gain(results["validation_gain"]),
-        results["verdict"],
         format_gain(results["test_gain"]),
-        baselines["best"]["steps"],
-        f"{len(baselines['tried'])} baselines, {runs} runs, {results['time']['minutes']:.0f} min",
     ]
-
-
-def print_tally(name: str, gains: list[dict[str, float]]) -> None:
-    print(
-        f"{name}: of {len(gains)} test intervals, {sum(x['gain_low'] > 0 for x in gains)} lie "
-        f"above zero and {sum(x['gain_high'] < 0 for x in gains)} below. The mean gain is "
-        f"{100 * fmean(x['gain'] for x in gains):+.1f} points."
-    )
 
 
 def print_wins(folder: Path, heading: str) -> None:
@@ -55,8 +40,6 @@ def print_wins(folder: Path, heading: str) -> None:
     print(f"\n{heading}")
     if found:
         print_table(HEADER.split(", "), [row(title, results) for title, results in found.items()])
-        print_tally("\nThe study's choice", [x["recommendation"] for x in found.values()])
-        print_tally("The leading arm", [x["test_gain"] for x in found.values()])
     if absent := [title for title in files if title not in found]:
         print(f"Not run: {'; '.join(absent)}.")
 

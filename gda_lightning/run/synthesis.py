@@ -118,7 +118,7 @@ def _balancing_counts(run: Run) -> tuple[int, ...] | None:
     return tuple(np.diff(edges, prepend=0).astype(int).tolist())
 
 
-def _classes_in_turn(pool: ImageSet) -> ImageSet:
+def classes_in_turn(pool: ImageSet) -> ImageSet:
     """Order the pool so that any prefix is class-balanced, as far as the pool allows.
 
     The order depends only on the pixels. So every seed and fold takes the same images first, even
@@ -138,7 +138,7 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
             raise InputError(f"the pool has no images of {quoted(run.settings.sampled_classes)}.")
         pool, m_G = replace(pool, samples=pool.samples.subset(rows)), min(m_G, len(rows))
     if run.learner.caches_features:
-        shuffled = _classes_in_turn(pool.samples)
+        shuffled = classes_in_turn(pool.samples)
         if not counts:
             return shuffled.subset(slice(m_G)), shuffled.subset(slice(m_G, m_G + spare))
     elif not counts:
