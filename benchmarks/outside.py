@@ -36,6 +36,20 @@ def draw_folder(cifar: Path, per_class: int, draw: int, out: Path) -> Path:
     return folder
 
 
+def pool_folder(pool: Path, cifar: Path, out: Path) -> Path:
+    """Sort a clone of CIFAKE into class folders. It calls an image of class 3 `1000 (3).jpg`."""
+    if not (files := sorted(pool.glob("DATASET/train/FAKE/*.jpg"))):
+        return pool
+    classes = sorted(folder.name for folder in (cifar / "train").iterdir())
+    for file in files:
+        name, _, number = file.stem.partition(" ")
+        target = out / "pool" / classes[int(number.strip("()") or 1) - 1] / f"{name}.jpg"
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+    return out / "pool"
+
+
 def real_only_score(results: dict[str, Any], folder: Path) -> float:
     """Refit the study's best baseline on all its real images, as the deployed model was."""
     if not results["deployed"]["m_G"]:
@@ -99,17 +113,18 @@ def print_studies(out: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cifar", type=Path, help="a folder with train/ and test/")
-    parser.add_argument("pool", type=Path)
+    parser.add_argument("pool", type=Path, help="class folders, or a clone of CIFAKE")
     parser.add_argument("--per-class", type=int, nargs="*", default=[2, 5, 10, 50])
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--model", default="auto", help="by default the study chooses")
     parser.add_argument("--out", type=Path, default=Path("runs/outside"))
     options = parser.parse_args()
+    pool = pool_folder(options.pool, options.cifar, options.out)
     for draw in range(options.draws):
         for per_class in options.per_class:
             gda_lightning.study(
                 f"data.path={draw_folder(options.cifar, per_class, draw, options.out)}",
-                f"generator.source={options.pool}",
+                f"generator.source={pool}",
                 *([] if options.model == "auto" else [f"model={options.model}"]),
                 out=options.out / f"{per_class}-{draw}-{options.model}",
             )

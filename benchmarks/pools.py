@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import describe_hardware, print_table, read_settings
-from outside import draw_folder
+from outside import draw_folder, pool_folder
 
 from gda_lightning.classifier.frozen.head import fit_head
 from gda_lightning.classifier.frozen.mixture import Samples
@@ -33,9 +33,13 @@ def from_outside(features: torch.Tensor, labels: np.ndarray) -> Samples:
 
 
 def main(cifar: str, source: str) -> None:
-    folder = draw_folder(Path(cifar), 50, 0, Path("runs/outside"))
+    out = Path("runs/outside")
+    folder, samples = (
+        draw_folder(Path(cifar), 50, 0, out),
+        pool_folder(Path(source), Path(cifar), out),
+    )
     keys = f"data.path={folder}", "data.folds=1", "model=frozen", "generator=pool"
-    settings = read_settings([*keys, f"generator.source={source}"])
+    settings = read_settings([*keys, f"generator.source={samples}"])
     data = load_data(settings)
     pool = classes_in_turn(open_source(settings, data).origin.samples).subset(slice(POOL_SIZE))
     pixels = np.random.default_rng(0).integers(0, 256, NOISE_SHAPE, np.uint8)

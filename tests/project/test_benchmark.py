@@ -1,6 +1,7 @@
-"""The speed benchmark's baseline does the same work as the product. Nothing is timed here."""
+"""The benchmarks' baselines and inputs are what they claim to be. Nothing is timed here."""
 
 import importlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,3 +36,16 @@ def test_its_trials_have_our_mean_gap(baseline):
     gaps = [baseline.mixture_gap(10, 10, 50, rng) for _ in range(300)]
     error = np.std(gaps) / np.sqrt(len(gaps))
     assert np.mean(gaps) == pytest.approx(np.abs(ours.risk - ours.train).mean(), abs=3 * error)
+
+
+def test_a_clone_of_cifake_is_sorted_into_cifars_classes(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from outside import pool_folder
+
+    for name in ("cifar/train/airplane", "cifar/train/automobile", "cifake/DATASET/train/FAKE"):
+        Path(name).mkdir(parents=True)
+    for name in ("1000.jpg", "1000 (2).jpg"):
+        Path("cifake/DATASET/train/FAKE", name).write_text(name)
+    pool = pool_folder(Path("cifake"), Path("cifar"), Path("out"))
+    found = {file.parent.name: file.read_text() for file in pool.glob("*/1000.jpg")}
+    assert found == {"airplane": "1000.jpg", "automobile": "1000 (2).jpg"}

@@ -1,5 +1,6 @@
 """The GDA paper's picture for a study: the score and the parts of the gap, against m_G."""
 
+from itertools import pairwise
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -24,6 +25,17 @@ def _plot_gap(axes: Axes, line: list[Row], colour: str) -> None:
         axes.plot([x["m_G"] for x in known], [x[part] for x in known], style, color=colour)
 
 
+def measured_efficient_size(amounts: list[Row]) -> int | None:
+    """Return the m_G at which the divergence term overtakes the mixed one, mixed as in the paper."""
+    line = [x for x in amounts if x["mixing"] == "proportional" and x["mixed"] is not None]
+    for smaller, larger in pairwise(line):
+        before, after = (row["divergence"] - row["mixed"] for row in (smaller, larger))
+        if before < 0 <= after:
+            ratio = larger["m_G"] / smaller["m_G"]
+            return round(float(f"{smaller['m_G'] * ratio ** (before / (before - after)):.2g}"))
+    return None
+
+
 def draw_amounts(results: Results, path: Path) -> None:
     baseline, *amounts = results["amounts"]
     sizes = sorted({row["m_G"] for row in amounts})
@@ -41,6 +53,9 @@ def draw_amounts(results: Results, path: Path) -> None:
         scores.set_ylim(top=min(100, scores.get_ylim()[1]))
         gap.plot([], [], "^-", color=GREY, label="divergence term")
         gap.plot([], [], "x:", color=GREY, label="mixed term")
+        if crossing := measured_efficient_size(amounts):
+            label = f"measured efficient m_G, {crossing:,}"
+            gap.axvline(crossing, color=GREEN, linestyle="--", label=label)
         if theory := results["efficient_size"]:
             efficient = theory["m_G"]
             beyond = "" if sizes[0] <= efficient <= sizes[-1] else " (off the scale)"
@@ -52,4 +67,5 @@ def draw_amounts(results: Results, path: Path) -> None:
             axes.set_xlim(sizes[0] / MARGIN, sizes[-1] * MARGIN)
             axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
             axes.minorticks_off()
-            axes.legend()
+        scores.legend(loc="lower right", bbox_to_anchor=(1, 0.08))
+        gap.legend()

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import gda_lightning
+from gda_lightning.commands.study.amounts_figure import measured_efficient_size
 from gda_lightning.store.files import write_csv
 from tests.helpers import read_csv
 
@@ -75,3 +76,13 @@ def test_a_spreadsheet_sees_no_formula():
     write_csv(Path("table.csv"), [{"label": text, "gain": -0.5} for text in texts])
     expected = [f"'{text}" for text in texts[:6]] + texts[6:]
     assert read_csv("table.csv") == [{"label": text, "gain": "-0.5"} for text in expected]
+
+
+def test_the_measured_terms_cross_where_their_lines_do_on_a_log_scale():
+    terms = {10: (0.0, 0.2), 1000: (0.3, 0.1)}
+    rows = [
+        {"m_G": size, "mixing": "proportional", "divergence": divergence, "mixed": mixed}
+        for size, (divergence, mixed) in terms.items()
+    ]
+    assert measured_efficient_size(rows) == 100
+    assert measured_efficient_size(rows[:1]) is None
