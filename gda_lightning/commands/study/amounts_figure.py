@@ -26,7 +26,7 @@ def _plot_gap(axes: Axes, line: list[Row], colour: str) -> None:
 
 
 def measured_efficient_size(amounts: list[Row]) -> int | None:
-    """Return the m_G at which the divergence term overtakes the mixed one, mixed as in the paper."""
+    """Return the m_G at which the divergence term overtakes the mixed one, at m_S:m_G."""
     line = [x for x in amounts if x["mixing"] == "proportional" and x["mixed"] is not None]
     for smaller, larger in pairwise(line):
         before, after = (row["divergence"] - row["mixed"] for row in (smaller, larger))
@@ -68,4 +68,4 @@ def draw_amounts(results: Results, path: Path) -> None:
             axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
             axes.minorticks_off()
         scores.legend(loc="lower right", bbox_to_anchor=(1, 0.08))
-        gap.legend()
+        gap.legend(frameon=True, framealpha=1, edgecolor="none")
