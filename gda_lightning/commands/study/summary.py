@@ -133,7 +133,7 @@ def verdict_sentence(results: Results) -> str:
         f"the best arm, {arm_name(results, results['leader'])}, gave {points(gain['gain'])} points "
         f"({interval(gain)}) over the best baseline"
     )
-    chosen = " It is deployed because the validation images, which alone choose, favoured it."
+    chosen = " It is deployed as the better bet, a choice that the test images had no part in."
     if results["verdict"] == HURTS:
         return f"Synthetic data hurts here: {leader}.{chosen if is_deployed else ''}"
     if gain["gain_low"] > 0:
