@@ -55,7 +55,7 @@ def real_only_score(results: dict[str, Any], folder: Path) -> float:
     if not results["deployed"]["m_G"]:
         return results["deployed"]["score"]
     best = results["baseline"]["best"]
-    keys = {"model": best["model"], **best["overrides"], "mG": 0, "data.folds": 1}
+    keys = {"model": best["model"], **best.get("overrides", {}), "mG": 0, "data.folds": 1}
     if best["steps"]:
         keys |= {"augment": best["augment"], "steps": best["steps"]}
     data = folder.parent / "data" / "-".join(folder.name.split("-")[:2])

@@ -27,6 +27,7 @@ STOPPING_RATIO = 1.01
 SEARCH_TOLERANCE = 1e-3
 # A head fitted to the samples alone has to beat guessing by this many standard errors.
 REQUIRED_LEAD_OVER_CHANCE = 2.0
+REQUIRED_LEAD_OVER_CHANCE_IF_SOLE_TEST = 3.0  # No real-only head then guards against a lucky pool.
 # Where that says little or nothing, the mixture has to lower the log loss by this many.
 REQUIRED_LEAD_IF_UNPROVEN = 1.0
 MAX_BOOST = 30.0
@@ -144,7 +145,7 @@ class Validator:
     def log_loss(self, recipe: Recipe) -> float:
         return self.result(recipe).log_loss
 
-    def samples_beat_guessing(self, recipe: Recipe) -> bool | None:
+    def samples_beat_guessing(self, recipe: Recipe, standard_errors: float) -> bool | None:
         """Tell whether a head fitted to the samples alone recognises the real images' classes.
 
         Without this test, noise could pass for useful by making the head less confident. It
@@ -159,7 +160,7 @@ class Validator:
         chance, is_right = 1 / len(labels[judged].unique()), logits.argmax(1) == labels
         standard_error = math.sqrt(chance * (1 - chance)) * weights.norm()
         lead = weights @ is_right.float() - chance
-        return bool(is_right[judged].all() or lead >= REQUIRED_LEAD_OVER_CHANCE * standard_error)
+        return bool(is_right[judged].all() or lead >= standard_errors * standard_error)
 
     def best_penalty(self) -> Recipe:
         """Find the penalty with the lowest log loss, going from strong to weak."""
@@ -216,7 +217,8 @@ def choose_mixing(
         grids["real_fraction"] = REAL_FRACTIONS
     elif not validator.scored.all():  # Nothing could show the harm to a class that the pool lacks.
         return None
-    if (beat_guessing := validator.samples_beat_guessing(start)) is False:
+    required = REQUIRED_LEAD_OVER_CHANCE if real_only else REQUIRED_LEAD_OVER_CHANCE_IF_SOLE_TEST
+    if (beat_guessing := validator.samples_beat_guessing(start, required)) is False:
         return None
     best = validator.best_near(start, grids | {"shift": SHIFTS})
     guessing = validator.scores(torch.zeros(len(validator.fold_of), validator.mixture.classes))

@@ -15,6 +15,8 @@ NO_CLEAR_EFFECT = "no clear effect"
 LEAD_TO_DEPLOY = 0.5
 # An arm that could have given its synthetic images no weight is hardly ever truly behind.
 LEAD_TO_DEPLOY_IF_SELF_WEIGHTED = -1.0
+# A baseline that is this far behind the best one, and two standard errors, cannot be the true best.
+HOPELESS_GAP = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,12 @@ def _leader(board: Scoreboard, arms: Sequence[Arm], baselines: Sequence[Arm], ta
     return min(nearly_best, key=lambda arm: arm.m_G)
 
 
+def _is_hopeless(evidence: Evidence, baseline: Arm, best: Arm) -> bool:
+    """Such a baseline need not be beaten, or its few erratic runs could veto any verdict."""
+    behind = evidence.gain(best, baseline)
+    return behind.gain > max(HOPELESS_GAP, 2 * behind.standard_error)
+
+
 def judge(
     evidence: Evidence, arms: Sequence[Arm], baselines: Sequence[Arm], tail: float
 ) -> Verdict:
@@ -68,7 +76,8 @@ def judge(
     leader, baseline = _leader(board, arms, baselines, tail), baselines[0]
     choice = leader if is_likely_better(board, leader, baseline) else baseline
 
-    gains = [evidence.gain(leader, other) for other in baselines]
+    rivals = [other for other in baselines if not _is_hopeless(evidence, other, baseline)]
+    gains = [evidence.gain(leader, other) for other in rivals]
     hardest = min(gains, key=lambda paired: paired.gain - paired.margin(tail))
     if choice == leader and hardest.gain > hardest.margin(tail):
         word = HELPS

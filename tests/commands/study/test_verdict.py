@@ -198,6 +198,15 @@ def test_two_splits_together_give_the_interval_of_all_their_images():
     assert (found.gain_low, found.gain_high) == pytest.approx(expected, abs=1e-3)
 
 
+def test_an_erratic_baseline_blocks_the_verdict_only_if_it_could_be_the_best():
+    def word(*accuracies):
+        erratic = {seed: np.arange(2000) < 2000 * x for seed, x in enumerate(accuracies)}
+        others = exactly({REAL_ONLY: 0.7, arm(1): 0.8})
+        return judged(others | {REAL_ONLY._replace(augment="none"): erratic}).word
+
+    assert (word(0.3, 0.45), word(0.6, 0.75)) == ("helps", "no clear effect")
+
+
 def test_one_seed_settles_nothing():
     right = {name: {0: seeds[0]} for name, seeds in exactly({REAL_ONLY: 0.1, arm(1): 0.9}).items()}
     assert judged(right).word == "no clear effect"
