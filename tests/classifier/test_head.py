@@ -167,6 +167,7 @@ def recalls(per_class, synthetic, draws=6):
 
 @pytest.mark.parametrize("per_class", [1, 3])
 @pytest.mark.parametrize("offset", [0, 20])
+@pytest.mark.slow
 def test_a_good_pool_lifts_a_few_images_even_if_it_lies_elsewhere(per_class, offset):
     gain = recalls(per_class, pool([100] * 4, offset))[0] - recalls(per_class, None)[0]
     assert gain.mean() > 0.15
@@ -181,6 +182,7 @@ def test_a_pool_of_wrong_labels_gets_no_weight(per_class, relabel):
 
 
 @pytest.mark.parametrize("per_class", [1, 3, 10])
+@pytest.mark.slow
 def test_the_classes_that_a_pool_lacks_are_not_crowded_out(per_class):
     gain = recalls(per_class, pool([100, 100, 0, 0]))[0] - recalls(per_class, None)[0]
     assert gain[2:].mean() > -0.01

@@ -144,6 +144,7 @@ def test_each_of_the_trainers_arguments_is_a_key_or_has_one_to_use_instead():
     assert sorted(known) == sorted(inspect.signature(Trainer).parameters)
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_job_a_folder():
     assert main(["train", "-m", *as_arguments(QUICK), "seed=0,1", "out=sweep"]) == 0
     configs = sorted(Path("sweep").glob("*/config.yaml"))

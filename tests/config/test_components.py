@@ -92,6 +92,7 @@ def _written(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
 
 
+@pytest.mark.slow
 def test_one_of_each_trains_predicts_and_certifies():
     results = gda_lightning.train(
         *OWN, "generator.level=1", "model.width=7", config_dir="conf", out="run"

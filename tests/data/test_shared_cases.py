@@ -14,6 +14,7 @@ SCRIPT = ROOT.parent / "shared" / "inputs" / "make_cases.py"
 
 
 @pytest.mark.skipif(not SCRIPT.exists(), reason="needs ../shared")
+@pytest.mark.slow
 def test_each_case_is_read_rightly():
     script = runpy.run_path(str(SCRIPT))
     rows = list(script["rows"]())

@@ -91,6 +91,7 @@ def test_training_goes_on_if_compiling_fails(compiler, train, capsys):
     assert capsys.readouterr().err.count("torch.compile failed") == 1
 
 
+@pytest.mark.slow
 def test_bfloat16_training_learns(train):
     results = train(BFLOAT16, mG=0, steps=100, batch_size=32, augment="none")
     assert results["test"]["accuracy"] > 0.6

@@ -74,6 +74,7 @@ def test_the_toy_gives_the_reference_figures():
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_sensitivity_route_covers_the_true_risk():
     missed = 0
     for seed in range(1000):
@@ -122,6 +123,7 @@ def test_the_split_route_covers_the_true_risk():
 
 
 @pytest.mark.parametrize("leaking", [False, True])
+@pytest.mark.slow
 def test_random_labels_are_certified_below_chance_only_by_a_leaking_prior(leaking):
     torch.manual_seed(0)
     for seed in range(10):
