@@ -175,6 +175,7 @@ def test_a_good_pool_lifts_a_few_images_even_if_it_lies_elsewhere(per_class, off
 
 @pytest.mark.parametrize("per_class", [2, 5])
 @pytest.mark.parametrize("relabel", [lambda x: (x + 1) % 4, np.random.default_rng(0).permutation])
+@pytest.mark.slow
 def test_a_pool_of_wrong_labels_gets_no_weight(per_class, relabel):
     found, fractions = recalls(per_class, pool([100] * 4, relabel=relabel))
     assert set(fractions) == {1}

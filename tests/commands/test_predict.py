@@ -80,6 +80,7 @@ def test_bad_input_is_named(line, told, run, capsys):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_timm_network_is_fine_tuned_from_its_weights_and_loads_without_them(digits, monkeypatch):
     weights = timm.create_model("test_resnet").state_dict()
     weights["bn1.bias"].fill_(3)

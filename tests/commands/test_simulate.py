@@ -20,6 +20,7 @@ def mean_gap(*sizes):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.slow
 def test_figure_1_matches_the_authors_code(seed):
     found = gda_lightning.simulate(seed=seed)["rows"]
     ours = {(row["panel"], row["d"], row["m_S"], row["gamma"]): row for row in found}

@@ -176,6 +176,7 @@ def test_settings_are_frozen_all_the_way_down():
             setattr(part, name, 1)
 
 
+@pytest.mark.slow
 def test_the_example_for_contributors_runs(train):
     page = (ROOT / "CONTRIBUTING.md").read_text()
     code, settings = (

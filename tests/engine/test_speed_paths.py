@@ -98,6 +98,7 @@ def test_bfloat16_training_learns(train):
 
 
 @pytest.mark.parametrize("name", TINY_GENERATORS)
+@pytest.mark.slow
 def test_bfloat16_samples_are_near_float32s_and_are_cached_apart(name, sample):
     keys = tiny(name) | {
         "stylegan2_ada": {"generator.sampling.truncation": 0.7},

@@ -78,6 +78,7 @@ def fields(value, path=""):
 @pytest.mark.parametrize(
     "name", [x for x in PINS["commands"] if x not in ("prediction", "stopped_photos")]
 )
+@pytest.mark.slow
 def test_stored_work_is_found_and_none_of_it_is_repeated(name, moved, steps):
     command, folder = PINS["commands"][name].values()
     if moved:
@@ -177,6 +178,7 @@ def test_a_new_run_beside_stored_ones_takes_todays_defaults():
     assert fresh["preparation"]["fit"] == "stretch"
 
 
+@pytest.mark.slow
 def test_a_stored_run_continues_where_a_config_file_names_its_folder(steps):
     command, folder = PINS["commands"]["stopped"].values()
     Path(folder).rename("elsewhere")

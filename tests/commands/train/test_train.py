@@ -95,6 +95,7 @@ def test_a_foreign_pool_has_unknown_provenance_and_may_leave_no_spare_rows(train
     assert results["gap"]["gap"] is not None
 
 
+@pytest.mark.slow
 def test_a_pool_that_saw_the_test_images_says_so(train, sample, digits):
     np.savez("mine.npz", image=digits.test.images, label=digits.test.labels)
     sample("data.path=mine.npz", data="files", mS=100, out="leaky")
