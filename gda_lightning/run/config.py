@@ -131,10 +131,7 @@ class RunSettings(TrainingSettings):
             # Keys that concern synthetic images have no effect here, so they name no new run.
             changes |= {"generator": NoGenerator(name="none"), "generator_size": None, "mG": 0}
             changes |= {"real_fraction": None, "finish_on_real": 0.0, "augment_synthetic": True}
-            if self.balance in (
-                "synthetic",
-                "both",
-            ):  # Class weights are the fair way to the same end.
+            if self.tops_up_classes:  # Class weights are the fair way to the same end.
                 changes["balance"] = "weights"
         metric = self.metric
         if self.data.is_public and metric == "auto":  # Their published figures are accuracies.
@@ -167,8 +164,12 @@ class RunSettings(TrainingSettings):
         """Whether mG is the size of the user's pool, unless it is typed."""
         generator = self.generator
         is_users_pool = generator.is_brought_by_the_user and generator.source_name != "released"
-        tops_up = self.balance in ("synthetic", "both")
-        return is_users_pool and not tops_up and self.data_file == self.data.name
+        return is_users_pool and not self.tops_up_classes and self.data_file == self.data.name
+
+    @property
+    def tops_up_classes(self) -> bool:
+        """Whether the synthetic images go to the rare classes first."""
+        return self.balance in ("synthetic", "both")
 
     @property
     def sampled_classes(self) -> tuple[str, ...]:

@@ -111,7 +111,7 @@ def wanted_classes(settings: RunSettings, data: Dataset) -> np.ndarray:
 
 def _balancing_counts(run: Run) -> tuple[int, ...] | None:
     """Return how many of the m_G images each class gets, if they are to even out the real ones."""
-    if run.settings.balance not in ("synthetic", "both"):
+    if not run.settings.tops_up_classes:
         return None
     m_G, counts = run.settings.mG, run.data.class_counts * wanted_classes(run.settings, run.data)
     edges = np.round(m_G * balancing_frequencies(counts, m_G).cumsum())

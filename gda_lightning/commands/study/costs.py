@@ -277,9 +277,8 @@ class CostModel:
             if self._shared_images(trial) - self._cached:  # Later trials will not pay for those.
                 continue
             seconds = attempts[trial.folder].seconds
-            if (
-                not self.measured and not self._cached
-            ):  # The first trials also waited for their workers' imports.
+            # The first trials also waited for their workers' imports.
+            if not self.measured and not self._cached:
                 stages = read_json(trial.folder / RESULTS)["seconds"]
                 seconds = min(seconds, SECONDS_PER_TRIAL + sum(stages.values()))
             times.setdefault(self._kind(trial), []).append(seconds)

@@ -186,6 +186,10 @@ class PairedGain:
         # Arms that agree on every group may still differ on a fraction that so few groups miss.
         return max(half_width, -math.log(tail) / groups)
 
+    def is_above_zero(self, tail: float) -> bool:
+        """Tell whether the whole interval lies above zero."""
+        return self.gain > self.margin(tail)
+
     def interval(self, tail: float) -> Interval:
         # Scores lie in 0..1, so no gain lies outside -1..1.
         margin = self.margin(tail)

@@ -82,8 +82,7 @@ class Scoreboard:
         return self._unpooled_gain(arm, other).pooled_with(self.similar_comparisons(arm, other))
 
     def beats(self, arm: Arm, other: Arm, tail: float) -> bool:
-        paired = self.gain(arm, other)
-        return paired.gain > paired.margin(tail)
+        return self.gain(arm, other).is_above_zero(tail)
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,7 @@ class Evidence:
         return found.together_with(self.test.gain(arm, other)) if self.test else found
 
     def beats(self, arm: Arm, other: Arm, tail: float) -> bool:
-        paired = self.gain(arm, other)
-        return paired.gain > paired.margin(tail)
+        return self.gain(arm, other).is_above_zero(tail)
 
     def score(self, arm: Arm, baseline: Arm) -> float:
         """Return the baseline's score plus the arm's gain, as they may differ in their repeats."""

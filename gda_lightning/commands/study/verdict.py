@@ -42,7 +42,7 @@ class Verdict:
     hardest_gain: PairedGain
 
 
-def is_likely_better(board: Scoreboard, arm: Arm, baseline: Arm) -> bool:
+def _is_likely_better(board: Scoreboard, arm: Arm, baseline: Arm) -> bool:
     lead = LEAD_TO_DEPLOY_IF_SELF_WEIGHTED if arm in board.self_weighted else LEAD_TO_DEPLOY
     paired = board.gain(arm, baseline)
     return paired.gain > lead * paired.standard_error
@@ -66,20 +66,20 @@ def _is_hopeless(evidence: Evidence, baseline: Arm, best: Arm) -> bool:
 def judge(
     evidence: Evidence, arms: Sequence[Arm], baselines: Sequence[Arm], tail: float
 ) -> Verdict:
-    """Choose an arm, and decide whether it beats every baseline.
+    """Choose an arm, and decide whether it beats every baseline that could be the best.
 
     `tail` allows for the number of arms, so the intervals hold for whichever is chosen. Since all
-    baselines must be beaten, their number needs no correction (Berger 1982).
+    of those baselines must be beaten, their number needs no correction (Berger 1982).
     """
     board = evidence.validation
     arms, baselines = board.ranked(arms), board.ranked(baselines)
     leader, baseline = _leader(board, arms, baselines, tail), baselines[0]
-    choice = leader if is_likely_better(board, leader, baseline) else baseline
+    choice = leader if _is_likely_better(board, leader, baseline) else baseline
 
     rivals = [other for other in baselines if not _is_hopeless(evidence, other, baseline)]
     gains = [evidence.gain(leader, other) for other in rivals]
     hardest = min(gains, key=lambda paired: paired.gain - paired.margin(tail))
-    if choice == leader and hardest.gain > hardest.margin(tail):
+    if choice == leader and hardest.is_above_zero(tail):
         word = HELPS
     elif all(evidence.beats(baseline, arm, tail) for arm in arms):
         word = HURTS
