@@ -78,7 +78,8 @@ class Dataset:
 
     Attributes:
         train: The m_S training images, and no others.
-        prepared_by: How the user's images became these pixels, or None for a built-in set.
+        prepared_by: How the user's images became these pixels, or None for a built-in set that
+            keeps its own size.
     """
 
     name: str
@@ -89,6 +90,7 @@ class Dataset:
     _: KW_ONLY
     prepared_by: Preparation | None = None
     survey: Survey = field(default_factory=Survey)
+    is_built_in: bool = False
 
     @property
     def preparation(self) -> Preparation:
@@ -103,7 +105,7 @@ class Dataset:
     @property
     def may_hold_near_copies(self) -> bool:
         """Whether these are a user's images, and their copies have not been grouped."""
-        return self.prepared_by is not None and not self.survey.copies_are_grouped
+        return not self.is_built_in and not self.survey.copies_are_grouped
 
     @property
     def splits(self) -> dict[str, ImageSet]:
@@ -279,4 +281,5 @@ def split(name: str, parts: Parts, m_S: int | None, held_out: int | None, seed: 
         test,
         prepared_by=parts.preparation,
         survey=parts.survey,
+        is_built_in=parts.preparation is None,
     )

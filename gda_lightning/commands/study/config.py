@@ -125,7 +125,10 @@ class Study(Settings):
     )
     vary_subset: bool = key(False, switch, "Give each seed its own mS images.")
     budget: str = key(
-        "steps", one_of("steps", "epochs"), "Give arms equal steps, or the paper's equal epochs."
+        "steps",
+        one_of("steps", "epochs", "given"),
+        "Give arms equal steps, or the paper's equal epochs. given keeps whichever of the two an "
+        "entry of study.arms has.",
     )
     alpha: float = key(
         0.05, number(0, 0.5, True), "The chance of recommending an arm when none helps."

@@ -108,21 +108,22 @@ class StudyPlan:
         given = {name: x for name, x in self.settings.given_keys().items() if name not in without}
         return self.command("study", given | dict(flatten(study_keys, "study.")))
 
-    def _training_length(self, arm: Arm) -> int:
+    def _training_length(self, arm: Arm) -> Overrides:
         """Return the arm's steps or epochs, in the unit that `study.budget` names."""
         settings = self.settings_of(arm)
         m_S = settings.mS or self.m_S
-        steps = settings.total_steps(m_S, 0)
-        if self.equal_steps or not steps:
-            return steps
-        return settings.epochs or max(1, round(steps / batch_count(m_S, settings.batch_size)))
+        if not (steps := settings.total_steps(m_S, 0)):
+            return {}
+        if self.equal_steps or (self.study.budget == "given" and not settings.epochs):
+            return {"steps": steps}
+        steps_per_epoch = batch_count(m_S, settings.batch_size)
+        return {"epochs": settings.epochs or max(1, round(steps / steps_per_epoch))}
 
     def keys_of(self, arm: Arm) -> dict[str, Any]:
         """Return the keys that `gda train` is given for this arm, but for the seed and the fold."""
         keys = self.settings.trial_keys(arm)
         keys = {name: value for name, value in keys.items() if name not in ("steps", "epochs")}
-        if length := self._training_length(arm):
-            keys[self.study.budget] = length
+        keys |= self._training_length(arm)
         if not self.study.vary_subset and keys.get("data.subset_seed") is None:
             keys["data.subset_seed"] = self.settings.seed
         if not self.study.is_grid:
