@@ -146,6 +146,11 @@ class TrainBatches:
         return images.contiguous(memory_format=self.placement.memory_format), labels
 
     @property
+    def dataset(self) -> range:
+        """Lightning's `Tuner` stops raising the batch size at this one's length."""
+        return range(self.plan.epoch_size)
+
+    @property
     def sampler(self) -> "TrainBatches":
         """Lightning announces each epoch through `loader.sampler.set_epoch`."""
         return self

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 import torch.distributed as dist
-from pytorch_lightning import LightningDataModule
 
 from gda_lightning.data.grouping.finding import read_grouped
 from gda_lightning.data.images import ImageSet, describe_shape
@@ -23,25 +22,36 @@ from gda_lightning.data.reading import (
 )
 from gda_lightning.data.screening import screen
 from gda_lightning.data.sources.options import ReadOptions
-from gda_lightning.data.splits import Dataset, split
+from gda_lightning.data.splits import Dataset, Parts, split
 from gda_lightning.datamodules.augment import Augment, Normalisation
 from gda_lightning.datamodules.blending import Blend
 from gda_lightning.datamodules.loaders import EvaluationBatches, Placement, TrainBatches
 from gda_lightning.datamodules.mixing import MixPlan, draw_rows
 from gda_lightning.datamodules.strong import StrongAugment
+from gda_lightning.engine.bases import LightningDataModule
 from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.errors import InputError
 from gda_lightning.store.files import default_cache
 
+if TYPE_CHECKING:
+    from gda_lightning.datamodules.datasets import DatasetImages
+
+Images = GivenImages | torch.utils.data.Dataset[Any]
 BATCHES_AHEAD_OF_A_GPU = 4
+
+
+def _is_dataset(images: Images) -> bool:
+    is_pair = isinstance(images, tuple | list) and len(images) == 2
+    return not is_pair and not isinstance(images, ImageSet | str | os.PathLike)
 
 
 class GDADataModule(LightningDataModule):
     """Batches of (images, labels) that hold real and synthetic images in the ratio m_S:m_G.
 
     Images come out as (N, C, H, W) float32 in -1..1 on the trainer's device, labels as (N,)
-    int64. Each set goes in as an `ImageSet`, a pair of uint8 images and labels, or the path of
-    an npz file, a folder of class folders or a table. `from_path` also makes missing splits.
+    int64. Each set goes in as a map-style torch `Dataset`, an `ImageSet`, a pair of uint8 images
+    and labels, or the path of an npz file, a folder of class folders or a table. `from_path` also
+    makes missing splits.
 
     Args:
         real: The m_S real training images.
@@ -50,11 +60,11 @@ class GDADataModule(LightningDataModule):
         m_G: Train on this many rows of the pool, drawn at random, and hold out the rest.
             By default all rows train.
         heldout_synthetic: Samples of the same generator that are only measured on.
-        batch_size: Global, over all processes.
+        batch_size: Global, over all processes. Lightning's `Tuner` may change it.
         real_fraction: A fixed fraction of real images in each batch. An epoch keeps its length.
         real_only_from: The step from which batches hold real images alone.
         augment: `CropFlip`, `StrongAugment`, or a torchvision transform or function of one
-            image. If it holds a `Normalize`, all batches get that in place of -1..1.
+            (C, H, W) uint8 tensor. A `Normalize` in it replaces -1..1, in all batches.
         steps: Make one pass of the loader this many full batches, however many epochs they
             span. By default a pass is one epoch, which shows each image once.
         channels_last: Give images in channels-last memory format.
@@ -67,13 +77,13 @@ class GDADataModule(LightningDataModule):
 
     def __init__(
         self,
-        real: GivenImages,
-        synthetic: GivenImages | None = None,
+        real: Images,
+        synthetic: Images | None = None,
         *,
         m_G: int | None = None,
-        validation: GivenImages | None = None,
-        test: GivenImages | None = None,
-        heldout_synthetic: GivenImages | None = None,
+        validation: Images | None = None,
+        test: Images | None = None,
+        heldout_synthetic: Images | None = None,
         batch_size: int = 64,
         real_fraction: float | None = None,
         real_only_from: int | None = None,
@@ -87,7 +97,8 @@ class GDADataModule(LightningDataModule):
         augment_synthetic: bool = True,
     ) -> None:
         super().__init__()
-        parts = read_given_real(real, None if classes is None else [str(name) for name in classes])
+        self._datasets: dict[str, DatasetImages] = {}
+        parts = self._read_real(real, None if classes is None else [str(name) for name in classes])
         self.real, self._names = parts.train, parts.classes or None
         self.preparation = parts.preparation or Preparation(self.real.shape)
         self._check_labels(self.real, "real")
@@ -103,13 +114,11 @@ class GDADataModule(LightningDataModule):
             if heldout_synthetic is None:
                 self.heldout_synthetic = spare
         self.m_S, self.m_G = len(self.real), len(self.synthetic)
-        self._plan = MixPlan(
-            self.m_S, self.m_G, batch_size, real_fraction, seed, steps is not None, real_only_from
-        )
-        self.batches_per_pass = self._plan.steps_per_epoch if steps is None else steps
-        self.batch_size, self.seed = batch_size, seed
-        self._set_augment(augment)
+        self.batch_size, self.seed, self.steps = batch_size, seed, steps
+        self.real_fraction, self.real_only_from = real_fraction, real_only_from
+        _ = self._plan  # Making the plan checks those values.
         self.augment_synthetic = augment_synthetic
+        self._set_augment(augment)
         self._blend = Blend(mixup, cutmix, len(self.classes)) if mixup or cutmix else None
         self._memory_format = torch.channels_last if channels_last else torch.contiguous_format
         self._loader: TrainBatches | None = None
@@ -119,7 +128,7 @@ class GDADataModule(LightningDataModule):
     def from_path(
         cls,
         path: str | os.PathLike[str],
-        synthetic: GivenImages | None = None,
+        synthetic: Images | None = None,
         *,
         size: int | tuple[int, int] | None = None,
         m_S: int | None = None,
@@ -160,17 +169,43 @@ class GDADataModule(LightningDataModule):
         sets = self.real, self.synthetic, self.validation, self.test, self.heldout_synthetic
         return self._names or [*map(str, range(1 + max(x.labels.max(initial=0) for x in sets)))]
 
+    @property
+    def _plan(self) -> MixPlan:
+        mixing = self.real_fraction, self.seed, self.steps is not None, self.real_only_from
+        return MixPlan(self.m_S, self.m_G, self.batch_size, *mixing)
+
+    @property
+    def batches_per_pass(self) -> int:
+        return self._plan.steps_per_epoch if self.steps is None else self.steps
+
     def _set_augment(self, augment: Augment | Callable[[Any], Any] | None) -> None:
-        self._normalisation: Normalisation | None = None
-        self._augment_on_host = False
+        """Take the augmentation and the normalisation from `augment`, or else from the Datasets."""
+        own = [self._datasets[name] for name in ("real", "synthetic") if name in self._datasets]
+        augment = augment or next((x.random_transform for x in own if x.random_transform), None)
+        normalisations = [x.normalisation for x in self._datasets.values()]
+        self._augment_on_host = bool(augment) and not isinstance(augment, Augment)
         if isinstance(augment, StrongAugment):
             augment.check_fits(self.real.shape)
         elif augment and not isinstance(augment, Augment):
             from gda_lightning.datamodules.transforms import per_image
 
             augment = per_image(augment, self.real)
-            self._normalisation, self._augment_on_host = augment.normalisation, True
-        self.augment = augment
+            normalisations.insert(0, augment.normalisation)
+        self.augment, self._normalisation = augment, next(filter(None, normalisations), None)
+
+    def _read_dataset(
+        self, dataset: Any, name: str, like: Preparation | None, classes: Sequence[str] | None
+    ) -> "DatasetImages":
+        from gda_lightning.datamodules.datasets import read_dataset
+
+        self._datasets[name] = read_dataset(dataset, name, like, classes)
+        return self._datasets[name]
+
+    def _read_real(self, real: Any, classes: Sequence[str] | None) -> Parts:
+        if not _is_dataset(real):
+            return read_given_real(real, classes)
+        found = self._read_dataset(real, "real", None, classes)
+        return Parts(found.classes or [], found.images)
 
     def _check_labels(self, images: ImageSet, name: str) -> None:
         if self._names and (highest := images.labels.max(initial=0)) >= len(self._names):
@@ -179,10 +214,13 @@ class GDADataModule(LightningDataModule):
                 f"but the {len(self._names)} classes have labels 0..{len(self._names) - 1}."
             )
 
-    def _like_real(self, images: GivenImages | None, name: str, split_name: str) -> ImageSet:
+    def _like_real(self, images: Any, name: str, split_name: str) -> ImageSet:
         if images is None:
             return self.real.subset(slice(0))
-        found = read_given(images, split_name, self.preparation, self._names)
+        if _is_dataset(images):
+            found = self._read_dataset(images, name, self.preparation, self._names).images
+        else:
+            found = read_given(images, split_name, self.preparation, self._names)
         self._check_labels(found, name)
         if found.shape != self.real.shape:
             raise InputError(

@@ -3,6 +3,7 @@
 from gda_lightning.api import (
     certify,
     export,
+    fit_generator,
     inspect,
     load_classifier,
     predict,
@@ -20,6 +21,7 @@ __all__ = [
     "RunError",
     "certify",
     "export",
+    "fit_generator",
     "inspect",
     "load_classifier",
     "predict",

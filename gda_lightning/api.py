@@ -7,6 +7,7 @@ from gda_lightning.commands.table import COMMANDS, Folder
 
 if TYPE_CHECKING:
     from gda_lightning.classifier.trained import TrainedClassifier
+    from gda_lightning.generators import Generator
 
 
 def train(*overrides: str, config_dir: Folder = None, **keys: Any) -> dict[str, Any]:
@@ -81,3 +82,18 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> "Traine
     from gda_lightning.classifier import stored as stored_classifier
 
     return stored_classifier.load_classifier(run, device)
+
+
+def fit_generator(name: str, real: Any, seed: int = 0, **keys: Any) -> "Generator":
+    """Fit a built-in generator in memory, on one device. It leaves no files.
+
+    `real` is anything that `GDADataModule` takes, and `keys` are those under `generator.`:
+
+    >>> import numpy as np
+    >>> images, labels = np.random.randint(256, size=(20, 8, 8), dtype=np.uint8), [0, 1] * 10
+    >>> fit_generator("edm", (images, labels), steps=2, width=16).sample(6).images.shape
+    (6, 8, 8, 1)
+    """
+    from gda_lightning.run import in_memory
+
+    return in_memory.fit_generator(name, real, seed, keys)

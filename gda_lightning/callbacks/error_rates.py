@@ -1,9 +1,10 @@
 """Measures a module's error rate at fixed weights, counting each image once over all ranks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -80,6 +81,23 @@ def evaluating(trainer: Trainer, module: LightningModule, as_stored: bool) -> It
             part.training = training
 
 
+def logits_in(output: Any, classes: int) -> torch.Tensor:
+    """Find the (N, classes) logits in what a module's `forward` returned."""
+    if isinstance(output, Mapping):
+        output = output.get("logits", list(output.values()))
+    output = getattr(output, "logits", output)
+    parts = output if isinstance(output, tuple | list) else [output]
+    matrices = [part for part in parts if isinstance(part, torch.Tensor) and part.ndim == 2]
+    if len(matrices) > 1:  # The others may be features. Of two heads, the first is the main one.
+        matrices = [part for part in matrices if part.shape[1] == classes]
+    if not matrices or matrices[0].shape[1] < 2:
+        raise InputError(
+            f"the module's forward must return (N, {classes}) logits: alone, in a tuple, or as "
+            "`logits` in a dict or an object."
+        )
+    return matrices[0]
+
+
 def mistakes(
     trainer: Trainer, module: LightningModule, data: GDADataModule, images: ImageSet
 ) -> np.ndarray:
@@ -89,5 +107,6 @@ def mistakes(
     for (batch, labels), rows in zip(batches, batches.rows(), strict=True):
         if len(labels):
             inputs = trainer.precision_plugin.convert_input(batch.to(module.device))
-            wrong[rows] = (module(inputs).argmax(1) != labels.to(module.device)).long()
+            predicted = logits_in(module(inputs), len(data.classes)).argmax(1)
+            wrong[rows] = (predicted != labels.to(module.device)).long()
     return trainer.strategy.reduce(wrong, reduce_op="sum").bool().cpu().numpy()

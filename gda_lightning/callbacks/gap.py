@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
 
 from gda_lightning import theory
 from gda_lightning.callbacks.error_rates import ErrorRate, evaluating, mistakes, mixed_data
@@ -14,12 +14,14 @@ from gda_lightning.callbacks.limits import limits
 from gda_lightning.data.images import ImageSet
 from gda_lightning.data.independence import held_out_evidence
 from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.bases import Callback
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
 from gda_lightning.theory.held_out import share_of_delta
 from gda_lightning.theory.results import WORST_CASE, Input, weakest
 
 NO_SYNTHETIC_DATA = Input(0.0, "guarantee", "there is no synthetic data")
+ENDLESS_STEPS = 2**40
 
 
 def _as_input(given: Input | float | None) -> Input:
@@ -33,6 +35,26 @@ def _heldout(data: GDADataModule) -> ImageSet:
 @lru_cache(4)  # Shuffling a million rows takes longer than a small network's evaluation.
 def subsample_rows(count: int, most: int) -> np.ndarray:
     return lasting_permutation(count, 0, "gap subsample")[:most].copy()
+
+
+def _stops_early(trainer: Trainer) -> bool:
+    # The class is matched by name, since each of Lightning's two packages has its own.
+    kinds = (kind for x in trainer.callbacks for kind in type(x).__mro__)  # type: ignore[attr-defined]
+    return any(kind.__name__ == "EarlyStopping" for kind in kinds)
+
+
+def thinning_steps(stride: int, evaluations: int, total: int) -> set[int]:
+    """Return steps that give a curve wherever a run stops. Their spacing doubles as it goes on.
+
+    >>> sorted(thinning_steps(stride=5, evaluations=4, total=100))
+    [5, 10, 15, 20, 30, 40, 60, 80]
+    """
+    steps: set[int] = set()
+    while True:
+        steps |= set(range(stride, min(total, evaluations * stride + 1), stride))
+        if evaluations * stride >= total:
+            return steps
+        stride *= 2
 
 
 def _capacity(module: LightningModule, pixels: int) -> dict[str, Any] | None:
@@ -69,11 +91,13 @@ def _metrics(record: dict[str, Any]) -> dict[str, float]:
 class GapMonitor(Callback):
     """Measures the 0-1 gap at fixed weights, splits it, limits it, and adds Theorem 3.1.
 
-    The module must map a batch of images to logits. The held-out real images are the data's
-    validation set, or without one its test set. `history` keeps every evaluation.
+    The module must map a batch of images to logits, which may be in a dict, a tuple or a
+    transformers output. The held-out real images are the data's validation set, or without one
+    its test set. `history` keeps every evaluation.
 
     Args:
-        evaluations: How many, spread evenly over the run. The last is at its end.
+        evaluations: How many, spread evenly over the run. The last is at its end. Under
+            `EarlyStopping` there is one after each of the first so many epochs, and then fewer.
         samples: Larger sets are measured on a fixed subsample of this size. The last
             evaluation takes all the held-out real images.
         beta, tv, tau: Theorem 3.1's inputs. A float counts as an estimate, a `theory.Input`
@@ -105,6 +129,7 @@ class GapMonitor(Callback):
         self.untouched_heldout, self.evidence, self.data = untouched_heldout, evidence, data
         self._planned: int | None = None
         self._evidence: theory.Evidence | None = None
+        self._validation_chooses = False
         self.history: list[dict[str, Any]] = []
 
     def state_dict(self) -> dict[str, Any]:
@@ -118,13 +143,19 @@ class GapMonitor(Callback):
         if not len(data.validation) and not len(data.test):
             raise InputError("the gap needs held-out images: give the data `validation` or `test`.")
         self._bound(data)  # A bad input should stop the run now, not at the first evaluation.
-        total = trainer.estimated_stepping_batches
-        if not 0 <= total < math.inf:
-            raise InputError("GapMonitor spreads its evaluations over max_steps or max_epochs.")
-        count = min(self.evaluations, int(total))
-        self._planned, self._evidence = max(1, count), None
         # The last evaluation is left to `on_train_end`, which also sees a run that stops early.
-        self._due = {int(total) * index // count for index in range(1, count)}
+        self._due, self._evidence = self._earlier_steps(trainer), None
+        self._planned = len(self._due) + 1
+        self._validation_chooses = _stops_early(trainer) and bool(len(data.validation))
+
+    def _earlier_steps(self, trainer: Trainer) -> set[int]:
+        planned = trainer.estimated_stepping_batches
+        total = int(planned) if 0 <= planned < math.inf else ENDLESS_STEPS
+        count = min(self.evaluations, total)
+        if count > 1 and (total == ENDLESS_STEPS or _stops_early(trainer)):
+            epoch = trainer.num_training_batches / trainer.accumulate_grad_batches
+            return thinning_steps(math.ceil(min(epoch, total / count)), count, total)
+        return {total * index // count for index in range(1, count)}
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if trainer.global_step in self._due:
@@ -171,6 +202,8 @@ class GapMonitor(Callback):
         if (evidence := self._evidence or self.evidence) is None:
             seen = held_out_evidence(data.real, _heldout(data), near=True)
             evidence = self._evidence = replace(seen, vouched=self.untouched_heldout)
+        if self._validation_chooses:
+            evidence = replace(evidence, chose_model=True)
         training = {name: x for name, x in found.items() if name.startswith("train")}
         delta = share_of_delta(self.delta, self._planned or self.evaluations, last)
         said = limits(wrong, heldout, data.real, training, evidence, delta, 1 - self.delta)

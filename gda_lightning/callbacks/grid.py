@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import LightningModule, Trainer
 
 from gda_lightning.callbacks.error_rates import mixed_data
 from gda_lightning.datamodules import GDADataModule
+from gda_lightning.engine.bases import Callback
 from gda_lightning.report.pictures import class_grid
 from gda_lightning.store.files import atomic
 

@@ -249,7 +249,8 @@ def _channels_last(image: np.ndarray, has_bands: bool) -> np.ndarray:
     return image
 
 
-def _load(image: AnyImage, preparation: Preparation) -> Pixels:
+def load_image(image: AnyImage, preparation: Preparation) -> Pixels:
+    """Load a path, a PIL image or an array with its channels first or last."""
     if isinstance(image, str | os.PathLike):
         return load_file(os.fspath(image), preparation)
     if isinstance(image, Image.Image):
@@ -267,7 +268,8 @@ def _load(image: AnyImage, preparation: Preparation) -> Pixels:
 def prepare(image: AnyImage, preparation: Preparation, given: Range | None = None) -> PreparedImage:
     """Prepare a path, a PIL image or an array of any type for prediction."""
     try:
-        return prepare_new(_load(image, preparation.for_given_range(given)), preparation, given)
+        pixels = load_image(image, preparation.for_given_range(given))
+        return prepare_new(pixels, preparation, given)
     except Unreadable as error:
         name = image if isinstance(image, str | os.PathLike) else "an image"
         raise InputError(f"{name} cannot be read: {error}") from error

@@ -95,7 +95,7 @@ def _with_classes(table: ImageTable, where: str, options: ReadOptions) -> ImageT
     return _keep_labelled(table, table.labels != "")
 
 
-def _class_numbers(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+def _positions_in(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     number_of = {name: number for number, name in enumerate(classes)}
     return np.array([number_of.get(label, 0) for label in labels], np.int64)
 
@@ -178,14 +178,14 @@ def read_images(
     """
     table = _with_classes(_checked_table(path, cache, options), options.hub or str(path), options)
     rows = np.flatnonzero(table.splits == "train")
-    numbers = _class_numbers(table.labels[rows], sort_classes(table.labels))
+    numbers = _positions_in(table.labels[rows], sort_classes(table.labels))
     groups = None if table.groups is None else table.groups[rows]
     training_rows = rows[usual_training_rows(numbers, groups, set(table.splits))]
     target = Target.of(options, preferred_resolution, size)
     decoded, is_readable = _decode_readable(table, training_rows, target, cache, options)
 
     classes = sort_classes(table.labels[is_readable])
-    numbers, sets = _class_numbers(table.labels, classes), []
+    numbers, sets = _positions_in(table.labels, classes), []
     for split in SPLITS:
         rows = np.flatnonzero(is_readable & (table.splits == split))
         images = _image_set(table, decoded, numbers, rows, cache)
@@ -219,6 +219,20 @@ def _unknown_class(where: str, labels: list[str], classes: Sequence[str]) -> Inp
         f"{where} has the class '{labels[0]}', which the data lacks. "
         f"Did you mean '{nearest(labels[0], classes)}'?"
     )
+
+
+def class_numbers(
+    labels: np.ndarray, classes: Sequence[str], label_names: Sequence[str] | None, where: str
+) -> np.ndarray:
+    """Number (N,) text labels by `classes`, and refuse any label that is none of them."""
+    numbers = match_labels(labels, classes, label_names).numbers
+    if (numbers < 0).any():
+        names = dict(enumerate(label_names or ()))
+        unknown = sort_classes(labels[numbers < 0])
+        raise _unknown_class(
+            where, [names.get(int(x), x) if x.isdecimal() else x for x in unknown], classes
+        )
+    return numbers
 
 
 def read_like(
@@ -316,10 +330,8 @@ def read_given_real(real: GivenImages, classes: Sequence[str] | None) -> Parts:
         classes = _numbered_classes(names, str(path))
     if classes is None:
         return parts
-    matched = match_labels(names, classes)
-    if (matched.numbers < 0).any():
-        raise _unknown_class(str(path), names[matched.numbers < 0].tolist(), classes)
+    numbers = class_numbers(names, classes, None, str(path))
     for images in (parts.train, parts.validation, parts.test):
         if images is not None:
-            images.labels = matched.numbers[images.labels]
+            images.labels = numbers[images.labels]
     return replace(parts, classes=[] if has_only_numbers else list(classes))

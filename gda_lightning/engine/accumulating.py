@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable
 
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor
+
+from gda_lightning.engine.bases import LightningModule
 
 Loss = Callable[..., Tensor]  # It returns the mean loss over the rows of its arguments.
 

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -178,6 +178,13 @@ class Generator(nn.Module):
 
     def fit(self, real: ImageSet, session: Session) -> None:
         """Learn from the m_S real images. It runs on every rank, and rank 0's result is kept."""
+
+    def record_fit(self, fitted_on: Provenance) -> None:
+        """Note in `provenance` the images that `fit` was given."""
+        if self.provenance.saw_outside_data:
+            self.provenance = fitted_on.on_top_of(self.provenance)
+        else:
+            self.provenance = replace(fitted_on, complete=self.self_contained)
 
     def draw(self, labels: Tensor, noise: Noise, **sampling: Any) -> Tensor:
         """Return (N, C, H, W) floats in -1..1 for (N,) labels. Take all randomness from `noise`."""

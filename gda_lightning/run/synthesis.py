@@ -52,11 +52,7 @@ def _fit_once(run: Run, generator: Generator, real: ImageSet, file: Path) -> Non
         if missing:
             with run.timed("fit"), seeded(run.settings.seed, "generator fit"):
                 generator.fit(real, session)
-            fitted_on = Provenance.fitted_on(real, run.resampling)
-            if generator.provenance.saw_outside_data:
-                generator.provenance = fitted_on.on_top_of(generator.provenance)
-            else:
-                generator.provenance = replace(fitted_on, complete=generator.self_contained)
+            generator.record_fit(Provenance.fitted_on(real, run.resampling))
             if run.ranks.leads:
                 generator.save(file)
         else:

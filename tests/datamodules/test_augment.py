@@ -147,23 +147,16 @@ FLIP, TO_FLOAT = v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True
 PLAIN_FLIPS = {
     "v2": FLIP,
     "image, floats": v2.Compose([v2.ToImage(), FLIP, TO_FLOAT]),
-    "floats in 0..255": v2.Compose([FLIP, v2.ToDtype(torch.float32)]),
-    "floats in -1..1": lambda x: FLIP(x) / 127.5 - 1,
-    "wants floats": lambda x: FLIP(x).clamp(0.0, 1.0),
     "v1": v1.Compose([v1.RandomHorizontalFlip(), v1.ToTensor()]),
     "via PIL": v1.Compose([v1.ToPILImage(), v1.RandomHorizontalFlip()]),
-    "wants PIL": lambda x: x.convert(x.mode).transpose(0) if random.random() < 0.5 else x,
-    "NumPy function": lambda x: np.fliplr(x) if np.random.rand() < 0.5 else x,
-    "NumPy slice, in place": lambda x: np.copyto(x, x[:, :: random.choice([1, -1])]) or x,
+    "PIL and back": v1.Compose([v1.ToPILImage(), v1.RandomHorizontalFlip(), v1.PILToTensor()]),
+    "in place": lambda x: x.copy_(x.flip(2)) if np.random.rand() < 0.5 else x,
 }
 NORMALISED_FLIPS = {
     "v2": v2.Compose([v2.ToImage(), FLIP, TO_FLOAT, v2.Normalize(MEAN, STD), v2.ToPureTensor()]),
     "v2 ToTensor": v2.Compose([v2.ToTensor(), v2.Normalize(MEAN, STD), FLIP]),
     "v1": v1.Compose([v1.RandomHorizontalFlip(), v1.ToTensor(), v1.Normalize(MEAN, STD)]),
-    "wants floats": nn.Sequential(FLIP, v2.Normalize(MEAN, STD, inplace=True)),
-    "in 0..255": v2.Compose(
-        [FLIP, v2.ToDtype(torch.float32), v2.Normalize(*(255 * np.array([MEAN, STD])).tolist())]
-    ),
+    "Sequential": nn.Sequential(FLIP, TO_FLOAT, v2.Normalize(MEAN, STD, inplace=True)),
 }
 
 
@@ -212,14 +205,17 @@ def test_a_usual_pipeline_varies_each_image_and_leaves_global_randomness_alone(w
     [
         (v2.RandomResizedCrop(24), "12x12x3 images into 24x24x3"),
         (v2.Grayscale(3), "keep their colours"),
-        (lambda x: v2.functional.normalize(x / 255, MEAN, STD), "black into -2.12"),
-        (lambda x: x / 255 - 0.5, "scaling"),
-        (v2.Compose([TO_FLOAT, v2.RandomApply([v2.Normalize(MEAN, STD)])]), "scaling"),
-        (lambda x: NORMALISED_FLIPS["wants floats"](x), "scaling"),
-        (v2.Compose([FLIP, v2.Normalize((0, 0), (1, 1))]), "every kind of image"),
+        (lambda x: v2.functional.normalize(x / 255, MEAN, STD), "white into -2.12"),
+        (lambda x: x / 127.5 - 1, "white into -1, -0.247, 1"),
+        (lambda x: x.float(), "white into 0, 96, 255"),
+        (lambda x: x.clamp(0.0, 1.0), "white into 0, 1, 1"),
+        (lambda x: x // 2, "white into 0, 0.188, 0.498"),
+        (v2.Compose([TO_FLOAT, v2.RandomApply([v2.Normalize(MEAN, STD)])]), "white into"),
+        (lambda x: x.convert("RGB"), "ToPILImage.*fails with AttributeError"),
+        (lambda x: np.fliplr(x), "returned ndarray"),
         (v2.MixUp(num_classes=3), "mixup="),
-        (lambda x: (x, x), "one image.*got tuple"),
-        (lambda image, label: image, "every kind of image"),
+        (lambda x: (x, x), "returned tuple"),
+        (lambda image, label: image, "fails with TypeError"),
         ([FLIP], "Compose"),
     ],
 )
@@ -231,7 +227,6 @@ def test_a_transform_that_cannot_work_is_refused_with_the_reason(transform, mess
 @pytest.mark.parametrize(
     ("transform", "message"),
     [
-        (lambda x: x // 2, "brightness of every training image"),
         (v2.Compose([v2.Resize(16), v2.CenterCrop(12)]), "look smaller"),
         (lambda x, own=random.Random(0): x.roll(own.randrange(9)), "randomness of its own"),  # noqa: B008
     ],
