@@ -1,4 +1,4 @@
-"""Reads a map-style torch `Dataset`, such as torchvision's or Hugging Face's, into an `ImageSet`."""
+"""Reads a map-style torch `Dataset`, such as torchvision's or Hugging Face's, into memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

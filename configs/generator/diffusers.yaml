@@ -1,4 +1,2 @@
 name: diffusers
 source: google/ddpm-cifar10-32
-sampling:
-  steps: 50

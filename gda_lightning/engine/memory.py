@@ -8,13 +8,13 @@ from gda_lightning.errors import RunError
 
 # Only CUDA's allocator has an error class of its own.
 GPU_ERROR = re.compile(r"out of memory|_STATUS_\w*ALLOC\w*_FAILED|Invalid buffer size")
-HOST_ERROR = "can't allocate memory"
+HOST_ERROR = re.compile(r"(can't|Cannot) allocate memory")
 DEFAULT_ADVICE = "Lower data.size or trainer.micro_batch, or end the other programs that use it."
 
 
 def _exhausted_memory(error: Exception) -> str | None:
     """Name the memory that ran out, or return None for any other error."""
-    if isinstance(error, MemoryError) or HOST_ERROR in str(error):
+    if isinstance(error, MemoryError) or HOST_ERROR.search(str(error)):
         return "the machine's memory"
     on_gpu = type(error).__name__ == "OutOfMemoryError" or GPU_ERROR.search(str(error))
     return "the GPU's memory" if on_gpu else None

@@ -160,6 +160,7 @@ class Generator(nn.Module):
     kind: str | None = None  # A built-in generator's files record this name.
     start_images: StartImages | None = None
     batch_size_override: int | None = None  # trainer.sampling_batch sets it.
+    memory_advice = ""  # What else a user can do when sampling runs out of memory.
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -237,10 +238,22 @@ class Generator(nn.Module):
     def device(self) -> torch.device:
         return next(chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
 
+    def load(self) -> Self:
+        """Load any weights that are only kept while the generator works."""
+        return self
+
+    def release(self) -> None:
+        """Give the device's memory back. The generator can still sample afterwards."""
+        self.cpu()
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
     @property
     def batch_size(self) -> int:
         """The default sampling batch size. Batches are always full, so rounding is repeatable."""
-        parameters = sum(parameter.numel() for parameter in self.parameters())
+        parameters = self.parameter_count
         if self.device.type != "cpu":
             return gpu_sampling_batch_size(self.task.shape, parameters)
         if parameters > LARGE_NETWORK_PARAMETERS:
@@ -280,7 +293,8 @@ class Generator(nn.Module):
     def sample_rows(self, rows: np.ndarray, seed: int, **sampling: Any) -> np.ndarray:
         batch_size = self.sampling_batch_size
         # Kernels round differently at other batch sizes, so a short batch is filled with repeats.
-        images = self.eval()._generate(np.resize(rows, batch_size), seed, self.sampling | sampling)
+        self.load().eval()
+        images = self._generate(np.resize(rows, batch_size), seed, self.sampling | sampling)
         height, width, channels = self.task.shape
         expected = (batch_size, channels, height, width)
         if images.shape != expected:

@@ -104,9 +104,10 @@ def _sample_missing_batches(
     missing = [index for index, file in batch_files.items() if ranks.leads and not intact(file)]
     missing = ranks.share(missing)
     batch_size = generator.sampling_batch_size
+    advice = f"{halve('trainer.sampling_batch', batch_size)} {generator.memory_advice}".strip()
     with (
         progress_bar("Sampling", len(missing) * batch_size, "images") as bar,
-        memory_advice("Sampling", halve("trainer.sampling_batch", batch_size)),
+        memory_advice("Sampling", advice),
         sampling_precision(generator, ranks),
     ):
         for start in range(0, len(missing), ranks.world_size):

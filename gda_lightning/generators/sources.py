@@ -7,6 +7,7 @@ from typing import Any
 
 from gda_lightning.config.components import import_target
 from gda_lightning.data.images import describe_shape
+from gda_lightning.data.notes import Note
 from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError
@@ -34,6 +35,7 @@ class Source:
     origin: Pool | Generator
     real: Dataset
     unfitted: bool = False
+    warnings: tuple[Note, ...] = ()
 
     def with_strength(self, strength: tuple[float, float] | None) -> "Source":
         """Start samples from the real training images, never others, if a strength is given."""

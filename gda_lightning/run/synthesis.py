@@ -193,6 +193,8 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
             "its fine detail. generator_size sets the size that a generator works at.",
             *map(describe_shape, (shape, run.data.train.shape)),
         )
+    for note in source.warnings:
+        run.warn(note.kind, note.text)
     if isinstance(origin, Pool):
         for note in origin.notes:
             if note.warning:
@@ -217,7 +219,7 @@ def synthesise(run: Run, source: Source, spare: int = 0, lazily: bool = False) -
             pool = _sampled(run, origin, spare, folder, lazily)
         else:
             pool = labelled_pool(run, origin, m_G + spare, folder)
-    origin.cpu()
+    origin.release()
     pool.samples.parents = np.full((len(pool.samples), 1), -1)
     if parents := origin.parents(len(pool.samples), run.settings.seed):
         pool = _with_sources(run, pool, *parents)

@@ -16,7 +16,7 @@ from gda_lightning.data.images import to_float, to_pixels
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators import Task
-from gda_lightning.generators.diffusers import lora
+from gda_lightning.generators.diffusers import pretrained
 from gda_lightning.generators.diffusers.latent import LatentDiffusion
 from gda_lightning.generators.diffusers.lora import LoraRecipe, LoraTraining
 from gda_lightning.pools.pool import open_pool
@@ -69,7 +69,7 @@ def keys(folder):
 def opened(keys, batch_size=24):
     settings = COMMANDS["sample"].read(keys, None)
     source = open_source(settings, load_data(settings))
-    source.origin.batch_size_override = batch_size
+    source.origin.load().batch_size_override = batch_size
     return source
 
 
@@ -218,8 +218,9 @@ def test_blanked_images_are_drawn_again(strength, keys, folder):
 def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
     torch.manual_seed(0)
     pipeline, prompts = getattr(tiny_pipelines, family)(), ["a fen", "a sky"]
-    generator = LatentDiffusion(Task((8, 16, 3), (1, 1)), pipeline, [[x] for x in prompts], 12)
-    generator.eval().add_adapter(LoraRecipe(steps=1, rank=2, lr=1, batch_size=2))
+    task, each = Task((8, 16, 3), (1, 1)), [[x] for x in prompts]
+    generator = LatentDiffusion(task, pipeline, lambda: pipeline, each, 12)
+    generator.plan_adapter(LoraRecipe(steps=1, rank=2, lr=1, batch_size=2))
     calls = []
     generator.denoiser.register_forward_hook(
         lambda _, args, named, output: calls.append((args, named, output[0])), with_kwargs=True
@@ -241,7 +242,7 @@ def test_training_calls_the_denoiser_as_diffusers_pipeline_does(family):
 @pytest.mark.parametrize("family", FAMILIES[1:])
 def test_later_families_adapt_and_vary_in_bfloat16(family, keys, sample, monkeypatch):
     # Full-size models train with gradient checkpointing, so these tiny ones should too.
-    monkeypatch.setattr(lora, "GRADIENT_CHECKPOINTING_PARAMETERS", 0)
+    monkeypatch.setattr(pretrained, "GRADIENT_CHECKPOINTING_PARAMETERS", 0)
     torch.manual_seed(0)
     getattr(tiny_pipelines, family)().save_pretrained(family)
     given = keys(source=family, strength=0.5, resolution=8, dtype="bfloat16", lora__steps=2)

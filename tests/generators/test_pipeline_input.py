@@ -35,7 +35,9 @@ def opened(digits):
     def opened(**given):
         keys = {f"generator.{x.replace('__', '.')}": y for x, y in given.items()}
         keys = {"data": "digits", "generator": "diffusers", "generator.source": "pipeline"} | keys
-        return open_source(COMMANDS["sample"].read(keys, None), digits)
+        source = open_source(COMMANDS["sample"].read(keys, None), digits)
+        source.origin.load()
+        return source
 
     return opened
 
@@ -121,6 +123,10 @@ def test_lora_weights_in_kohyas_format_are_scaled_and_merged(latent, opened):
         ({"prompt": "a digit"}, "same prompt for 0 and 1"),
         ({"prompt": "a" * 30 + " {class}"}, "same prompt for 0 and 1"),
         ({"prompt": "a digit", "strength": [0.2, 1]}, "nothing would give a sample its label"),
+        ({"prompt": "a digit", "strength": 0.2, "sampling__steps": 1}, "starts from pure noise"),
+        ({"prompt": "a digit", "strength": 0.95, "sampling__steps": 10}, "starts from pure noise"),
+        ({"strength": [0.3, 1], "sampling__steps": 4}, "0.3 would run as 0.5"),
+        ({"guidance": 0.5}, "would be ignored"),
         ({"prompt": "a {name}"}, r"has \{name\}, but only \{class\}"),
         ({"negative_prompt": "blurred", "guidance": 1}, "only if generator.guidance is above 1"),
         ({"source": "pipeline/model_index.json"}, "from_single_file"),

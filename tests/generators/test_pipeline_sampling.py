@@ -90,8 +90,8 @@ def test_a_latent_pipeline_gives_the_spread_at_steps_that_its_own_scheduler_miss
         pipeline.scheduler.config, timestep_spacing="trailing", clip_sample=False
     )
     predict = exact(pipeline.scheduler)
-    pipeline.unet.forward = lambda x, level, **_: [predict(x, max(0, int(level)))]
-    pipeline = LatentDiffusion(Task((8, 8, 3), (1,)), pipeline, [["a"]]).pipeline
+    pipeline.unet.forward = lambda x, level, **_: [predict(x, int(level))]
+    pipeline = LatentDiffusion(Task((8, 8, 3), (1,)), pipeline, lambda: pipeline, [["a"]]).pipeline
     start = torch.arange(2.0).repeat(32).view(1, 4, 4, 4)
     for steps in (13, 61, 103):
         options = {"num_inference_steps": steps, "guidance_scale": 1, "output_type": "latent"}

@@ -116,8 +116,11 @@ def _describe_timm(config: dict[str, Any]) -> Architecture:
 
 
 def _describe_transformers(config: dict[str, Any], files: ModelFiles) -> Architecture:
-    processor = files.json("preprocessor_config.json")
-    processor = processor or (files.json("processor_config.json") or {}).get("image_processor", {})
+    processor = files.json("preprocessor_config.json", "processor_config.json") or {}
+    if "image_processor" not in processor and "image_mean" not in processor:
+        # A cached processor_config.json may leave the images to the other file.
+        processor = files.json("preprocessor_config.json") or {}
+    processor = processor.get("image_processor", processor)
     unsupported = [step for step in UNSUPPORTED_PREPROCESSING if processor.get(step)]
     if unsupported:
         raise InputError(

@@ -5,7 +5,9 @@ Only this module reads them, so no library is given the chance to open a pickle 
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from gda_lightning.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
 WEIGHTS = "model.safetensors"
+WEIGHT_FILES = (WEIGHTS, f"{WEIGHTS}.index.json", "model.fp16.safetensors")
 TIMEOUT_SECONDS = 10
 
 
@@ -27,9 +30,9 @@ class ModelFiles:
     place: Path | str
     key: str = "model.name"
 
-    def json(self, filename: str) -> dict[str, Any] | None:
-        """Return a JSON file's object, or None if the model has no such file."""
-        file = self._find(filename)
+    def json(self, *filenames: str) -> dict[str, Any] | None:
+        """Return the object in one of these JSON files, or None if the model has none of them."""
+        file = self._find(*filenames)
         if not file:
             return None
         try:
@@ -41,11 +44,10 @@ class ModelFiles:
         return content
 
     def weights(self) -> dict[str, Tensor]:
-        file = self._find(WEIGHTS)
-        if file:
-            files = [file]
-        else:
-            shards = (self.json(f"{WEIGHTS}.index.json") or {}).get("weight_map", {}).values()
+        file = self._find(*WEIGHT_FILES)
+        files = [file] if file else []
+        if file and file.suffix == ".json":
+            shards = (self.json(file.name) or {}).get("weight_map", {}).values()
             found = (self._find(Path(shard).name) for shard in sorted(set(shards)))
             files = [file for file in found if file]
         try:
@@ -61,23 +63,37 @@ class ModelFiles:
             )
         return weights
 
-    def _find(self, filename: str) -> Path | None:
-        if isinstance(self.place, str):
-            return self._download(filename)
-        file = self.place / filename
-        return file if file.is_file() else None
+    def _find(self, *filenames: str) -> Path | None:
+        """Return the first of these files that is at hand, or else the first that the hub has."""
+        if isinstance(self.place, Path):
+            return next(filter(Path.is_file, (self.place / name for name in filenames)), None)
+        # A cached copy is not checked for updates, so a study's runs share their weights.
+        cached = {name: self._in_cache(name) for name in filenames}
+        at_hand = (Path(file) for file in cached.values() if isinstance(file, str))
+        downloaded = (self._download(name) for name in filenames if cached[name] is None)
+        return next(filter(None, chain(at_hand, downloaded)), None)
 
-    def _download(self, filename: str) -> Path | None:
+    def _request(self, filename: str) -> dict[str, Any]:
+        repository, _, revision = str(self.place).partition("@")
+        return {"repo_id": repository, "filename": filename, "revision": revision or None}
+
+    def _in_cache(self, filename: str) -> Any:
+        """Return the cached file's name, the hub's mark for a file known to be absent, or None."""
         import huggingface_hub as hub
         from huggingface_hub.errors import HFValidationError
 
-        repository, _, revision = str(self.place).partition("@")
-        request = {"repo_id": repository, "filename": filename, "revision": revision or None}
         try:
-            # A cached copy is not checked for updates, so a study's runs share their weights.
-            cached = hub.try_to_load_from_cache(**request)
-            if cached:
-                return Path(cached) if isinstance(cached, str) else None
+            return hub.try_to_load_from_cache(**self._request(filename))
+        except HFValidationError as error:
+            raise InputError(f"{self.key}={self.place} is no folder or model name.") from error
+
+    def _download(self, filename: str) -> Path | None:
+        import huggingface_hub as hub
+        from huggingface_hub.errors import GatedRepoError
+
+        request = self._request(filename)
+        repository = request["repo_id"]
+        try:
             # This fails quickly if the hub is unreachable, where the download retries for minutes.
             size = hub.get_hf_file_metadata(hub.hf_hub_url(**request), timeout=TIMEOUT_SECONDS).size
             if filename.endswith(".safetensors"):
@@ -87,13 +103,18 @@ class ModelFiles:
             response = getattr(error, "response", None)
             status = getattr(response, "status_code", None)
             if status == 404:
+                with suppress(Exception):  # This notes in the cache that there is no such file.
+                    hub.hf_hub_download(**request)
                 return None
-            if isinstance(error, HFValidationError):
-                raise InputError(f"{self.key}={self.place} is no folder or model name.") from error
             alternative = (
                 f"Or run `hf download {repository} --local-dir FOLDER` on a machine that can, "
                 f"and give that folder: {self.key}=FOLDER."
             )
+            if isinstance(error, GatedRepoError):
+                raise InputError(
+                    f"{self.key}={self.place} is gated. Accept its licence on its page of the "
+                    "Hugging Face hub, and then log in with `hf auth login`."
+                ) from error
             if status in (401, 403):
                 raise InputError(
                     f"{self.key}={self.place} is no folder, and the Hugging Face hub has no such "

@@ -22,11 +22,16 @@ from gda_lightning.errors import InputError
 from gda_lightning.run.compose import compose
 from gda_lightning.run.config import RunSettings
 
+USUAL_PRIOR_SHARE = 0.5
+
 
 class Certify(Settings):
     delta: float = key(0.05, probability, "The certificate's probability of failure.")
-    prior_share: float = key(
-        0.5, probability, "The fraction of the images that fit the prior. The rest certify."
+    prior_share: float | None = key(
+        None,
+        optional(probability),
+        "The fraction of the images that fit the prior. The rest certify. null is 0.5, but a pool "
+        "fits a prior without any.",
     )
     prior_widths: tuple[float, ...] = key(
         (0.01, 0.03, 0.1, 0.3),
@@ -61,6 +66,11 @@ class Certify(Settings):
     )
     # This is true if the user gave no budget, so that the preset's may grow to a few epochs.
     lengthen: bool = key(True, switch, "", settable=False)
+
+    @property
+    def real_share(self) -> float:
+        """The fraction of the images that fit a prior that learns from real ones."""
+        return self.prior_share or USUAL_PRIOR_SHARE
 
 
 class CertifySettings(RunSettings):
@@ -133,6 +143,12 @@ class CertifySettings(RunSettings):
         return isinstance(self.model, FrozenSettings) and self.certify.task != "toy"
 
     @property
+    def has_data_free_prior(self) -> bool:
+        """Whether a pool alone fits the prior, so that every real image can certify."""
+        is_pool = bool(self.mG) and self.generator.is_brought_by_the_user
+        return is_pool and self.route == "split" and self.certify.prior_share is None
+
+    @property
     def declaration(self) -> str | None:
         return self.certify.declare or self.monitor.declare
 
@@ -146,7 +162,7 @@ class CertifySettings(RunSettings):
 
     @property
     def defaults_to_whole_pool(self) -> bool:
-        return False  # A certificate's synthetic images may not depend on the real ones.
+        return self.has_data_free_prior and super().defaults_to_whole_pool
 
     @property
     def m_S_to_load(self) -> None:

@@ -98,7 +98,7 @@ def only_classes(data: Dataset, names: Sequence[str]) -> Dataset:
 
 def prior_image_count(settings: CertifySettings, count: int) -> int:
     """Return how many of `count` images fit the prior. The others certify."""
-    cut = round(settings.certify.prior_share * count)
+    cut = round(settings.certify.real_share * count)
     if min(cut, count - cut) < MIN_IMAGES_IN_PART:
         raise InputError(
             f"{cut} independent images would fit the prior and {count - cut} would certify, and "

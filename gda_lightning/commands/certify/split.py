@@ -1,4 +1,4 @@
-"""`gda certify route=split`: a prior from one part of the data, certified on the other."""
+"""`gda certify route=split`: a prior from a pool or from some images, certified on the others."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -28,19 +28,22 @@ from gda_lightning.commands.certify.posterior import (
 )
 from gda_lightning.data.images import ImageSet, to_float
 from gda_lightning.data.resizing import enlarged
+from gda_lightning.data.splits import Dataset
 from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.hardware import evaluation_batch_size
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.engine.seeding import derive_seed
 from gda_lightning.errors import InputError
+from gda_lightning.generators.sources import Source
 from gda_lightning.metrics.calibration import frequency_ratios
-from gda_lightning.run.plan import learner_for
+from gda_lightning.pools.pool import Pool
+from gda_lightning.run.plan import learner_for, make_plan
 from gda_lightning.run.run import Run, RunFacts
 from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.files import FORMAT, atomic
 from gda_lightning.store.results import INLINE
 
-MIN_EPOCHS = 5  # The prior's network trains for at least this long, unless a budget is options.
+MIN_EPOCHS = 5  # The prior's network trains for at least this long, unless a budget is given.
 MAIN_FOLDER = ""
 REAL_ONLY_FOLDER = "real_only"  # It holds the network that is certified for comparison.
 
@@ -162,23 +165,44 @@ def _certify_network(
     )
 
 
+def _pool_as_data(run: Run, source: Source) -> Dataset:
+    """Return the data with the m_G images in the place of all the real training images."""
+    assert isinstance(source.origin, Pool)
+    no_real_images = replace(run, data=replace(run.data, train=source.origin.samples))
+    images = enlarged(synthesise(no_real_images, source).images, run.data.train.shape)
+    images.groups = None
+    return replace(run.data, train=images)
+
+
+def _prior_steps(settings: CertifySettings, m_S: int, m_G: int) -> int:
+    if not settings.certify.lengthen:
+        return settings.total_steps(m_S, m_G)
+    a_few_epochs = replace(settings, steps=None, epochs=MIN_EPOCHS)
+    return max(settings.total_steps(m_S, 0), a_few_epochs.total_steps(m_S, 0))
+
+
 def _certify(
-    run: Run, settings: CertifySettings, certifying: ImageSet, evidence: theory.Evidence
+    run: Run, settings: CertifySettings, whole: ImageSet, rest: ImageSet, evidence: theory.Evidence
 ) -> SplitResults:
-    data, m_S = run.data, len(run.data.train)
-    steps = settings.total_steps(m_S, 0 if settings.certify.lengthen else settings.mG)
-    if settings.certify.lengthen:
-        steps = max(steps, replace(settings, steps=None, epochs=MIN_EPOCHS).total_steps(m_S, 0))
-    learner = learner_for(settings.for_steps(steps), run.plan)  # Both networks get equal steps.
-    steps = learner.settings.total_steps(m_S, 0)
+    """`run.data` has the real images that may fit a prior, and `rest` the others of `whole`."""
+    m_S, m_G = len(run.data.train), run.settings.mG
+    is_data_free = settings.has_data_free_prior
+    # Both networks get equal steps.
+    sizes = (m_G, 0) if is_data_free else (m_S, m_G)
+    training = settings.for_steps(_prior_steps(settings, *sizes))
+    steps = training.total_steps(m_S, 0)
 
     def train_and_certify(subfolder: str, session: Session) -> NetworkCertificate | None:
-        synthetic = None
-        if run.source and subfolder == MAIN_FOLDER:
+        data, synthetic, plan, certifying = run.data, None, run.plan, rest
+        if run.source and subfolder == MAIN_FOLDER and is_data_free:
+            data, certifying = _pool_as_data(run, run.source), whole
+            # The run's own plan rests on the real images' class counts and mirror images.
+            plan = replace(make_plan(settings, data), precision=plan.precision)
+        elif run.source and subfolder == MAIN_FOLDER:
             synthetic = enlarged(synthesise(run, run.source).images, data.train.shape)
-        mixed = learner.mix(data, synthetic)
+        learner = learner_for(training, plan)
         with run.timed("train"):
-            fitted = learner.fit(data, mixed, session, "Training the prior")
+            fitted = learner.fit(data, learner.mix(data, synthetic), session, "Training the prior")
         if not run.ranks.leads:
             return None
         with run.timed("certify"):
@@ -195,19 +219,22 @@ def _certify(
     real_only = certificate(REAL_ONLY_FOLDER) if run.source else None
     logged = ("risk_bound", "test_set_bound", "test_error", "kl")
     run.log_metrics({f"certificate/{name}": getattr(certified, name) for name in logged}, steps)
-    facts = replace(run.facts(), m_S=m_S + len(certifying))
+    facts = replace(run.facts(), m_S=len(whole))
     return SplitResults(facts, steps, certified, real_only, settings.declaration)
 
 
 def certify(settings: CertifySettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         whole = load_shuffled(settings)
-        data, certifying = split_for_prior(settings, whole)
-        source = checked_source(settings, data)
+        data, rest = split_for_prior(settings, whole)
+        known, certifying = data, rest
+        if settings.has_data_free_prior:  # Not even the screening of the pool may see a real image.
+            known, certifying = replace(data, train=data.train.subset(slice(0))), whole.train
+        source = checked_source(settings, known)
     run = Run.planned(settings, data, source, ranks)
     with ranks.leader_first():
         evidence = gather_evidence(run, whole, certifying).discounting(len(certifying))
         require_declaration(evidence)
         run.learner.check(data)
-    inputs = {"certifying images": certifying.digest()}
-    return run.unless_finished(lambda: _certify(run, settings, certifying, evidence), inputs)
+    work = partial(_certify, run, settings, whole.train, rest, evidence)
+    return run.unless_finished(work, {"certifying images": certifying.digest()})

@@ -62,7 +62,7 @@ def _split_for_generator(settings: CertifySettings, data: Dataset) -> tuple[Imag
     count = len(data.train)
     if settings.generator.is_brought_by_the_user:
         return first_images(data, settings.mS), data.train
-    sample = first_images(data, settings.mS or round((1 - settings.certify.prior_share) * count))
+    sample = first_images(data, settings.mS or round((1 - settings.certify.real_share) * count))
     if min(len(sample), count - len(sample)) < MIN_IMAGES_IN_PART:
         raise InputError(
             f"{len(sample):,} of the {count:,} images would certify and the rest fit a generator, "

@@ -89,9 +89,9 @@ def _split_lines(results: Results, label: str) -> list[str]:
     if real_only := results["real_only"]:
         change = points(results["risk_bound"] - real_only["risk_bound"])
         lines.append(
-            f"With mG=0       at most {_percent_rounded_up(real_only['risk_bound'])}, test error "
-            f"{real_only['test_error']:.1%}: synthetic data moved the limit by {change} points "
-            f"({results['steps']:,} steps each, one seed)"
+            f"With mG=0       at most {_percent_rounded_up(real_only['risk_bound'])} on "
+            f"{real_only['n']:,} images, test error {real_only['test_error']:.1%}: synthetic data "
+            f"moved the limit by {change} points (equal steps, one seed)"
         )
     return lines + _balanced_accuracy_lines(results, label)
 

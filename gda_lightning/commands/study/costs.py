@@ -148,9 +148,11 @@ def time_generator(
     if source.unfitted and generator.kind and "steps" in generator.settings:
         cost = cost._replace(fit_seconds=stopwatch.per_step(train) * generator.settings["steps"])
     generator.to(stopwatch.ranks.device).batch_size_override = settings.trainer.sampling_batch
-    with sampling_precision(generator, stopwatch.ranks):
+    with sampling_precision(generator.load(), stopwatch.ranks):
         per_batch = stopwatch.per_call(lambda: generator.sample_batch(0, 0))
-    return cost._replace(seconds_per_image=per_batch / generator.sampling_batch_size)
+    per_image = per_batch / generator.sampling_batch_size
+    generator.release()
+    return cost._replace(seconds_per_image=per_image)
 
 
 def _model_key(settings: RunSettings) -> str:

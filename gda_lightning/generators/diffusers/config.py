@@ -23,7 +23,11 @@ def _existing_file(name: str, value: Any) -> Path:
 
 
 class Sampling(Settings):
-    steps: int = key(FROM_FILE, rules.count(1), "The number of sampling steps from pure noise.")
+    steps: int | None = key(
+        None,
+        rules.optional(rules.count(1)),
+        "The number of sampling steps from pure noise. null is 50, or 4 for a distilled model.",
+    )
 
 
 class Lora(Settings):
@@ -66,7 +70,7 @@ class DiffusersSettings(GeneratorSettings):
         None, rules.optional(rules.text), "What guidance steers away from.", verbatim=True
     )
     guidance: float | None = key(
-        None, rules.optional(rules.number()), "The guidance scale. null is the pipeline's default."
+        None, rules.optional(rules.number()), "The guidance scale. null is the model's default."
     )
     strength: Strength = strength_key()
     resolution: int | None = key(

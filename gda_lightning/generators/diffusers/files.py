@@ -1,7 +1,8 @@
 """Finds and loads a latent diffusers pipeline, without running its code or opening a pickle."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ import torch
 
 from gda_lightning.classifier.backbones.libraries import UNTRUSTED_ENTRIES, blamed_on
 from gda_lightning.classifier.backbones.model_files import ModelFiles
+from gda_lightning.engine.memory import memory_advice
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.store.files import content_digest, digest
 
 SOURCE_KEY = "generator.source"
+DTYPE_ADVICE = "generator.dtype=bfloat16 halves the weights' memory."
 INDEX_FILE = "model_index.json"
+VARIANTS = (None, "fp16")  # Some repositories and caches hold only the second kind of weights.
 LOADED_SUFFIXES = (".safetensors", ".json", ".txt", ".model")
 # The safety checker is the one component that names a module inside diffusers.
 TRUSTED_LIBRARIES = ("diffusers", "transformers", "stable_diffusion")
@@ -73,7 +77,19 @@ def _custom_code_error(source: Path | str, evidence: str) -> InputError:
     )
 
 
-def local_folder(source: str) -> Path:
+def _stored_variant(folder: Path) -> str | None:
+    """Return "fp16" if any of the pipeline's networks has no other weights."""
+    networks = {file.parent for file in folder.glob("*/*.safetensors")}
+    names = ([file.name for file in network.glob("*.safetensors")] for network in networks)
+    return "fp16" if any(all(".fp16" in name for name in each) for each in names) else None
+
+
+def _lacks_weights(folder: Path, components: Components) -> list[Path]:
+    networks = [folder / name for name in components if (folder / name / "config.json").exists()]
+    return [network for network in networks if not any(network.glob("*.safetensors"))]
+
+
+def local_folder(source: str, components: Components) -> Path:
     """Return the pipeline's folder, and download it if needed. A cached copy is never updated."""
     import huggingface_hub as hub
     from diffusers import DiffusionPipeline
@@ -83,9 +99,26 @@ def local_folder(source: str) -> Path:
     name, _, revision = source.partition("@")
     # The index is in the hub's cache by now, in a folder that is named after its commit.
     index = hub.try_to_load_from_cache(name, INDEX_FILE, revision=revision or None)
-    commit = Path(index).parent.name
-    with blamed_on(f"the safetensors files of {SOURCE_KEY}={source} could not be downloaded"):
-        return Path(DiffusionPipeline.download(name, revision=commit, use_safetensors=True))
+    folder = Path(index).parent
+
+    def download(variant: str | None) -> None:
+        with blamed_on(f"the safetensors files of {SOURCE_KEY}={source} could not be downloaded"):
+            DiffusionPipeline.download(
+                name, revision=folder.name, use_safetensors=True, variant=variant
+            )
+
+    variant = _stored_variant(folder)
+    try:
+        download(variant)
+    except InputError as error:
+        try:
+            download("fp16")
+        except InputError:
+            raise error from None
+    if not variant and _lacks_weights(folder, components):
+        with suppress(InputError):  # Loading says which network has no safetensors file.
+            download("fp16")
+    return folder
 
 
 def pipeline_digest(source: str, folder: Path, components: Components) -> str:
@@ -107,12 +140,11 @@ def _check_runs_no_code(folder: Path, components: Components) -> None:
                 harmless = value in (None, True, False, "eager", "sdpa")
                 if not harmless and any(word in entry for word in UNTRUSTED_ENTRIES):
                     raise _custom_code_error(folder, f"{entry} in {name}/{file.name}")
-        is_network = (folder / name / "config.json").exists()
-        if is_network and not any(folder.glob(f"{name}/*.safetensors")):
-            raise InputError(
-                f"{folder / name} has no safetensors file. Only those are read, because the other "
-                "formats can run code."
-            )
+    for network in _lacks_weights(folder, components):
+        raise InputError(
+            f"{network} has no safetensors file. Only those are read, because the other formats "
+            "can run code."
+        )
 
 
 @contextmanager
@@ -131,24 +163,45 @@ def _without_progress_bars() -> Iterator[None]:
             switch.enable_progress_bar()
 
 
+def _empty_networks(folder: Path) -> dict[str, Any]:
+    """Build each network from its config alone, on the meta device."""
+    networks = {}
+    for name, entry in _read_index(str(folder)).items():
+        if isinstance(entry, list) and entry[0] and (folder / name / "config.json").exists():
+            library = (
+                entry[0] if entry[0] != "stable_diffusion" else f"diffusers.pipelines.{entry[0]}"
+            )
+            kind = getattr(import_module(library), entry[1])
+            with torch.device("meta"):
+                if library == "diffusers":
+                    networks[name] = kind.from_config(kind.load_config(folder / name))
+                else:
+                    networks[name] = kind(kind.config_class.from_pretrained(folder / name))
+    return networks
+
+
 def load_pipeline(
-    folder: Path, components: Components, dtype: torch.dtype, safety_checker: bool
+    folder: Path,
+    components: Components,
+    dtype: torch.dtype,
+    safety_checker: bool,
+    with_weights: bool = True,
 ) -> Any:
     """Load a text-to-image pipeline from safetensors files, after checking that it runs no code."""
     from diffusers import AutoPipelineForText2Image
 
     _check_runs_no_code(folder, components)
-    options: dict[str, Any] = {"dtype": dtype, "use_safetensors": True}
-    for name, entry in _read_index(str(folder)).items():
-        # Many copies of Stable Diffusion 3, for instance, leave out its largest text encoder.
-        if entry == [None, None]:
-            options[name] = None
-    if "safety_checker" in components and not safety_checker:
-        options["safety_checker"] = None
-    if all(".fp16" in file.name for file in folder.glob("vae/*.safetensors")):
-        options["variant"] = "fp16"
     with (
         blamed_on(f"{folder} cannot be loaded as a text-to-image pipeline"),
+        memory_advice("Loading the pipeline", DTYPE_ADVICE),
         _without_progress_bars(),
     ):
+        options = {} if with_weights else _empty_networks(folder)
+        for name, entry in _read_index(str(folder)).items():
+            # Many copies of Stable Diffusion 3, for instance, leave out its largest text encoder.
+            if entry == [None, None]:
+                options[name] = None
+        if "safety_checker" in components and not safety_checker:
+            options["safety_checker"] = None
+        options |= {"dtype": dtype, "use_safetensors": True, "variant": _stored_variant(folder)}
         return AutoPipelineForText2Image.from_pretrained(str(folder), **options)

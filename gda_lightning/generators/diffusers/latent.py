@@ -1,9 +1,8 @@
 """A latent text-to-image pipeline, such as Stable Diffusion, as a `Generator`."""
 
-import inspect
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -14,9 +13,12 @@ from torch import Tensor, nn
 from gda_lightning.classifier.backbones.libraries import blamed_on
 from gda_lightning.errors import InputError, RunError
 from gda_lightning.generators.base import Noise, Task
+from gda_lightning.generators.diffusers import sampler
 from gda_lightning.generators.diffusers.families import FAMILIES, EncodedPrompt
-from gda_lightning.generators.diffusers.lora import LoraRecipe, Pretrained, diffusion_loss
+from gda_lightning.generators.diffusers.files import DTYPE_ADVICE
+from gda_lightning.generators.diffusers.lora import LoraRecipe, diffusion_loss
 from gda_lightning.generators.diffusers.pixel import group_by_step_count, resize_to
+from gda_lightning.generators.diffusers.pretrained import Pretrained
 from gda_lightning.generators.diffusers.prompts import Prompts, pick_prompts
 
 log = logging.getLogger(__name__)
@@ -25,9 +27,6 @@ MAX_ATTEMPTS = 10  # An image that the safety checker blanks is sampled at most 
 PIXELS_PER_CPU_BATCH = 2**16
 PIXELS_PER_GPU_BATCH = 8 * 512**2
 MAX_BATCH_SIZE = 64
-# These schedulers have a fixed stride, which misses the next timestep at most step counts, or
-# starts short of pure noise. PNDM is also off by one timestep when it starts from an image.
-FIXED_STRIDE_SCHEDULERS = ("DDIMScheduler", "PNDMScheduler")
 
 
 def _sampling_size(
@@ -45,10 +44,6 @@ def _sampling_size(
         max(1, round(resolution * factor / multiple)) for factor in (stretch, 1 / stretch)
     )
     return height * multiple, width * multiple
-
-
-def _call_arguments(pipeline: Any) -> Any:
-    return inspect.signature(pipeline.__call__).parameters
 
 
 @contextmanager
@@ -71,28 +66,50 @@ def _is_blank(output: Any) -> Tensor:
 
 
 class LatentDiffusion(Pretrained):
-    """A sample gets its class from its prompt, and from its start image if it has one."""
+    """A sample gets its class from its prompt, and from its start image if it has one.
+
+    Args:
+        skeleton: The pipeline, whose networks need no weights. It is `pipeline` until `load`.
+        load_pipeline: Returns the pipeline with its weights.
+    """
+
+    memory_advice = DTYPE_ADVICE
 
     def __init__(
-        self, task: Task, pipeline: Any, prompts: Prompts, resolution: int | None = None
+        self,
+        task: Task,
+        skeleton: Any,
+        load_pipeline: Callable[[], Any],
+        prompts: Prompts,
+        resolution: int | None = None,
     ) -> None:
-        from diffusers import EulerDiscreteScheduler
-
         super().__init__(task)
-        self.pipeline = pipeline
-        self.prompts = prompts
-        for name, component in pipeline.components.items():
-            if isinstance(component, nn.Module):  # As submodules, they follow `to(device)`.
-                self.add_module(name, component.requires_grad_(False))
-        self.denoiser_name = "unet" if hasattr(self, "unet") else "transformer"
-        self.size = _sampling_size(pipeline, self.denoiser, task, resolution)
-        if type(pipeline.scheduler).__name__ in FIXED_STRIDE_SCHEDULERS:
-            pipeline.scheduler = EulerDiscreteScheduler.from_config(
-                pipeline.scheduler.config, timestep_spacing="trailing"
-            )
-        pipeline.set_progress_bar_config(disable=True)
-        self.encoded_prompts: dict[str, EncodedPrompt] = {}
+        self._skeleton, self._load_pipeline, self.prompts = skeleton, load_pipeline, prompts
+        self._use(skeleton)
+        self.denoiser_name = sampler.denoiser_name(skeleton)
+        self.size = _sampling_size(
+            skeleton, getattr(skeleton, self.denoiser_name), task, resolution
+        )
         self.warned_of_blanks = False
+
+    def _use(self, pipeline: Any) -> None:
+        sampler.mend_scheduler(pipeline)
+        pipeline.set_progress_bar_config(disable=True)
+        self.pipeline = pipeline
+        self.encoded_prompts: dict[str, EncodedPrompt] = {}
+        vars(self).pop("image_to_image", None)
+
+    def load_networks(self) -> dict[str, nn.Module]:
+        self._use(self._load_pipeline())
+        return {name: x for name, x in self.pipeline.components.items() if isinstance(x, nn.Module)}
+
+    def release(self) -> None:
+        if self.is_loaded:
+            self._use(self._skeleton)
+        super().release()
+
+    def _sampler_version(self, bfloat16: bool) -> int:
+        return 1 + sampler.gets_an_extra_step(self.pipeline.scheduler, self.sampling["steps"])
 
     @property
     def batch_size(self) -> int:
@@ -105,29 +122,10 @@ class LatentDiffusion(Pretrained):
 
         with blamed_on("generator.strength needs an image-to-image form of the pipeline"):
             pipeline = AutoPipelineForImage2Image.from_pipe(self.pipeline)
+        if "strength" not in sampler.call_arguments(pipeline):
+            raise InputError(f"{type(pipeline).__name__} takes no generator.strength.")
         pipeline.set_progress_bar_config(disable=True)
         return pipeline
-
-    def check_options(
-        self, guidance: float | None, negative_prompt: str | None, has_strength: bool
-    ) -> None:
-        """Refuse the options that the pipeline would silently ignore."""
-        pipeline = self.image_to_image if has_strength else self.pipeline
-        arguments = _call_arguments(pipeline)
-        name = type(pipeline).__name__
-        if has_strength and "strength" not in arguments:
-            raise InputError(f"{name} takes no generator.strength.")
-        if guidance is not None and "guidance_scale" not in arguments:
-            raise InputError(f"{name} takes no generator.guidance.")
-        if not negative_prompt:
-            return
-        # FLUX takes a negative prompt, but ignores it at its default true_cfg_scale.
-        if "negative_prompt" not in arguments or "true_cfg_scale" in arguments:
-            raise InputError(f"{name} does not use generator.negative_prompt.")
-        if guidance is not None and guidance <= 1:
-            raise InputError(
-                "generator.negative_prompt has an effect only if generator.guidance is above 1."
-            )
 
     def draw(self, labels: Tensor, noise: Noise, **sampling: Any) -> Tensor:
         prompts, streams = self._prompts_and_streams(labels, noise)
@@ -140,14 +138,9 @@ class LatentDiffusion(Pretrained):
         prompts, streams = self._prompts_and_streams(labels, noise)
         starts = resize_to(images, (*self.size, 3)).clamp(-1, 1) / 2 + 0.5
         results = images.clone()
-        steps = sampling["steps"]
-        for remaining, rows in group_by_step_count(strengths, steps):
-            strength = remaining / steps
-            if strength * steps < remaining:  # diffusers rounds this product down.
-                strength = math.nextafter(strength, 1)
-            results[rows] = self._run_pipeline(
-                rows, prompts, streams, starts, {"strength": strength}, **sampling
-            )
+        for remaining, rows in group_by_step_count(strengths, sampling["steps"]):
+            options = sampler.last_steps(self.image_to_image, remaining, sampling["steps"])
+            results[rows] = self._run_pipeline(rows, prompts, streams, starts, options, **sampling)
         return results
 
     def _prompts_and_streams(self, labels: Tensor, noise: Noise) -> tuple[list[str], list[Any]]:
@@ -170,7 +163,8 @@ class LatentDiffusion(Pretrained):
     ) -> Tensor:
         """Sample these rows of the batch, and resample those that the safety checker blanks."""
         pipeline = self.pipeline if starts is None else self.image_to_image
-        if "height" in _call_arguments(pipeline):
+        options = {"num_inference_steps": steps} | options
+        if "height" in sampler.call_arguments(pipeline):
             options |= {"height": self.size[0], "width": self.size[1]}
         if guidance is not None:
             options["guidance_scale"] = guidance
@@ -185,7 +179,6 @@ class LatentDiffusion(Pretrained):
                 output = pipeline(
                     prompt=[prompts[row] for row in pending],
                     generator=[streams[row] for row in pending],
-                    num_inference_steps=steps,
                     output_type="pt",
                     **options,
                 )
@@ -204,7 +197,7 @@ class LatentDiffusion(Pretrained):
             "licence allows it, set generator.safety_checker=false."
         )
 
-    def add_adapter(self, recipe: LoraRecipe) -> None:
+    def plan_adapter(self, recipe: LoraRecipe) -> None:
         from diffusers import DDPMScheduler
 
         name = type(self.pipeline).__name__
@@ -222,11 +215,11 @@ class LatentDiffusion(Pretrained):
                 )
             scheduler = DDPMScheduler.from_config(scheduler.config)
         self.training_scheduler = scheduler
-        super().add_adapter(recipe)
+        super().plan_adapter(recipe)
 
     @torch.no_grad()
     def encode_images(self, images: Tensor) -> Tensor:
-        vae = self.pipeline.vae
+        vae = self.load().pipeline.vae
         encoded = vae.encode(resize_to(images, (*self.size, 3)).clamp(-1, 1).to(vae.dtype))
         shift, scale = vae.config.shift_factor or 0, vae.config.scaling_factor
         return (encoded.latent_dist.sample().float() - shift) * scale

@@ -1,7 +1,7 @@
 """LoRA (Hu et al. 2022) for pretrained denoisers: training an adapter, and merging a stored one."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from gda_lightning.classifier.backbones.libraries import blamed_on
-from gda_lightning.data.images import ImageSet
 from gda_lightning.engine.accumulating import Accumulating, Loss
-from gda_lightning.engine.fitting import Session
 from gda_lightning.engine.loggers import worth_logging
-from gda_lightning.errors import InputError, import_extra
-from gda_lightning.generators.base import Generator
-from gda_lightning.generators.sampling import in_bfloat16
-from gda_lightning.generators.training import training_batches
+from gda_lightning.errors import import_extra
 from gda_lightning.pools.provenance import Provenance
 
 WEIGHTS_KEY = "generator.lora.weights"
-ATTENTION_LAYERS = ["to_q", "to_k", "to_v", "to_out.0"]
-GRADIENT_CHECKPOINTING_PARAMETERS = 10**9  # Larger denoisers recompute their activations.
 MAX_GRADIENT_NORM = 1.0
 
 Predict = Callable[[Tensor, Tensor], Tensor]  # It takes noisy images and their timesteps.
@@ -37,6 +30,7 @@ class LoraRecipe:
     rank: int
     lr: float
     batch_size: int
+    seed: int = 0
 
 
 def diffusion_loss(predict: Predict, clean: Tensor, scheduler: Any) -> Tensor:
@@ -93,83 +87,45 @@ class LoraTraining(Accumulating):
         checkpoint["state_dict"] = {name: checkpoint["state_dict"][name] for name in self.trainable}
 
 
-class Pretrained(Generator):
-    """A generator around a pretrained denoiser. It trains and stores nothing but an adapter."""
+@dataclass(frozen=True)
+class StoredLora:
+    """LoRA weights to merge in: a run's generator.safetensors, or a file that diffusers reads."""
 
-    tolerates_bfloat16 = True
-    denoiser_name = "unet"  # The denoiser has this attribute name, here and in diffusers.
-    recipe: LoraRecipe | None = None
+    file: Path
+    scale: float
 
     @property
-    def denoiser(self) -> Any:
-        return getattr(self, self.denoiser_name)
+    def header(self) -> dict[str, Any] | None:
+        """The header of a run's generator file, or None for any other."""
+        with (
+            blamed_on(f"{WEIGHTS_KEY}={self.file} cannot be read as safetensors"),
+            safe_open(self.file, "pt") as opened,
+        ):
+            return json.loads((opened.metadata() or {}).get("gda_generator", "null"))
 
-    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        """Return the denoiser's training loss on (N, C, H, W) images in -1..1."""
-        raise NotImplementedError
+    def on_top_of(self, base: Provenance) -> Provenance:
+        """Add the images that the adapter was trained on, if its file records them."""
+        if not (header := self.header):
+            return base
+        seen = load_file(self.file)["gda_seen"].numpy()
+        return Provenance(seen, **header["provenance"]).on_top_of(base)
 
-    def add_adapter(self, recipe: LoraRecipe) -> None:
-        """Add untrained LoRA layers to the denoiser's attention, for `fit` to train."""
-        peft = import_extra("peft", "generator.lora", "diffusers")
-        config = peft.LoraConfig(
-            r=recipe.rank, lora_alpha=recipe.rank, target_modules=ATTENTION_LAYERS
-        )
-        with blamed_on("generator.lora.steps needs a network with attention"):
-            peft.inject_adapter_in_model(config, self.denoiser)
-        for parameter in self.denoiser.parameters():
-            if parameter.requires_grad:  # Small updates would vanish in bfloat16.
-                parameter.data = parameter.data.float()
-        self.recipe = recipe
-
-    def fit(self, real: ImageSet, session: Session) -> None:
-        if self.recipe is None:
-            return
-        if self.denoiser.num_parameters() > GRADIENT_CHECKPOINTING_PARAMETERS:
-            self.denoiser.enable_gradient_checkpointing()
-        self.to(session.ranks.device)
-        batches = training_batches(real, session, self.recipe.batch_size, self.recipe.steps)
-        bfloat16 = in_bfloat16(self, session.ranks.settings)
-        training = LoraTraining(self.denoiser, self.loss, self.recipe, bfloat16)
-        session.fit(training, batches, "Fitting LoRA")
-
-    def state_dict(self, *_: Any, **__: Any) -> dict[str, Tensor]:  # type: ignore[override]
-        """Return the adapter alone, under the names that diffusers' LoRA files use."""
-        if self.recipe is None:
-            return {}
-        from peft import get_peft_model_state_dict
-
-        weights = get_peft_model_state_dict(self.denoiser)
-        return {f"{self.denoiser_name}.{name}": weight for name, weight in weights.items()}
-
-    def load_state_dict(self, state_dict: Mapping[str, Tensor], *_: Any, **__: Any) -> Any:
-        from peft import set_peft_model_state_dict
-
-        if state_dict.keys() != self.state_dict().keys():
-            raise InputError("the stored adapter is for other layers than this pipeline has.")
-        weights = {name.partition(".")[2]: weight for name, weight in state_dict.items()}
-        return set_peft_model_state_dict(self.denoiser, weights)
-
-
-def merge_lora(generator: Pretrained, file: Path, scale: float) -> None:
-    """Merge in a run's generator.safetensors, or a file that `load_lora_weights` reads."""
-    with blamed_on(f"{WEIGHTS_KEY}={file} cannot be read as safetensors"):
-        with safe_open(file, "pt") as opened:
-            header = (opened.metadata() or {}).get("gda_generator")
-        weights = load_file(file)
-    with blamed_on(f"{WEIGHTS_KEY}={file} does not fit this pipeline"):
-        if header:
-            _merge_generator_file(generator, json.loads(header), weights, scale)
-        elif hasattr(generator, "pipeline"):
-            _merge_with_diffusers(generator.pipeline, file, weights, scale)
-        else:
-            raise ValueError(
-                "a pixel-space U-Net takes only the generator.safetensors of `gda sample`"
-            )
+    def merge_into(self, generator: nn.Module) -> None:
+        header, weights = self.header, load_file(self.file)
+        with blamed_on(f"{WEIGHTS_KEY}={self.file} does not fit this pipeline"):
+            if header:
+                _merge_generator_file(generator, header, weights, self.scale)
+            elif hasattr(generator, "pipeline"):
+                _merge_with_diffusers(generator.pipeline, self.file, weights, self.scale)
+            else:
+                raise ValueError(
+                    "a pixel-space U-Net takes only the generator.safetensors of `gda sample`"
+                )
 
 
 @torch.no_grad()
 def _merge_generator_file(
-    generator: Pretrained, header: dict[str, Any], weights: dict[str, Tensor], scale: float
+    generator: nn.Module, header: dict[str, Any], weights: dict[str, Tensor], scale: float
 ) -> None:
     base_weights = header["settings"].get("lora_weights")
     if base_weights:
@@ -181,8 +137,6 @@ def _merge_generator_file(
     for layer in layers:
         update = weights[f"{layer}.lora_B.weight"] @ weights[f"{layer}.lora_A.weight"]
         generator.get_submodule(layer).get_parameter("weight").add_(update, alpha=scale)
-    provenance = Provenance(weights["gda_seen"].numpy(), **header["provenance"])
-    generator.provenance = provenance.on_top_of(generator.provenance)
 
 
 def _merge_with_diffusers(

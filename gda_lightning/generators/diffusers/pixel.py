@@ -7,18 +7,23 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from gda_lightning.data.images import Shape
 from gda_lightning.errors import InputError, import_extra
 from gda_lightning.generators.base import Noise, Task
-from gda_lightning.generators.diffusers.lora import Pretrained, diffusion_loss
+from gda_lightning.generators.diffusers.files import VARIANTS
+from gda_lightning.generators.diffusers.lora import diffusion_loss
+from gda_lightning.generators.diffusers.pretrained import Pretrained
 
 LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 
 
-def _load_unet_and_scheduler(source: str, allow_bin: bool) -> tuple[Any, Any]:
-    """Load the U-Net and scheduler by class, because a pipeline's index could name any module."""
+def _read_configs(source: str) -> tuple[str | None, dict[str, Any], Any]:
+    """Return the U-Net's subfolder, its config and the scheduler.
+
+    Both are built by class, because a pipeline's index could name any module.
+    """
     diffusers = import_extra("diffusers", "generator=diffusers")
     unet_class, scheduler_class = diffusers.UNet2DModel, diffusers.DDIMScheduler
     failures = []
@@ -39,20 +44,24 @@ def _load_unet_and_scheduler(source: str, allow_bin: bool) -> tuple[Any, Any]:
         if "beta_schedule" not in scheduler_config:
             name = scheduler_config.get("_class_name")
             raise InputError(f"{source} uses {name}, which is not a DDPM scheduler.")
+        return unet_folder, config, scheduler_class.from_config(scheduler_config)
+    raise InputError(f"generator.source={source} is not a diffusers pipeline: {failures[0]}")
+
+
+def _load_unet(source: str, subfolder: str | None, allow_bin: bool) -> nn.Module:
+    from diffusers import UNet2DModel
+
+    options = {"subfolder": subfolder, "use_safetensors": None if allow_bin else True}
+    errors = []
+    for variant in VARIANTS:
         try:
-            unet = unet_class.from_pretrained(
-                source,
-                subfolder=unet_folder,
-                low_cpu_mem_usage=False,
-                use_safetensors=None if allow_bin else True,
+            return UNet2DModel.from_pretrained(
+                source, variant=variant, low_cpu_mem_usage=False, **options
             )
         except (OSError, ValueError) as error:
-            message = f"the weights of {source} cannot be loaded: {error}"
-            if not allow_bin:
-                message += " For .bin weights that you trust, set generator.allow_bin=true."
-            raise InputError(message) from error
-        return unet.requires_grad_(False), scheduler_class.from_config(scheduler_config)
-    raise InputError(f"generator.source={source} is not a diffusers pipeline: {failures[0]}")
+            errors.append(error)
+    advice = "" if allow_bin else " For .bin weights that you trust, set generator.allow_bin=true."
+    raise InputError(f"the weights of {source} cannot be loaded: {errors[0]}{advice}")
 
 
 def trailing_timesteps(count: int, steps: int) -> list[int]:
@@ -81,14 +90,19 @@ def ddim(
     return x
 
 
+def step_counts(strengths: Tensor, steps: int) -> list[int]:
+    """Round each strength up to a whole number of the last steps."""
+    # The margin stops float32's 0.3, which is slightly more than 0.3, from adding a step.
+    return (strengths * steps - 1e-3).ceil().long().tolist()
+
+
 def group_by_step_count(strengths: Tensor, steps: int) -> Iterator[tuple[int, list[int]]]:
     """Group the rows by how many of the last steps they take. A strength of 0 takes none.
 
     >>> list(group_by_step_count(torch.tensor([0.3, 0.0, 0.01, 0.3]), 50))
     [(1, [2]), (15, [0, 3])]
     """
-    # The margin stops float32's 0.3, which is slightly more than 0.3, from adding a step.
-    counts = (strengths * steps - 1e-3).ceil().long().tolist()
+    counts = step_counts(strengths, steps)
     for count in sorted(set(counts) - {0}):
         yield count, [row for row, row_count in enumerate(counts) if row_count == count]
 
@@ -108,20 +122,32 @@ class PixelDiffusion(Pretrained):
 
     def __init__(self, task: Task, source: str, allow_bin: bool = False) -> None:
         super().__init__(task)
-        self.unet, self.scheduler = _load_unet_and_scheduler(source, allow_bin)
-        self.conditional = self.unet.class_embedding is not None
-        model_classes = self.unet.config.num_class_embeds
+        subfolder, config, self.scheduler = _read_configs(source)
+        self._load_unet = partial(_load_unet, source, subfolder, allow_bin)
+        diffusers = import_extra("diffusers", "generator=diffusers")
+        with torch.device("meta"):
+            skeleton = diffusers.UNet2DModel.from_config(config)
+        self._parameter_count = skeleton.num_parameters()
+        self.conditional = skeleton.class_embedding is not None
+        model_classes = skeleton.config.num_class_embeds
         # A model that was trained for guidance has one more embedding, which means no class.
         if model_classes is not None and model_classes not in (task.classes, task.classes + 1):
             raise InputError(
                 f"{source} has {model_classes} classes, but the data has {task.classes}."
             )
-        size = self.unet.config.sample_size
+        size = skeleton.config.sample_size
         height, width = (size, size) if isinstance(size, int) else size
-        self.model_shape = height, width, self.unet.config.in_channels
+        self.model_shape = height, width, skeleton.config.in_channels
+
+    @property
+    def parameter_count(self) -> int:
+        return self._parameter_count
+
+    def load_networks(self) -> dict[str, nn.Module]:
+        return {"unet": self._load_unet()}
 
     def predict(self, noisy: Tensor, timesteps: Tensor | int, labels: Tensor) -> Tensor:
-        output = self.unet(noisy, timesteps, labels if self.conditional else None).sample
+        output = self.denoiser(noisy, timesteps, labels if self.conditional else None).sample
         return output[:, : noisy.shape[1]]  # A predicted variance is in the later channels.
 
     def _denoise(self, noisy: Tensor, labels: Tensor, timesteps: list[int]) -> Tensor:

@@ -94,9 +94,9 @@ def test_a_declaration_is_printed_with_the_certificate(capsys):
 @pytest.mark.parametrize(
     ("line", "told"),
     [
-        ("generator=pool generator.source=made/samples.npz certify.declare=clean", "saw 450"),
-        ("generator.source=made/generator.safetensors", "saw 450"),
-        ("generator=pool generator.source=real.npz certify.declare=clean", "of the 450 certifying"),
+        ("generator=pool generator.source=made/samples.npz certify.declare=clean", "saw 900"),
+        ("generator.source=made/generator.safetensors", "saw 900"),
+        ("generator=pool generator.source=real.npz certify.declare=clean", "of the 900 certifying"),
         ("generator=pool generator.source=foreign.npz", "certify.declare"),
         ("data=digits model=timm", "pretrained resnet18"),
         ("data=files data.path=twice.npz data.group=none", "duplicates"),
@@ -134,7 +134,7 @@ def test_variations_of_certifying_images_in_a_pool_earn_no_guarantee(varied):
     keys = {"data": "files", "data.path": "real.npz", "generator": "pool", "mG": 20}
     keys |= {"generator.source": "pool.npz", "certify.declare": "made from other images"}
     if varied == 100:
-        with pytest.raises(gda_lightning.InputError, match="40 of the pool's 80 images"):
+        with pytest.raises(gda_lightning.InputError, match="78 of the pool's 78 images"):
             certify(**keys)
     else:
         assert certify(**keys)["bound"]["label"] == "estimate"

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 from scipy import stats
 
 import gda_lightning
@@ -138,3 +139,33 @@ def test_a_certificate_takes_one_image_of_each_group():
     line = DECLARED.replace("lit.npz", "photos")
     results = certify(rf"route=sensitivity {line} data.group=(p\d+)_")
     assert (results["n"], results["bound"]["label"]) == (24, "guarantee")
+
+
+SMALL_RESNET = "data.path=lit.npz model.width=4 steps=40 trainer.accelerator=cpu certify.declare=x"
+POOL = "generator=pool generator.source=pool.npz mS=40 certify.draws=2000 certify.steps=20"
+
+
+@pytest.mark.parametrize("model", [DECLARED, SMALL_RESNET], ids=["frozen", "resnet"])
+def test_a_pool_fits_the_prior_alone_and_every_real_image_certifies(model):
+    np.savez("pool.npz", **lit(150, seed=2))
+    results = certify(f"{model} {POOL} out=first")
+    assert (results["n"], results["real_only"]["n"], results["m_G"]) == (40, 20, 150)
+    assert results["test_error"] < results["risk_bound"] < results["real_only"]["risk_bound"]
+    assert results["bound"]["label"] == "guarantee"
+    assert results["test_set_bound"] == pytest.approx(1 - 0.025 ** (1 / 40))
+
+    # Other real images, with other class counts, leave the prior's network exactly as it was.
+    others = lit(300, seed=5)
+    np.savez(
+        "lit.npz", image=others["image"], label=np.minimum(others["label"], np.arange(300) % 7)
+    )
+    certify(f"{model} {POOL} out=second")
+    first, second = (load_file(f"{x}/model.safetensors") for x in ("first", "second"))
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def test_a_pool_that_holds_any_real_image_gives_no_prior(capsys):
+    real, pool = lit(300), lit(150, seed=2)
+    np.savez("pool.npz", **{name: np.r_[pool[name], real[name]] for name in pool})
+    assert main(["certify", *DECLARED.split(), *POOL.split()]) == 2
+    assert "saw 40 of the 40" in capsys.readouterr().err
