@@ -121,16 +121,16 @@ class MixPlan:
             )
 
 
-def check_pool_size(pool: ImageSet, m_G: int) -> None:
-    if not 0 <= m_G <= len(pool):
+def check_pool_size(size: int, m_G: int) -> None:
+    if not 0 <= m_G <= size:
         raise InputError(
-            f"asked for {m_G:,} synthetic images, but the pool holds {len(pool):,}. "
-            f"Sample more, or use mG={len(pool)} or fewer."
+            f"asked for {m_G:,} synthetic images, but the pool holds {size:,}. "
+            f"Sample more, or use mG={size} or fewer."
         )
 
 
 def draw_rows(pool: ImageSet, m_G: int, seed: int) -> tuple[ImageSet, ImageSet]:
     """Split the pool into m_G random rows and the rest. Published pools may be sorted by class."""
-    check_pool_size(pool, m_G)
+    check_pool_size(len(pool), m_G)
     order = lasting_permutation(len(pool), seed, "pool rows")
     return pool.subset(np.sort(order[: int(m_G)])), pool.subset(order[int(m_G) :])

@@ -67,12 +67,15 @@ class Fitted:
 
     Attributes:
         class_totals: Each class's total weight in the loss that the fit ended on.
+        out_of_fold: (m_S, classes) cross-validated logits of the training images, if the fit has
+            them. A row is NaN if its image was never held out.
     """
 
     classifier: Classifier
     class_totals: np.ndarray
     resumed_from_step: int = 0
     head: HeadFit | None = None
+    out_of_fold: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """model.safetensors: a classifier's weights, with all that is needed to rebuild its network."""
 
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from gda_lightning.classifier.config import ModelSettings
+from gda_lightning.classifier.familiarity import Familiarity
 from gda_lightning.classifier.trained import TrainedClassifier
 from gda_lightning.data.preparation import Preparation
 from gda_lightning.data.splits import Dataset
@@ -19,7 +21,9 @@ from gda_lightning.errors import InputError
 from gda_lightning.store.files import FORMAT, atomic, check_format, read_json
 from gda_lightning.store.results import RESULTS
 
+log = logging.getLogger(__name__)
 WEIGHTS = "model.safetensors"
+FAMILIARITY = "familiarity.safetensors"  # It lies beside the weights.
 
 
 def save_classifier(
@@ -29,7 +33,12 @@ def save_classifier(
     file: Path,
     temperature: float | None = None,
     decision_weights: tuple[float, ...] | None = None,
+    operating: tuple[int, float] | None = None,
+    familiarity: Familiarity | None = None,
 ) -> None:
+    if familiarity:
+        with atomic(file.with_name(FAMILIARITY)) as temporary:
+            save_file(familiarity.state_dict(), temporary, {"format": str(FORMAT)})
     header = {
         "format": FORMAT,
         "model": model.as_plain(),
@@ -39,6 +48,8 @@ def save_classifier(
         "preparation": data.preparation.to_json(),
         "temperature": temperature,
         "decision_weights": decision_weights,
+        "operating": operating,
+        "has_familiarity": familiarity is not None,
     }
     weights = {key: x.cpu().contiguous().clone() for key, x in network.state_dict().items()}
     with atomic(file) as temporary:
@@ -70,6 +81,13 @@ def _stored_model(values: dict[str, Any], file: Path) -> ModelSettings:
     return kind.from_values(values, "model.")
 
 
+def _stored_familiarity(file: Path) -> Familiarity | None:
+    if not file.is_file():
+        log.warning("%s is missing, so no image can be flagged as unfamiliar.", file)
+        return None
+    return Familiarity(**load_file(file))
+
+
 def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> TrainedClassifier:
     file = weights_file(Path(run))
     try:
@@ -84,11 +102,19 @@ def load_classifier(run: str | os.PathLike[str], device: str = "cpu") -> Trained
                 shape, len(classes), header.get("network")
             )
         network.load_state_dict(load_file(file))
+        familiarity = None
+        if header.get("has_familiarity"):
+            familiarity = _stored_familiarity(file.with_name(FAMILIARITY))
     except InputError:
         raise
     except (SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} is not a classifier, or is damaged: {error}.") from error
-    weights = tuple(header.get("decision_weights") or ()) or None
     return TrainedClassifier(
-        network.eval().to(device), classes, preparation, header.get("temperature"), weights
+        network.eval().to(device),
+        classes,
+        preparation,
+        header.get("temperature"),
+        decision_weights=tuple(header.get("decision_weights") or ()) or None,
+        operating=tuple(header.get("operating") or ()) or None,
+        familiarity=familiarity and familiarity.to(device),
     )

@@ -11,6 +11,7 @@ from gda_lightning.config.rules import count, number, optional, share, switch
 from gda_lightning.data.config import DataSettings
 from gda_lightning.datamodules.config import AugmentSettings
 from gda_lightning.engine.config import TrainerSettings
+from gda_lightning.errors import InputError
 from gda_lightning.store.files import default_cache
 
 
@@ -23,6 +24,16 @@ def _metric(name: str, value: Any) -> str:
     return rules.one_of("auto", *METRICS)(name, value)
 
 
+def cache_key(description: str) -> Any:
+    return key(
+        None,
+        lambda name, value: rules.folder(name, value or default_cache()),
+        description,
+        affects_results=False,
+        verbatim=True,
+    )
+
+
 class Optim(Settings):
     lr: float = key(0.1, rules.positive, "The peak learning rate of the one-cycle schedule.")
     momentum: float = key(0.9, number(0, 0.999), "SGD's momentum. It cycles by 0.05 either way.")
@@ -32,6 +43,28 @@ class Optim(Settings):
     per_epoch: bool = key(
         False, switch, "Change the learning rate once an epoch, as the paper's code does."
     )
+
+
+class Operating(Settings):
+    negative: str | None = key(
+        None,
+        optional(rules.text),
+        "The class that passes, such as good. Giving it sets a threshold for all the others.",
+        verbatim=True,
+    )
+    recall: float = key(0.95, rules.probability, "The fraction of the other classes to catch.")
+    confidence: float = key(0.95, rules.probability, "How sure that recall has to be.")
+    threshold: float | None = key(
+        None,
+        optional(share),
+        "An alarm is raised where the other classes have this probability. null chooses it.",
+    )
+
+    def resolved(self) -> Self:
+        given = self.recall, self.confidence, self.threshold
+        if self.negative is None and given != (0.95, 0.95, None):
+            raise InputError("an operating point needs operating.negative, the class that passes.")
+        return self
 
 
 class TrainingSettings(CommandSettings):
@@ -75,12 +108,8 @@ class TrainingSettings(CommandSettings):
     mixup: float = key(0.0, number(), "Blend pairs of images: 0.2 is mild, and 1 is strong.")
     cutmix: float = key(0.0, number(), "Paste boxes between images: 0.2 is mild, and 1 is strong.")
     seed: int = key(0, count(), "Seeds everything but the splits.")
-    cache: Path = key(
-        None,
-        lambda name, value: rules.folder(name, value or default_cache()),
-        "For downloads, generators and pools. null is your cache folder. It can be deleted.",
-        affects_results=False,
-        verbatim=True,
+    cache: Path = cache_key(
+        "For downloads, generators and pools. null is your cache folder. It can be deleted."
     )
     compile: bool | str = key(
         "auto",
@@ -92,6 +121,7 @@ class TrainingSettings(CommandSettings):
     model: ModelSettings
     augment: AugmentSettings
     optim: Optim
+    operating: Operating
     trainer: TrainerSettings
 
     def total_steps(self, m_S: int, m_G: int) -> int:

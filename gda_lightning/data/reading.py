@@ -4,13 +4,14 @@
 images that go with such a data set, such as a pool. Neither prints anything but a progress bar.
 """
 
+import math
 import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +34,9 @@ from gda_lightning.data.preparation import Preparation
 from gda_lightning.data.sources.image_table import ImageArrays, ImageFiles, ImageTable, text_columns
 from gda_lightning.data.sources.listing import is_npz, read_table
 from gda_lightning.data.sources.options import ReadOptions
+from gda_lightning.data.sources.walking import lottery_number
 from gda_lightning.data.sources.words import NO_SPLIT, SPLITS
-from gda_lightning.data.splits import Parts, Survey, usual_training_rows
+from gda_lightning.data.splits import Parts, Survey, in_turn, usual_training_rows
 from gda_lightning.errors import InputError, nearest
 from gda_lightning.store.files import default_cache
 
@@ -42,8 +44,10 @@ GivenImages = ImageSet | tuple[Any, Any] | str | os.PathLike[str]
 NEARLY_BLACK = 32
 
 
-def _checked_table(path: Path | None, cache: Path, options: ReadOptions) -> ImageTable:
-    table = read_table(path, cache, options)
+def _checked_table(
+    path: Path | None, cache: Path, options: ReadOptions, most_in_a_folder: int | None = None
+) -> ImageTable:
+    table = read_table(path, cache, options, most_in_a_folder=most_in_a_folder)
     if table.inaccessible and not options.skip_unreadable:
         raise unreadable_error(table.inaccessible, options.key("skip_unreadable"))
     if table.doubt:
@@ -235,25 +239,33 @@ def class_numbers(
     return numbers
 
 
-def read_like(
+class Portion(NamedTuple):
+    """How many of a pool's files a run may use, and whether it takes the classes in turn."""
+
+    files: int
+    is_balanced: bool
+
+
+class Companions(NamedTuple):
+    """Images that go with a data set. `unread` counts those that a `Portion` left unopened."""
+
+    images: ImageSet
+    notes: list[Note]
+    unread: int
+
+
+def _list_like(
     path: Path,
     cache: Path,
     options: ReadOptions,
-    like: Preparation,
     classes: Sequence[str] | None,
-    split: str = "train",
-    resize_arrays: bool = False,
-) -> tuple[ImageSet, list[Note]]:
-    """Read images that go with a data set, and number their labels by its classes.
-
-    Args:
-        like: The data set's preparation. Files get its shape, and arrays if `resize_arrays`.
-        classes: The data set's class names, or None if its labels are only numbers.
-        split: Which split to take, if the source has held-out ones.
-    """
+    split: str,
+    most_in_a_folder: int | None,
+) -> tuple[ImageTable, np.ndarray]:
+    """List one split's labelled images, and number their labels."""
     if split == "train":  # The known classes decide which labels mean none.
         options = replace(options, unlabelled=())
-    table = _checked_table(path, cache, options)
+    table = _checked_table(path, cache, options, most_in_a_folder)
     if options.split == "none":
         table.splits[:] = split
     elif not {"validation", "test"} & set(table.splits[table.labels != ""]):
@@ -278,6 +290,50 @@ def read_like(
     unlabelled = table.images.subset(np.flatnonzero(~has_class))
     table.left_out += [LeftOut(name, NO_LABEL) for name in unlabelled.names]
     table, numbers = table.subset(np.flatnonzero(has_class)), matched.numbers[has_class]
+    table.notes = [*table.notes, *matched.notes]
+    return table, numbers
+
+
+def _portion_of(table: ImageTable, numbers: np.ndarray, portion: Portion) -> np.ndarray:
+    assert isinstance(table.images, ImageFiles)
+    paths = table.images.paths
+    order = np.array(sorted(range(len(paths)), key=lambda row: lottery_number(paths[row])))
+    if portion.is_balanced:
+        order = order[in_turn(numbers[order])]
+    return np.sort(order[: portion.files])
+
+
+def read_like(
+    path: Path,
+    cache: Path,
+    options: ReadOptions,
+    like: Preparation,
+    classes: Sequence[str] | None,
+    split: str = "train",
+    resize_arrays: bool = False,
+    portion: Portion | None = None,
+) -> Companions:
+    """Read images that go with a data set, and number their labels by its classes.
+
+    Args:
+        like: The data set's preparation. Files get its shape, and arrays if `resize_arrays`.
+        classes: The data set's class names, or None if its labels are only numbers.
+        split: Which split to take, if the source has held-out ones.
+        portion: Decode only so many files, chosen at random by their paths.
+    """
+    most = portion.files if portion else None
+    if portion and portion.is_balanced and classes:
+        most = math.ceil(portion.files / len(classes))
+    table, numbers = _list_like(path, cache, options, classes, split, most)
+    unread = 0
+    if portion and most and isinstance(table.images, ImageFiles):
+        while len(table) < portion.files and any(table.unread.values()):
+            table, numbers = _list_like(path, cache, options, classes, split, most := 2 * most)
+        assert isinstance(table.images, ImageFiles)
+        folders = {path[: path.rfind("/") + 1] for path in table.images.paths}
+        rows = _portion_of(table, numbers, portion)
+        unread = sum(table.unread.get(folder, 0) for folder in folders) + len(table) - len(rows)
+        table, numbers = table.subset(rows), numbers[rows]
 
     size, keeps_shape = like.shape[:2], False
     if isinstance(table.images, ImageArrays) and not resize_arrays:
@@ -285,11 +341,11 @@ def read_like(
     target = Target.of(options, size=size, like=like)
     decoded, is_readable = _decode_readable(table, np.arange(len(table)), target, cache, options)
     images = _image_set(table, decoded, numbers, np.flatnonzero(is_readable), cache)
-    notes = [*table.notes, *matched.notes, *left_out_notes(table.left_out)]
+    notes = [*table.notes, *left_out_notes(table.left_out)]
     if decoded.transparent:
         sentence = "Laid {count:image} with transparency over white."
         notes.append(warning("laid_over_white", sentence, count=decoded.transparent))
-    return images if keeps_shape else prepare_set(images, like, cache), notes
+    return Companions(images if keeps_shape else prepare_set(images, like, cache), notes, unread)
 
 
 def existing_path(given: str | os.PathLike[str]) -> Path:
@@ -306,9 +362,9 @@ def read_given(
     if not isinstance(given, str | os.PathLike):
         return given if isinstance(given, ImageSet) else ImageSet(*given)
     options = ReadOptions(bands=None if split == "train" else like.bands)
-    images, notes = read_like(existing_path(given), default_cache(), options, like, classes, split)
-    tell(notes)
-    return images
+    found = read_like(existing_path(given), default_cache(), options, like, classes, split)
+    tell(found.notes)
+    return found.images
 
 
 def read_given_real(real: GivenImages, classes: Sequence[str] | None) -> Parts:

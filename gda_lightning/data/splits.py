@@ -167,6 +167,13 @@ def _partition(images: ImageSet) -> list[int]:
     return np.unique(groups, return_index=True)[1][groups].tolist()
 
 
+def in_turn(labels: np.ndarray) -> np.ndarray:
+    """Return an order that takes one of each class in turn, for as long as the class has any."""
+    by_class = np.argsort(labels, kind="stable")
+    place_in_class = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
+    return by_class[np.argsort(place_in_class, kind="stable")]
+
+
 def interleave(labels: np.ndarray) -> np.ndarray:
     """Return an order whose every prefix is stratified, and which opens with one of each class."""
     counts = np.bincount(labels)

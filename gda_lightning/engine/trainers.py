@@ -30,7 +30,9 @@ BUCKET_MEGABYTES = 10
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
     """Hide Lightning's tips, and advice about choices that are made on purpose here."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    # Where both of Lightning's packages are imported, one speaks through the other's logger.
+    names = "pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"
+    loggers = list(map(logging.getLogger, names))
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
         for message in (

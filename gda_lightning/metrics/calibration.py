@@ -13,6 +13,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from gda_lightning.errors import RunError
+from gda_lightning.metrics.operating import alarm_scores
 
 TRIED_TEMPERATURES = np.geomspace(1e-3, 1e3, 25)
 # Without this floor, one image of a class that the network rules out would set the temperature.
@@ -29,10 +30,15 @@ class Calibration:
     """The probabilities are softmax(logits / temperature - log(decision_weights)).
 
     The predicted class has the largest probability times its weight. None weighs all alike.
+
+    Attributes:
+        operating: A negative class and a threshold. That class is then predicted exactly where the
+            others together are less probable than the threshold.
     """
 
     temperature: float = 1.0
     decision_weights: tuple[float, ...] | None = None
+    operating: tuple[int, float] | None = None
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """Return (N, classes) float64 probabilities."""
@@ -41,7 +47,12 @@ class Calibration:
 
     def predict(self, probabilities: np.ndarray) -> np.ndarray:
         """Return the (N,) predicted classes."""
-        return (probabilities * np.asarray(self.decision_weights or 1.0)).argmax(1)
+        weighted = probabilities * np.asarray(self.decision_weights or 1.0)
+        if self.operating:
+            negative, threshold = self.operating
+            passes = alarm_scores(probabilities, negative) < threshold
+            weighted[:, negative] = np.where(passes, np.inf, -np.inf)
+        return weighted.argmax(1)
 
 
 def frequency_ratios(trained_on: np.ndarray, real: np.ndarray) -> np.ndarray | None:

@@ -23,6 +23,7 @@ class Pool:
         classes: The class names that the labels index, if the pool records them.
         notes: What there is to say, such as which files were left out.
         screened_out: How many of its images were blank, or copies of held-out ones.
+        unread: How many further image files it has, which the run had no use for.
     """
 
     samples: ImageSet
@@ -30,6 +31,11 @@ class Pool:
     classes: list[str] | None = None
     notes: Sequence[Note] = ()
     screened_out: int = 0
+    unread: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.samples) + self.unread
 
     def check_fits(self, shape: Shape, classes: Sequence[str], name: str) -> None:
         if self.samples.shape != shape:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
+from gda_lightning.data.groups import group_numbers
 from gda_lightning.data.images import ImageSet
 from gda_lightning.report.lettering import distinct_names, fitted, font, save_picture
 
@@ -28,11 +29,12 @@ TEXT_WIDTH = CELL_WIDTH - 10
 
 
 def most_confident_mistakes(
-    probabilities: np.ndarray, predictions: np.ndarray, labels: np.ndarray
+    images: ImageSet, probabilities: np.ndarray, predictions: np.ndarray
 ) -> np.ndarray:
-    """Return the rows of all wrong predictions, the most confident first."""
-    wrong = np.flatnonzero(predictions != labels)
-    return wrong[np.argsort(-probabilities[wrong, predictions[wrong]], kind="stable")]
+    """Return the row of each group's most confident wrong prediction, the most confident first."""
+    wrong = np.flatnonzero(predictions != images.labels)
+    wrong = wrong[np.argsort(-probabilities[wrong, predictions[wrong]], kind="stable")]
+    return wrong[np.sort(np.unique(group_numbers(images)[wrong], return_index=True)[1])]
 
 
 def _thumbnail(pixels: np.ndarray) -> Image.Image:
@@ -48,16 +50,14 @@ def _thumbnail(pixels: np.ndarray) -> Image.Image:
 def draw_mistakes(
     images: ImageSet,
     probabilities: np.ndarray,
+    predictions: np.ndarray,
     classes: Sequence[str],
     path: Path,
-    files: Sequence[str] | None = None,
-    split: str = "test",
-    predictions: np.ndarray | None = None,
+    split: str,
 ) -> None:
-    """Write a PNG. `probabilities` (N, classes) and `files` have a row for each of `images`."""
-    predictions = probabilities.argmax(1) if predictions is None else predictions
-    mistakes = most_confident_mistakes(probabilities, predictions, images.labels)
-    shown = mistakes[:MAX_SHOWN]
+    """Write a PNG. `probabilities` (N, classes) and `predictions` have a row for each image."""
+    shown = most_confident_mistakes(images, probabilities, predictions)[:MAX_SHOWN]
+    mistakes, files = np.flatnonzero(predictions != images.labels), images.names
     title = f"No mistakes on {len(images):,} {split} images"
     if len(shown):
         title = f"Most confident mistakes: {len(shown)} of {len(mistakes):,}"

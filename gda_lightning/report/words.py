@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gda_lightning.metrics.operating import SPECIFICITY
 from gda_lightning.metrics.scores import METRICS
 
 Row = dict[str, Any]
@@ -14,6 +15,8 @@ def metric(results: Row) -> str:
 
 def title(results: Row) -> str:
     """Return that metric as messages write it."""
+    if metric(results) == SPECIFICITY:
+        return f"specificity (100% less the false alarms) at {100 * results['recall']:g}% recall"
     return METRICS[metric(results)].title
 
 
@@ -42,3 +45,14 @@ def aligned(table: list[list[str]]) -> list[str]:
 
 def duration(seconds: float) -> str:
     return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.1f} minutes"
+
+
+def score_sentence(score: float, low: float, high: float, title: str, test: Row) -> str:
+    """State a test score with its interval, which counts the groups."""
+    groups = (
+        f" in {test['groups']:,} groups" if (test.get("groups") or test["n"]) < test["n"] else ""
+    )
+    return (
+        f"{score:.1%} {title} on {test['n']:,} test images{groups} (95% interval "
+        f"{100 * low:.1f} to {100 * high:.1f})."
+    )

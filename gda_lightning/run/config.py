@@ -89,7 +89,7 @@ class RunSettings(TrainingSettings):
     brief: bool = key(
         False,
         switch,
-        "Draw no gap, confusion or mistakes, and store no frozen model, as in most study trials.",
+        "Write no report, suspects or unfamiliarity, and store no frozen model, as trials do.",
         affects_results=False,
     )
     checkpoint_every: int | None = key(

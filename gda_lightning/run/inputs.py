@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 from gda_lightning.data.images import Shape
 from gda_lightning.data.loading import load_dataset
+from gda_lightning.data.reading import Portion
 from gda_lightning.data.resizing import resized, within
 from gda_lightning.data.splits import Dataset
+from gda_lightning.generators.pool.config import PoolSettings
 from gda_lightning.run.config import RunSettings
 from gda_lightning.store.limits import MAX_RESOLUTION
 
@@ -42,6 +44,15 @@ def reduced_resolution(settings: RunSettings, shape: Shape) -> int | None:
     return _usual_resolution(settings) if for_the_model and is_large else None
 
 
+def _needed(settings: RunSettings) -> Portion | None:
+    """Return how much of a pool the run reads, or None if it must choose among all of it."""
+    if settings.tops_up_classes or settings.sampled_classes:
+        return None
+    learner = settings.model.learner()
+    spare = min(settings.monitor.samples, learner.max_heldout_synthetic or settings.mG)
+    return Portion(settings.mG + spare, is_balanced=learner.caches_features)
+
+
 def open_source(settings: RunSettings, real: Dataset) -> "Source | None":
     """Return the pool or the unfitted generator, or None for a run on real images alone."""
     generator, resolution = settings.generator, settings.generator_size
@@ -49,4 +60,6 @@ def open_source(settings: RunSettings, real: Dataset) -> "Source | None":
         resolution = reduced_resolution(settings, real.train.shape)
     if resolution and generator.makes_images:
         real = resized(real, within(real.train.shape, resolution), settings.cache)
+    if isinstance(generator, PoolSettings):
+        return generator.open(real, settings.data, settings.cache, settings.seed, _needed(settings))
     return generator.open(real, settings.data, settings.cache, settings.seed)

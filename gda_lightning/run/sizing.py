@@ -42,7 +42,12 @@ def sized(config: Config[Any]) -> Config[Any]:
         if settings.data.decodes_at_the_models_side:
             keys["m_S"] = m_S  # The model sizes some defaults itself, from this.
     if settings.defaults_to_whole_pool and "mG" not in config.given:
-        source = open_source(settings, data)
+        source = open_source(replace(settings, mG=1), data)
         if source and isinstance(source.origin, Pool):
-            keys["pool_size"] = len(source.origin.samples)
+            keys["pool_size"] = source.origin.size
+            sized_settings = replace(config, sized=keys).settings
+            if source.origin.unread and sized_settings.steps:
+                # Files that the steps could never show are not worth decoding.
+                shown = sized_settings.steps * sized_settings.batch_size
+                keys["pool_size"] = min(source.origin.size, max(shown, len(source.origin.samples)))
     return replace(config, sized=keys)

@@ -9,7 +9,7 @@ import numpy as np
 from gda_lightning.data.classes import match_names
 from gda_lightning.data.images import ImageSet, describe_shape
 from gda_lightning.data.notes import quoted, tell
-from gda_lightning.data.splits import Dataset
+from gda_lightning.data.splits import Dataset, in_turn
 from gda_lightning.datamodules.mixing import check_pool_size, draw_rows
 from gda_lightning.engine.fitting import seeded
 from gda_lightning.errors import InputError
@@ -78,9 +78,9 @@ def check_can_supply(settings: RunSettings, source: Source, m_G: int) -> None:
     """Refuse more images than the pool has, or than the disk can hold."""
     if isinstance(origin := source.origin, Pool):
         # How many are screened out differs between folds, so a run then takes what is left.
-        if m_G > len(origin.samples) + origin.screened_out:
+        if m_G > origin.size + origin.screened_out:
             tell(origin.notes)  # The files that were left out may explain the shortage.
-            check_pool_size(origin.samples, m_G)
+            check_pool_size(origin.size, m_G)
     else:
         # The precision is decided later, so a pool in either one passes. Sampling checks again.
         folders = [_pool_folder(settings, source.identity, origin, x) for x in (False, True)]
@@ -120,29 +120,21 @@ def classes_in_turn(pool: ImageSet) -> ImageSet:
     The order depends only on the pixels. So every seed and fold takes the same images first, even
     if it screens a few others out.
     """
-    by_class = np.lexsort((pool.fingerprints(), pool.labels))
-    labels = pool.labels[by_class]
-    place_in_class = np.arange(len(pool)) - labels.searchsorted(labels)
-    return pool.subset(by_class[np.argsort(place_in_class, kind="stable")])
+    by_pixels = np.argsort(pool.fingerprints(), kind="stable")
+    return pool.subset(by_pixels[in_turn(pool.labels[by_pixels])])
 
 
-def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
-    m_G, seed, counts = run.settings.mG, run.settings.seed, _balancing_counts(run)
-    if run.settings.sampled_classes:
-        rows = np.flatnonzero(wanted_classes(run.settings, run.data)[pool.samples.labels])
-        if not len(rows):
-            raise InputError(f"the pool has no images of {quoted(run.settings.sampled_classes)}.")
-        pool, m_G = replace(pool, samples=pool.samples.subset(rows)), min(m_G, len(rows))
-    if run.learner.caches_features:
-        shuffled = classes_in_turn(pool.samples)
-        if not counts:
-            return shuffled.subset(slice(m_G)), shuffled.subset(slice(m_G, m_G + spare))
-    elif not counts:
-        images, rest = draw_rows(pool.samples, m_G, seed)
-        return images, rest.subset(slice(spare))
-    else:
-        shuffled = draw_rows(pool.samples, 0, seed)[1]
-    wanted = Task(shuffled.shape, counts).labels(0, m_G + spare)
+def _of_wanted_classes(run: Run, samples: ImageSet) -> ImageSet:
+    if not run.settings.sampled_classes:
+        return samples
+    rows = np.flatnonzero(wanted_classes(run.settings, run.data)[samples.labels])
+    if not len(rows):
+        raise InputError(f"the pool has no images of {quoted(run.settings.sampled_classes)}.")
+    return samples.subset(rows)
+
+
+def _topping_up(run: Run, shuffled: ImageSet, m_G: int, spare: int) -> tuple[ImageSet, ImageSet]:
+    wanted = Task(shuffled.shape, _balancing_counts(run) or ()).labels(0, m_G + spare)
     rows = choose_rows(wanted, shuffled.labels)
     if (rows[:m_G] < 0).any():
         short = [run.data.classes[label] for label in np.unique(wanted[:m_G][rows[:m_G] < 0])]
@@ -151,6 +143,19 @@ def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
             "balance=weights."
         )
     return shuffled.subset(rows[:m_G]), shuffled.subset(rows[m_G:][rows[m_G:] >= 0])
+
+
+def _from_pool(run: Run, pool: Pool, spare: int) -> tuple[ImageSet, ImageSet]:
+    samples, seed = _of_wanted_classes(run, pool.samples), run.settings.seed
+    m_G, in_order = min(run.settings.mG, len(samples)), run.learner.caches_features
+    if run.settings.tops_up_classes:
+        shuffled = classes_in_turn(samples) if in_order else draw_rows(samples, 0, seed)[1]
+        return _topping_up(run, shuffled, m_G, spare)
+    if in_order:
+        shuffled = classes_in_turn(samples)
+        return shuffled.subset(slice(m_G)), shuffled.subset(slice(m_G, m_G + spare))
+    images, rest = draw_rows(samples, m_G, seed)
+    return images, rest.subset(slice(spare))
 
 
 def _saw_training_images(run: Run, source: Source) -> bool:

@@ -84,10 +84,12 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+def write_csv(path: Path, rows: Sequence[dict[str, Any]], lowercase_switches: bool = True) -> None:
     """Write rows atomically. Text that a spreadsheet would run gets a leading apostrophe."""
 
     def escaped(value: Any) -> Any:
+        if isinstance(value, bool):
+            return str(value).lower() if lowercase_switches else value
         is_formula = isinstance(value, str) and SPREADSHEET_FORMULA.match(value)
         return f"'{value}" if is_formula else value
 

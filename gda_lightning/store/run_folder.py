@@ -26,6 +26,7 @@ WRITTEN = (
     *("results.csv", "figure.png", ANSWERS, "report.html", "predictions.csv", "groups.csv"),
     *("certificate.json", "posterior.safetensors", "posterior.npz", "real_only"),
     *("confusion.png", "mistakes.png", "classes.png", "model.onnx", "stability.png"),
+    *("suspects.csv", "pool_suspects.csv", "operating.png", "familiarity.safetensors"),
     CLASS_FOLDERS,
 )
 

@@ -16,7 +16,13 @@ log = logging.getLogger(__name__)
 Values = Mapping[str, Any]
 
 RELEASE = "0.3"
-_DEFAULTS_OF_0_2 = {"data.flip": True, "generator.sampling.steps": 50, "certify.prior_share": 0.5}
+_DEFAULTS_OF_0_2 = {
+    "data.flip": True,
+    "generator.sampling.steps": 50,
+    "generator.read_all": True,
+    "model.int8_samples": False,
+    "certify.prior_share": 0.5,
+}
 EARLIER_DEFAULTS: dict[str, Values] = {
     "0.2": _DEFAULTS_OF_0_2,
     "0.1": {

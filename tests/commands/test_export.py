@@ -11,11 +11,12 @@ from torch import nn
 
 from gda_lightning.classifier.resnet.network import ResNet
 from gda_lightning.classifier.timm.network import TimmNetwork
+from gda_lightning.classifier.trained import TrainedClassifier
 from gda_lightning.commands.export.onnx_model import export_onnx
 from gda_lightning.commands.export.resizing import FitToSize
 from gda_lightning.data.images import to_float
-from gda_lightning.errors import InputError, RunError
-from gda_lightning.metrics.calibration import Calibration
+from gda_lightning.data.preparation import Preparation
+from gda_lightning.errors import RunError
 from tests.helpers import ROOT, random_images
 
 pytestmark = pytest.mark.slow
@@ -35,7 +36,7 @@ def resized(images, shape, fit):
 @pytest.mark.parametrize("size", [(12, 16), (5, 4), (1, 1), (97, 40), (33, 210), (30, 40)])
 def test_resizing_is_pillows(fit, size):
     images = random_images(2, (*size, 3)).images
-    found = FitToSize(12, 16, fit, 0)(torch.from_numpy(images)).permute(0, 2, 3, 1).numpy()
+    found = FitToSize(12, 16, fit)(torch.from_numpy(images)).permute(0, 2, 3, 1).numpy()
     errors = np.abs(found - resized(images, (12, 16, 3), fit))
     assert errors.max() <= (size != (12, 16))
 
@@ -70,7 +71,7 @@ def tiny_timm():
 def test_the_file_answers_as_torch_does(build, shape, fit, tmp_path, capfd):
     torch.manual_seed(0)
     network, file = build(), tmp_path / "out" / "model.onnx"
-    export_onnx(network, CLASSES, shape, Calibration(0.3), fit, file)
+    export_onnx(TrainedClassifier(network, CLASSES, Preparation(shape, fit), 0.3), file)
     assert capfd.readouterr() == ("", "")
     assert network.training
     assert list(file.parent.iterdir()) == [file]
@@ -81,7 +82,7 @@ def test_the_file_answers_as_torch_does(build, shape, fit, tmp_path, capfd):
         images = random_images(count, (*size, shape[2])).images
         with torch.no_grad():
             logits = network.eval()(to_float(torch.from_numpy(resized(images, shape, fit))))
-        (found,) = session.run(None, {"images": images})
+        (found,) = session.run(["probabilities"], {"images": images})
         tolerance = 1e-5 if size == shape[:2] else 1e-3
         assert found == pytest.approx((logits / 0.3).softmax(1).numpy(), abs=tolerance)
     for wrong in (images.astype(np.float32), np.zeros((1, 8, 8, 4 - shape[2]), np.uint8)):
@@ -90,6 +91,10 @@ def test_the_file_answers_as_torch_does(build, shape, fit, tmp_path, capfd):
 
 
 class OtherWhenExported(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.unused = nn.Parameter(torch.zeros(1))
+
     def forward(self, images):
         return images.mean((2, 3)) * (-9 if torch.compiler.is_exporting() else 9)
 
@@ -97,13 +102,5 @@ class OtherWhenExported(nn.Module):
 def test_a_wrong_export_leaves_the_old_file(tmp_path):
     (file := tmp_path / "model.onnx").write_text("old")
     with pytest.raises(RunError, match="differ from torch's"):
-        export_onnx(OtherWhenExported(), CLASSES, (4, 4, 3), Calibration(), "crop", file)
-    with pytest.raises(InputError, match="3 outputs for 2 class names"):
-        export_onnx(OtherWhenExported(), CLASSES[:2], (4, 4, 3), Calibration(), "crop", file)
+        export_onnx(TrainedClassifier(OtherWhenExported(), CLASSES, Preparation((4, 4, 3))), file)
     assert file.read_text() == "old"
-
-
-def test_padding_can_repeat_the_edge():
-    images = random_images(1, (4, 8, 1)).images
-    found = FitToSize(8, 8, "pad", None)(torch.from_numpy(images))
-    assert np.array_equal(found[0, 0], np.pad(images[0, ..., 0], ((2, 2), (0, 0)), "edge"))

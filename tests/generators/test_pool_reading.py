@@ -4,12 +4,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from gda_lightning.cli import main
+from gda_lightning.data import decoding
 from gda_lightning.data.preparation import Preparation
-from gda_lightning.data.reading import read_like
+from gda_lightning.data.reading import Portion, read_like
+from gda_lightning.data.sources.listing import read_table
 from gda_lightning.data.sources.options import ReadOptions
 from gda_lightning.errors import InputError
+from gda_lightning.generators.pool import source as pool_source
 from tests.helpers import QUICK, as_arguments, random_images
 from tests.image_sets import CACHE, CLASSES, ROWS, save, write_images
 
@@ -18,7 +22,7 @@ PIXELS = np.stack([row.pixels for row in ROWS])
 
 def read_pool(path, classes=CLASSES, **keys):
     options = ReadOptions(**keys, path_key="generator.source")
-    return read_like(Path(path), CACHE, options, Preparation((8, 8, 1)), classes)
+    return read_like(Path(path), CACHE, options, Preparation((8, 8, 1)), classes)[:2]
 
 
 @pytest.mark.parametrize(
@@ -71,3 +75,46 @@ def test_the_key_that_a_refusal_names_reaches_the_pool(capsys):
     assert "generator.label=filename" in refusal
     assert "data.label" not in refusal
     assert main([*arguments, "generator.label=filename"]) == 0
+
+
+def save_large_pool(counts, blank=0):
+    """Class folders of distinct noise, whose first class starts with so many black frames."""
+    for seed, (name, count) in enumerate(counts.items()):
+        Path("pool", name).mkdir(parents=True)
+        for row, image in enumerate(random_images(count, seed=seed).images[..., 0]):
+            is_blank = not seed and row < blank
+            Image.fromarray(image * (not is_blank)).save(f"pool/{name}/{row}.png")
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The files that are decoded."""
+    files, prepare = [], decoding.prepare_file
+    monkeypatch.setattr(pool_source, "MIN_PORTION", 10)
+    monkeypatch.setattr(decoding, "prepare_file", lambda x, **k: files.append(x) or prepare(x, **k))
+    return files
+
+
+def test_a_run_decodes_little_more_of_a_pool_than_it_uses(decoded, train):
+    save_large_pool({"0": 400, "1": 200})
+    keys = {"generator": "pool", "generator.source": "pool", "monitor.samples": 10, "brief": True}
+    assert train(**keys, mG=90)["m_G"] == 90
+    assert len(decoded) == 110
+    assert sum("/0/" in file for file in decoded) == pytest.approx(110 * 2 / 3, abs=12)
+    with pytest.raises(InputError, match="the pool holds 600"):
+        train(**keys, mG=601)
+
+
+def test_more_is_read_if_screening_leaves_too_few(decoded, train):
+    save_large_pool({"0": 300, "1": 300}, blank=250)
+    keys = {"generator": "pool", "generator.source": "pool", "monitor.samples": 10, "brief": True}
+    assert train(**keys, mG=90)["m_G"] == 90
+    assert len(set(decoded)) == 220
+
+
+def test_a_balanced_portion_holds_a_rare_class_whole_and_lists_few_files(decoded):
+    save_large_pool({"0": 500, "1": 8, "2": 300})
+    like, classes = Preparation((8, 8, 1)), ["0", "1", "2"]
+    found = read_like(Path("pool"), CACHE, ReadOptions(), like, classes, portion=Portion(60, True))
+    assert (np.bincount(found.images.labels).tolist(), found.unread) == ([26, 8, 26], 748)
+    assert len(read_table(Path("pool"), CACHE, ReadOptions(), most_in_a_folder=20)) == 48

@@ -1,8 +1,11 @@
 """Pretrained networks as fixed maps from images to features."""
 
+import hashlib
 import inspect
 import math
+from contextlib import nullcontext
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -10,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gda_lightning.classifier.backbones.architectures import Architecture, describe, locate
+from gda_lightning.classifier.backbones.int8 import Int8Products, is_available
 from gda_lightning.classifier.backbones.libraries import blamed_on, build_timm, build_transformers
 from gda_lightning.classifier.backbones.model_files import ModelFiles
 
@@ -32,6 +36,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.model: Any = model.requires_grad_(False)
         self.architecture, self.in_bfloat16 = architecture, bfloat16
+        self.in_int8, self._int8_products = False, Int8Products()
         for name in ("mean", "spread"):
             values = torch.tensor(getattr(architecture, name), dtype=torch.float32)
             self.register_buffer(name, values.view(-1, 1, 1), persistent=False)
@@ -47,7 +52,22 @@ class Backbone(nn.Module):
     @property
     def description(self) -> dict[str, Any]:
         """The plain values that `rebuild_backbone` takes."""
-        return {"architecture": asdict(self.architecture), "bfloat16": self.in_bfloat16}
+        description = {"architecture": asdict(self.architecture), "bfloat16": self.in_bfloat16}
+        return description | ({"int8": True} if self.in_int8 else {})
+
+    @property
+    def gains_from_int8(self) -> bool:
+        """Whether it is on an x86 CPU, and linear layers hold most of its weights."""
+        linear = sum(x.weight.numel() for x in self.modules() if isinstance(x, nn.Linear))
+        is_mostly_linear = 2 * linear > sum(x.numel() for x in self.parameters())
+        return is_mostly_linear and self.mean.is_cpu and is_available()
+
+    @cached_property
+    def weights_digest(self) -> str:
+        weights = hashlib.sha256()
+        for tensor in self.state_dict().values():
+            weights.update(tensor.cpu().contiguous().numpy().tobytes())
+        return weights.hexdigest()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
@@ -71,7 +91,10 @@ class Backbone(nn.Module):
             summary, layers = self._summary_and_layers(inputs)
         else:
             # Entering it even when disabled keeps a Trainer's mixed precision out.
-            with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.in_bfloat16):
+            with (
+                torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.in_bfloat16),
+                self._int8_products if self.in_int8 else nullcontext(),
+            ):
                 summary, layers = self._summary_and_layers(inputs)
         if not layers:
             return [summary.float()]

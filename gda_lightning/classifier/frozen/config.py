@@ -25,7 +25,9 @@ def _backbone(name: str, resolution: int | None, _stamps: tuple[object, ...]) ->
     """Load a backbone once for all of a study's trials, unless a file in its folder changes."""
     from gda_lightning.classifier.backbones.backbone import load_backbone
 
-    return load_backbone(name, resolution)
+    backbone = load_backbone(name, resolution)
+    _ = backbone.weights_digest  # Every copy then has it.
+    return backbone
 
 
 class FrozenSettings(ModelSettings):
@@ -47,6 +49,10 @@ class FrozenSettings(ModelSettings):
     )
     bfloat16: bool | str = key(
         "auto", rules.switch_or_auto, "Quicker and less exact features. auto follows the run."
+    )
+
+    int8_samples: bool = key(
+        True, rules.switch, "On an x86 CPU, compute the synthetic images' features in 8 bits."
     )
 
     @classmethod

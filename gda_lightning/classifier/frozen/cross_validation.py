@@ -20,8 +20,6 @@ REAL_FRACTIONS = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9)
 SHIFTS = (0.0, 1.0)
 USUAL_POOL_WORTH = 100  # The search starts where a pool counts as much as so many real images.
 FOLDS = 5
-# If images times classes exceeds this, one fold is enough to choose the penalty.
-ONE_FOLD_ABOVE = 200_000
 # The search stops once the validation loss is this many times its lowest.
 STOPPING_RATIO = 1.01
 SEARCH_TOLERANCE = 1e-3
@@ -85,8 +83,7 @@ def held_out_masks(labels: Tensor, groups: np.ndarray | None, seed: int) -> Tens
         splits = splitter(folds, shuffle=True, random_state=state).split(labels, labels, groups)
         for mask, (_, rows) in zip(masks, splits, strict=True):
             mask[rows] = True
-    masks = masks[masks.any(1) & ~masks.all(1)]
-    return masks[:1] if len(labels) * (labels.max() + 1) > ONE_FOLD_ABOVE else masks
+    return masks[masks.any(1) & ~masks.all(1)]
 
 
 def shifted(axes: Axes, mixture: Mixture, shift: float) -> Axes:

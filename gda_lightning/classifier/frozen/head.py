@@ -22,6 +22,8 @@ from gda_lightning.classifier.frozen.mixture import Mixture, Samples
 from gda_lightning.errors import InputError
 
 FINAL_TOLERANCE = 1e-5
+# If images times classes exceeds this, one fold is enough to choose the penalty.
+ONE_FOLD_ABOVE = 200_000
 MIN_SCORED = 0.75  # A comparison with real images alone needs folds that can score this fraction.
 # Standard deviations are raised to this fraction of the median, so as not to amplify noise.
 MIN_RELATIVE_STD = 0.1
@@ -70,7 +72,7 @@ class _Problem:
         blocks: Sequence[int],
         balanced: bool,
     ) -> "_Problem":
-        centre, scale = _scaling(scaled_by, blocks)
+        centre, scale = standardisation(scaled_by, blocks)
         axes = principal_axes(torch.cat([x.features for x in sets]).sub_(centre).mul_(scale))
         present = torch.cat([torch.as_tensor(x.labels) for x in sets]).unique()
         return cls(Mixture.of(*sets, balanced), present, centre, scale, axes)
@@ -113,6 +115,7 @@ def fit_head(
     penalty: float | None = None,
     blocks: Sequence[int] | None = None,
     seed: int = 0,
+    every_fold: bool = False,
 ) -> Head:
     """Minimise the weighted mean log loss + penalty / 2 |weight|^2, on the CPU.
 
@@ -127,6 +130,7 @@ def fit_head(
         groups: (N,). Images of one group stay in one fold.
         penalty: The L2 penalty. With None, cross-validation chooses it.
         blocks: The widths of consecutive blocks of features. Each gets the same norm.
+        every_fold: Hold every image out once, even in a large set or at a given penalty.
     """
     real = _checked(Samples(features, labels), classes)
     if not len(labels):
@@ -141,11 +145,14 @@ def fit_head(
     is_traced = bool(len(synthetic.labels)) and synthetic.parents is not None
 
     alone = _Problem.of((real, views, nothing), real.features, blocks, balanced)
-    held_out = held_out_masks(torch.as_tensor(real.labels), groups, seed)
+    folds = held_out_masks(torch.as_tensor(real.labels), groups, seed)
+    held_out = folds[:1] if len(labels) * len(alone.present) > ONE_FOLD_ABOVE else folds
     validator = Validator(alone.axes, alone.mixture, held_out)
     recipe, validation = Recipe(penalty or UNVALIDATED_PENALTY), None
-    if validator.scored.any() and (is_traced or not penalty):
+    if validator.scored.any() and (is_traced or every_fold or not penalty):
         recipe = recipe if penalty else validator.best_penalty()
+        if every_fold and len(held_out) < len(folds) and not is_traced:
+            validator = Validator(alone.axes, alone.mixture, folds)
         validation = validator.result(recipe)
     if not len(synthetic.labels):
         return alone.head(classes, recipe, validation)
@@ -183,7 +190,7 @@ def _checked(samples: Samples, classes: int) -> Samples:
     return Samples(features.cpu().float(), labels, samples.parents)
 
 
-def _scaling(features: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
+def standardisation(features: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Return the centre and scale that standardise the features, block by block."""
     stds, centre = torch.std_mean(features, 0, correction=0)
     scales = []

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
 from typing import cast
 
 import numpy as np
+import torch
 from pytorch_lightning import Callback
 
 from gda_lightning.classifier.frozen.config import MAX_USUAL_SYNTHETIC, FrozenSettings
@@ -66,11 +68,24 @@ class FrozenHead(Learner):
             network.backbone.in_bfloat16 = str(self.plan.precision).startswith("bf16")
         return network
 
+    def with_cache(self, data: Dataset, device: torch.device) -> FrozenNetwork:
+        network = self.build(data).to(device)
+        network.micro_batch = self.settings.trainer.micro_batch
+        network.attach_cache(self._cache_folder)
+        return network
+
+    @property
+    def _cache_folder(self) -> Path:
+        return self.settings.cache / "features"
+
+    def for_samples(self, network: FrozenNetwork) -> FrozenNetwork:
+        """Return the network that computes the features of synthetic images."""
+        is_quicker = self.model.int8_samples and network.backbone.gains_from_int8
+        return network.for_samples(self._cache_folder) if is_quicker else network
+
     def with_features(self, data: Dataset, sets: Sequence[ImageSet], ranks: Ranks) -> FrozenNetwork:
         """Return the network, once the ranks have cached the features of `sets` between them."""
-        network = self.build(data).to(ranks.device)
-        network.micro_batch = ranks.settings.micro_batch
-        network.attach_cache(self.settings.cache / "features")
+        network = self.with_cache(data, ranks.device)
         for images in sets:
             network.fill_cache(images, ranks.rank, ranks.world_size)
         ranks.barrier()
@@ -86,8 +101,11 @@ class FrozenHead(Learner):
     ) -> Fitted:
         ranks, real, synthetic = session.ranks, mixed.real, mixed.synthetic
         views = augmented_views(real, self.model.views, self.plan.mirrors)
-        sets = real, views, synthetic, mixed.heldout_synthetic, mixed.validation, mixed.test
-        network, head = self.with_features(data, sets, ranks), None
+        network = self.with_features(data, (real, views, mixed.validation, mixed.test), ranks)
+        of_samples, head = self.for_samples(network), None
+        for images in (synthetic, mixed.heldout_synthetic):
+            of_samples.fill_cache(images, ranks.rank, ranks.world_size)
+        ranks.barrier()
         fraction = self.settings.real_fraction
         # A weighted pool's size no longer evens out the classes, so their weights have to.
         is_weighted = len(synthetic) > 0 and (fraction is not None or synthetic.parents is not None)
@@ -97,13 +115,16 @@ class FrozenHead(Learner):
                 real.labels,
                 len(data.classes),
                 views=Samples(network.features(views), views.labels, views.parents),
-                synthetic=Samples(network.features(synthetic), synthetic.labels, synthetic.parents),
+                synthetic=Samples(
+                    of_samples.features(synthetic), synthetic.labels, synthetic.parents
+                ),
                 real_fraction=fraction,
                 balanced=self.plan.balance != "none" if is_weighted else self.plan.weighs_classes,
                 groups=real.groups,
                 penalty=self.model.penalty,
                 blocks=network.backbone.blocks,
                 seed=self.settings.seed,
+                every_fold=self.settings.operating.negative is not None,
             )
         head = ranks.share(head)
         assert head is not None
@@ -114,7 +135,10 @@ class FrozenHead(Learner):
         fit = HeadFit(recipe.penalty, *((found.log_loss, found.accuracy) if found else ()))
         if fraction is None and recipe.real_fraction is not None:
             fit = replace(fit, real_fraction=recipe.real_fraction, shift=recipe.shift)
-        return Fitted(classifier, head.class_totals.double().numpy(), head=fit)
+        # The folds did without any samples that may owe something to all of them.
+        is_alike = found and (not len(synthetic) or synthetic.parents is not None)
+        out_of_fold = found.logits.numpy() if found and is_alike else None
+        return Fitted(classifier, head.class_totals.double().numpy(), 0, fit, out_of_fold)
 
     def images_shown(self, m_S: int, m_G: int) -> tuple[int, int]:
         return m_S, m_G

@@ -1,6 +1,6 @@
 """A pretrained backbone, frozen, under a linear head."""
 
-import hashlib
+import copy
 from pathlib import Path
 from typing import Self
 
@@ -12,17 +12,20 @@ from gda_lightning.classifier.backbones.backbone import Backbone
 from gda_lightning.classifier.frozen.feature_cache import FeatureCache, image_keys
 from gda_lightning.data.images import ImageSet, to_float
 from gda_lightning.engine.console import progress_bar
+from gda_lightning.engine.reuse import reused
 from gda_lightning.store.files import digest
 from gda_lightning.store.limits import check_free_space
 
 FEATURES_VERSION = 1  # Raise it when a backbone's features change.
 CPU_BATCH = 8
+INT8_BATCH = 4  # This keeps the activations in a core's cache.
 GPU_BATCH = 64
 # The cache is written after each chunk of this many images, so an interruption loses little.
 CPU_CHUNK = 32
 GPU_CHUNK = 256
 # Inputs this close to whole grey levels are plain pixels, and can be looked up in the cache.
 LEVEL_ROUNDING = 1e-4
+_open_cache = reused(FeatureCache)
 
 
 class FrozenNetwork(nn.Module):
@@ -42,6 +45,7 @@ class FrozenNetwork(nn.Module):
         self.register_buffer("scale", torch.ones(width))
         self.head = nn.Linear(width, classes)
         self.cache: FeatureCache | None = None
+        self._cache_of_samples: FeatureCache | None = None
         self.micro_batch: int | None = None
         self.eval()
 
@@ -64,11 +68,16 @@ class FrozenNetwork(nn.Module):
 
     def attach_cache(self, folder: Path) -> None:
         """Keep features under `folder`. Call it once the backbone has its weights."""
-        weights = hashlib.sha256()
-        for tensor in self.backbone.state_dict().values():
-            weights.update(tensor.cpu().contiguous().numpy().tobytes())
-        name = digest(FEATURES_VERSION, self.backbone.description, weights.hexdigest())
-        self.cache = FeatureCache(folder / name, len(self.centre))
+        name = digest(FEATURES_VERSION, self.backbone.description, self.backbone.weights_digest)
+        self.cache = _open_cache(folder / name, len(self.centre))
+
+    def for_samples(self, folder: Path) -> "FrozenNetwork":
+        """Return the same backbone in 8 bits. This network then looks its features up too."""
+        quick = FrozenNetwork(copy.copy(self.backbone), self.head.out_features)
+        quick.backbone.in_int8, quick.micro_batch = True, self.micro_batch or INT8_BATCH
+        quick.attach_cache(folder)
+        self._cache_of_samples = quick.cache
+        return quick
 
     def fill_cache(self, images: ImageSet, rank: int = 0, world_size: int = 1) -> None:
         """Compute this rank's part of the features that the attached cache lacks."""
@@ -92,7 +101,7 @@ class FrozenNetwork(nn.Module):
 
     def features(self, images: ImageSet) -> Tensor:
         """Return the images' (N, features) on the CPU, for `fit_head`."""
-        if self.cache:
+        if self.cache and not self._cache_of_samples:
             self.fill_cache(images)
         found = torch.empty(len(images), len(self.centre))
         description = "Reading features" if self.cache else "Computing features"
@@ -125,6 +134,9 @@ class FrozenNetwork(nn.Module):
             return self._compute_features(to_float(pixels.to(device)))
         keys = image_keys(pixels.cpu().numpy())
         features, missing = self.cache.read(keys)
+        if missing and self._cache_of_samples:  # The gap monitor also reads the samples.
+            features[missing], lacking = self._cache_of_samples.read([keys[x] for x in missing])
+            missing = [missing[position] for position in lacking]
         if missing:
             features[missing] = (
                 self._compute_features(to_float(pixels[missing].to(device))).cpu().numpy()

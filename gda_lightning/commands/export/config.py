@@ -9,8 +9,7 @@ from gda_lightning.config.command import CommandSettings, Config
 from gda_lightning.config.files import import_own_models
 
 
-class ExportSettings(CommandSettings):
-    verb = "export"
+class StoredRunSettings(CommandSettings):
     # The path does not affect the results, because the content of the file is compared instead.
     run: Path = key(
         MISSING,
@@ -24,3 +23,12 @@ class ExportSettings(CommandSettings):
     def from_config(cls, config: Config[Any]) -> Self:
         import_own_models(config.config_dir)
         return super().from_config(config)
+
+
+class ExportSettings(StoredRunSettings):
+    verb = "export"
+    plain: bool = key(
+        False,
+        rules.switch,
+        "Write a graph of floats for one image of a fixed size, which OpenCV can load.",
+    )

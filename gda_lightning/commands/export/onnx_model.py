@@ -1,13 +1,13 @@
-"""A classifier as one ONNX file, from uint8 images to calibrated probabilities."""
+"""A classifier as one ONNX file, from uint8 images to probabilities, labels and flags."""
 
 import copy
 import json
 import logging
-import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,29 +16,59 @@ import torch
 from torch import Tensor, nn
 
 from gda_lightning.classifier.backbones.backbone import Backbone
+from gda_lightning.classifier.familiarity import contrast, logits_and_features
+from gda_lightning.classifier.trained import TrainedClassifier
+from gda_lightning.commands.export.plain import with_plain_operators
 from gda_lightning.commands.export.resizing import FitToSize
-from gda_lightning.data.images import Shape, to_float
+from gda_lightning.data.images import Shape
 from gda_lightning.errors import InputError, RunError, import_extra
-from gda_lightning.metrics.calibration import Calibration
 from gda_lightning.store.files import FORMAT, atomic
 
 OPSET = 18  # This is the first opset with antialiased resizing.
+PLAIN_OPSET = 20  # This one has GELU as an operator. OpenCV 4 crashes on its spelled-out form.
 INPUT = "images"
-OUTPUT = "probabilities"
 MAX_WEIGHT_BYTES = 2**31 - 2**26  # This is protobuf's limit, less some room for the graph.
 TOLERANCE = 1e-4
 CHATTY_LOGGERS = "torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir"
 
 
-class _Deployed(nn.Module):
-    def __init__(self, resize: FitToSize, network: nn.Module, calibration: Calibration) -> None:
-        super().__init__()
-        self.resize, self.network, self.calibration = resize, network, calibration
-        self.offsets = torch.tensor(calibration.decision_weights or (1.0,)).log()
+def output_names(classifier: TrainedClassifier) -> list[str]:
+    strange = ["unfamiliarity", "unfamiliar"] if classifier.familiarity else []
+    return ["probabilities", "label", *strange]
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        logits = self.network(self.resize(pixels) / 127.5 - 1)
-        return (logits / self.calibration.temperature - self.offsets).softmax(1)
+
+class _Deployed(nn.Module):
+    """The whole classifier. In its `plain` form it resizes nothing, and has no booleans."""
+
+    def __init__(self, classifier: TrainedClassifier, plain: bool) -> None:
+        super().__init__()
+        self.network, self.familiarity = classifier.network, classifier.familiarity
+        self.calibration, self.plain = classifier.calibration, plain
+        self.resize = FitToSize(*classifier.shape[:2], classifier.preparation.fit)
+        classes = len(classifier.classes)
+        self.weights = torch.tensor(classifier.decision_weights or (1.0,) * classes)
+        self.offsets = self.weights.log()
+        if classifier.operating:
+            self.is_other = 1.0 * (torch.arange(classes) != classifier.operating[0])
+
+    def _label(self, probabilities: Tensor) -> Tensor:
+        weighted = probabilities * self.weights
+        if self.calibration.operating:
+            alarm = (probabilities * self.is_other).sum(1, keepdim=True)
+            passes = (self.calibration.operating[1] - alarm).sign()  # It is 1, 0 or -1.
+            negative = (1 - self.is_other) * (2 * self.weights.max())
+            weighted = weighted * self.is_other + passes * negative
+        return weighted.argmax(1, keepdim=True)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        images = (pixels if self.plain else self.resize(pixels)) / 127.5 - 1
+        logits, features = logits_and_features(self.network, images)
+        probabilities = (logits / self.calibration.temperature - self.offsets).softmax(1)
+        columns = [self._label(probabilities)]
+        if self.familiarity:
+            score = self.familiarity(features, contrast(images))
+            columns += [score, (score - 1).sign().relu() if self.plain else score > 1]
+        return probabilities, *(column if self.plain else column[:, 0] for column in columns)
 
 
 @contextmanager
@@ -54,17 +84,21 @@ def _quiet() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _traced(deployed: _Deployed, shape: Shape) -> Any:
-    # Tracing would fix a length of 1, or two equal lengths, in the graph.
-    example = torch.zeros(2, shape[0] + 3, shape[0] + shape[1] + 5, shape[2], dtype=torch.uint8)
+def _traced(deployed: _Deployed, shape: Shape, outputs: list[str]) -> Any:
+    height, width, channels = shape
+    example, open_axes = torch.zeros(1, channels, height, width), None
+    if not deployed.plain:
+        # Tracing would fix a length of 1, or two equal lengths, in the graph.
+        example = torch.zeros(2, height + 3, height + width + 5, channels, dtype=torch.uint8)
+        open_axes = ({0: "N", 1: "H", 2: "W"},)
     try:
         program = torch.onnx.export(
             deployed,
             (example,),
             input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_shapes=({0: "N", 1: "H", 2: "W"},),
-            opset_version=OPSET,
+            output_names=outputs,
+            dynamic_shapes=open_axes,
+            opset_version=PLAIN_OPSET if deployed.plain else OPSET,
             dynamo=True,
             verbose=False,
         )
@@ -86,71 +120,79 @@ def _clean_graph(model: Any, onnx: Any) -> None:
             node.attribute.extend(onnx.helper.make_attribute(*x) for x in given.items())
 
 
-def _largest_difference(session: Any, deployed: _Deployed, shape: Shape) -> float:
+def _largest_difference(session: Any, classifier: TrainedClassifier, plain: bool) -> float:
     """Compare the file with torch on noise of three contrasts, at a batch size not traced."""
-    noise = np.random.default_rng(0).integers(256, size=(3, *shape))
+    noise = np.random.default_rng(0).integers(256, size=(3, *classifier.shape))
     pixels = (noise // np.array([1, 2, 8]).reshape(-1, 1, 1, 1)).astype(np.uint8)
-    logits = deployed.network(to_float(torch.from_numpy(pixels)))
-    (found,) = session.run(None, {INPUT: pixels})
-    return float(np.abs(found - deployed.calibration.probabilities(logits.numpy())).max())
+    batches = list(pixels.transpose(0, 3, 1, 2)[:, None].astype(np.float32)) if plain else [pixels]
+    outputs = zip(*(session.run(None, {INPUT: batch}) for batch in batches), strict=True)
+    probabilities, _, *strange = map(np.concatenate, outputs)
+    expected = classifier.outputs_of_prepared(pixels)
+    differences = [np.abs(probabilities - expected.probabilities).max()]
+    if strange:  # This score has no upper end, so its difference is relative.
+        scores = strange[0].ravel()
+        differences.append((np.abs(scores - expected.unfamiliarity) / (1 + scores)).max())
+    return float(np.max(differences))
+
+
+def _describe(model: Any, classifier: TrainedClassifier, plain: bool, onnx: Any) -> None:
+    (height, width, channels), classes = classifier.shape, classifier.classes
+    takes, inside = f"uint8 (N, H, W, {channels}) of any N, H and W", "Resizing and scaling are"
+    if plain:
+        takes, inside = f"float32 (1, {channels}, {height}, {width}) in 0..255", "Scaling is"
+    model.doc_string = (
+        f"Takes '{INPUT}', {takes}, in {'RGB' if channels == 3 else 'grey'}. Gives "
+        f"'probabilities', float32 (N, {len(classes)}) in the order of the metadata's 'classes', "
+        "and the predicted class's number as 'label'. Where there is an 'unfamiliar' output, it "
+        f"marks labels that cannot be trusted. {inside} inside. Decoding, turning upright by EXIF, "
+        "laying transparency over white and converting between grey and colour are not."
+    )
+    facts: dict[str, Any] = {
+        "format": FORMAT,
+        "classes": classes,
+        "shape": classifier.shape,
+        "fit": classifier.preparation.fit,
+        "temperature": classifier.calibration.temperature,
+        "usage": model.doc_string,
+        "decision_weights": classifier.decision_weights or [1.0] * len(classes),
+    }
+    if classifier.operating:
+        facts |= {
+            "negative": classes[classifier.operating[0]],
+            "threshold": classifier.operating[1],
+        }
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
 
 
 @torch.no_grad()
-def export_onnx(
-    network: nn.Module,
-    classes: Sequence[str],
-    shape: Shape,
-    calibration: Calibration,
-    fit: str,
-    file: Path,
-    fill: int | None = 0,
-) -> float:
-    """Write `file` if ONNX Runtime agrees with torch, and return their largest difference.
-
-    Args:
-        network: It maps (N, C, H, W) floats in -1..1, for images of `shape`, to logits.
-        fit: How images of another size get to `shape`: "crop", "pad" or "stretch".
-        fill: The grey level that "pad" fills with, or None to repeat the image's edge.
-    """
+def export_onnx(classifier: TrainedClassifier, file: Path, plain: bool = False) -> float:
+    """Write `file` if ONNX Runtime agrees with torch, and return their largest difference."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime sends usage data otherwise.
     onnx, _, runtime = (
         import_extra(x, "export", "onnx") for x in ("onnx", "onnxscript", "onnxruntime")
     )
-    if not 0 < (temperature := calibration.temperature) < math.inf:
-        raise InputError(f"the temperature must be above 0; got {temperature}.")
-    resize = FitToSize(*shape[:2], fit, fill)
-    size = 4 * sum(tensor.numel() for tensor in network.state_dict().values())
+    size = 4 * sum(tensor.numel() for tensor in classifier.network.state_dict().values())
     if size > MAX_WEIGHT_BYTES:
         raise InputError(f"the network takes {size / 1e9:.1f} GB, and one ONNX file holds 2 GB.")
-    deployed = _Deployed(resize, copy.deepcopy(network).cpu().float(), calibration).eval()
-    for part in deployed.modules():
+    classifier = replace(classifier, network=copy.deepcopy(classifier.network).float().eval())
+    for part in classifier.network.modules():
         if isinstance(part, Backbone):
             part.in_bfloat16 = False  # The file computes in float32, and so must its check.
-    outputs = deployed(torch.zeros(1, *shape, dtype=torch.uint8)).shape[1]
-    if outputs != len(classes):
-        raise InputError(f"the network has {outputs} outputs for {len(classes)} class names.")
     with _quiet():
-        model = _traced(deployed, shape)
+        deployed = _Deployed(classifier, plain).eval()
+        model = _traced(deployed, classifier.shape, output_names(classifier))
     _clean_graph(model, onnx)
-    model.doc_string = (
-        f"Takes '{INPUT}', uint8 (N, H, W, {shape[2]}) in {'RGB' if shape[2] == 3 else 'grey'}, of "
-        f"any N, H and W. Gives '{OUTPUT}', float32 (N, {len(classes)}), in the order of the "
-        "metadata's 'classes'. The predicted class has the largest probability times its entry in "
-        "'decision_weights'. Resizing and scaling are inside. Decoding, turning upright by EXIF, "
-        "laying transparency over white and converting between grey and colour are not."
-    )
-    facts = {"format": FORMAT, "classes": list(classes), "shape": shape, "fit": fit}
-    facts |= {"temperature": float(temperature), "usage": model.doc_string}
-    facts["decision_weights"] = calibration.decision_weights or [1.0] * len(classes)
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+    if plain:
+        model = with_plain_operators(model, onnx, runtime)
+    _describe(model, classifier, plain, onnx)
     content = model.SerializeToString()
     options = runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, torch.get_num_threads()
     session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    difference = _largest_difference(session, deployed, shape)
+    difference = _largest_difference(session, classifier, plain)
     if not difference <= TOLERANCE:  # This also catches nan.
         raise RunError(
-            f"the exported probabilities differ from torch's by {difference:.2g}, and at most "
+            f"the exported outputs differ from torch's by {difference:.2g}, and at most "
             f"{TOLERANCE:g} is allowed, so {file} was not written."
         )
     with atomic(file) as temporary:

@@ -28,15 +28,14 @@ def _rounded(levels: Tensor) -> Tensor:
 class FitToSize(nn.Module):
     """Resizes (N, H, W, C) uint8 of any H and W to (N, C, height, width) floats in 0..255.
 
-    "crop" is `ImageOps.fit`, "stretch" is `Image.resize`, and "pad" is `ImageOps.pad` with the
-    grey level `fill` or, if that is None, with the image's edge repeated.
+    "crop" is `ImageOps.fit`, "stretch" is `Image.resize`, and "pad" is `ImageOps.pad` in black.
     """
 
-    def __init__(self, height: int, width: int, fit: str, fill: int | None) -> None:
+    def __init__(self, height: int, width: int, fit: str) -> None:
         super().__init__()
         if fit not in FITS:
             raise unknown_choice("fit", fit, FITS)
-        self.size, self.fit, self.fill = (height, width), fit, fill
+        self.size, self.fit = (height, width), fit
 
     def forward(self, pixels: Tensor) -> Tensor:
         centres = [torch.arange(length).float() + 0.5 for length in pixels.shape[1:3]]
@@ -56,6 +55,4 @@ class FitToSize(nn.Module):
         images = _rounded(
             matrices[0] @ _rounded(pixels.permute(0, 3, 1, 2).float() @ matrices[1].T)
         )
-        if self.fill is None:
-            return images
-        return torch.where(inside[0][:, None] & inside[1], images, float(self.fill))
+        return torch.where(inside[0][:, None] & inside[1], images, 0.0)

@@ -6,11 +6,16 @@ from typing import Any
 
 def summary(results: dict[str, Any], folder: Path) -> list[str]:
     preparation = results["preparation"]
+    height, width, channels = preparation["shape"]
+    takes = f"uint8 images (N, H, W, {channels}) of any size"
+    if results.get("plain"):
+        takes = f"one image as floats in 0..255, (1, {channels}, {height}, {width})"
+    outputs = results.get("outputs", ["probabilities"])
     lines = [
-        f"It takes uint8 images (N, H, W, {preparation['shape'][2]}) of any size, and gives the "
-        f"probabilities of {len(results['classes'])} classes, whose names are in its metadata."
+        f"It takes {takes}, and gives {', '.join(outputs)}. The names of the "
+        f"{len(results['classes'])} classes are in its metadata, and in results.json."
     ]
-    if results.get("decision_weights"):
+    if results.get("decision_weights") and "label" not in outputs:
         lines.append(
             "To predict as the run did, multiply the probabilities by the metadata's "
             "decision_weights before taking the largest."

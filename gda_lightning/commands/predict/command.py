@@ -3,20 +3,22 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gda_lightning.classifier.stored import load_classifier, weights_file
-from gda_lightning.classifier.trained import TrainedClassifier
+from gda_lightning.classifier.trained import Outputs, TrainedClassifier
 from gda_lightning.commands.predict.config import PredictSettings
 from gda_lightning.commands.predict.images import NewImages, open_new_images
 from gda_lightning.data.notes import tell
 from gda_lightning.engine.console import progress_bar
 from gda_lightning.engine.hardware import cuda_device_count
 from gda_lightning.errors import InputError
+from gda_lightning.metrics.operating import Alarms
 from gda_lightning.metrics.scores import Scores, score, usual_metric
 from gda_lightning.report.confusion_figure import draw_confusion
-from gda_lightning.store.files import content_digest, default_cache, digest, file_stamp, write_csv
+from gda_lightning.store.files import content_digest, digest, file_stamp, write_csv
 from gda_lightning.store.results import RESULTS, Finished
 from gda_lightning.store.run_folder import unless_finished
 
@@ -32,13 +34,15 @@ class PredictResults:
     metric: str | None
     scores: Scores | None
     warnings: list[str]
+    unfamiliar: int | None
+    operating: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
 class _Predictions:
     names: list[str]
     true_labels: list[str | None]
-    probabilities: np.ndarray
+    outputs: Outputs
 
 
 def _predict_all(classifier: TrainedClassifier, images: NewImages) -> _Predictions:
@@ -47,40 +51,60 @@ def _predict_all(classifier: TrainedClassifier, images: NewImages) -> _Predictio
         for batch in images.batches(classifier.batch_size):
             names += batch.names
             labels += batch.labels
-            found.append(classifier.probabilities_of_prepared(batch.pixels))
+            found.append(classifier.outputs_of_prepared(batch.pixels))
             bar.update(len(batch.names))
     if not found:
         raise InputError("none of the input's images can be read.")
-    return _Predictions(names, labels, np.concatenate(found))
+    return _Predictions(names, labels, Outputs.joined(found))
+
+
+def _rows(predictions: _Predictions, classifier: TrainedClassifier) -> list[dict[str, Any]]:
+    rows, has_labels = [], any(label is not None for label in predictions.true_labels)
+    for index, prediction in enumerate(classifier.predictions_from(predictions.outputs)):
+        row: dict[str, Any] = {"path": predictions.names[index], "label": prediction.label}
+        row["confidence"] = round(prediction.confidence, 6)
+        if has_labels:
+            row["true_label"] = predictions.true_labels[index]
+        probabilities = predictions.outputs.probabilities[index].tolist()
+        for name, probability in zip(classifier.classes, probabilities, strict=True):
+            row[f"probability_{name}"] = round(probability, 6)
+        if prediction.unfamiliarity is not None:
+            row["unfamiliarity"] = round(prediction.unfamiliarity, 4)
+            row["unfamiliar"] = prediction.unfamiliar
+        rows.append(row)
+    return rows
 
 
 def _write(
     predictions: _Predictions, classifier: TrainedClassifier, warnings: list[str], out: Path
 ) -> PredictResults:
-    classes, known = classifier.classes, [x is not None for x in predictions.true_labels]
-    predicted = classifier.calibration.predict(predictions.probabilities)
-    rows = [
-        {"path": name, "label": classes[label], "confidence": round(float(row[label]), 6)}
-        | ({"true_label": truth} if any(known) else {})
-        | {f"probability_{x}": round(y, 6) for x, y in zip(classes, row.tolist(), strict=True)}
-        for name, label, truth, row in zip(
-            predictions.names,
-            predicted,
-            predictions.true_labels,
-            predictions.probabilities,
-            strict=True,
-        )
-    ]
+    rows, classes = _rows(predictions, classifier), classifier.classes
     write_csv(out / "predictions.csv", rows)
-    counts = dict(Counter(classes[x] for x in predicted).most_common())
-    metric = scores = None
+    known = [label is not None for label in predictions.true_labels]
+    truth = np.array([classes.index(x) for x in predictions.true_labels if x is not None], int)
+    probabilities = predictions.outputs.probabilities[known]
+    metric = scores = operating = None
     if any(known):
-        truth = np.array([classes.index(x) for x in predictions.true_labels if x is not None])
-        scores = score(predictions.probabilities[known], truth, predicted=predicted[known])
+        scores = score(
+            probabilities, truth, predicted=classifier.calibration.predict(probabilities)
+        )
         metric = usual_metric(np.bincount(truth))
         draw_confusion(scores, classes, out / "confusion.png", "labelled")
-    calibrated = classifier.temperature is not None
-    return PredictResults(len(rows), counts, classes, calibrated, metric, scores, warnings)
+    if classifier.operating:
+        negative, threshold = classifier.operating
+        rates = Alarms.of(probabilities, truth, None, negative).rates(threshold)
+        operating = {"negative": classes[negative], "threshold": threshold, "labelled": rates}
+    return PredictResults(
+        images=len(rows),
+        labels=dict(Counter(row["label"] for row in rows).most_common()),
+        classes=classes,
+        calibrated=classifier.temperature is not None,
+        metric=metric,
+        scores=scores,
+        warnings=warnings,
+        unfamiliar=sum(row["unfamiliar"] for row in rows) if classifier.familiarity else None,
+        operating=operating,
+    )
 
 
 def _file_stamps(path: Path, images: NewImages) -> str:
@@ -93,7 +117,7 @@ def predict(settings: PredictSettings) -> Finished:
     weights, path = weights_file(settings.run), settings.input
     classifier = load_classifier(weights, "cuda" if cuda_device_count() else "cpu")
     images = open_new_images(
-        path, classifier.preparation, classifier.classes, default_cache(), settings.data.options
+        path, classifier.preparation, classifier.classes, settings.cache, settings.data.options
     )
     inputs = {"classifier": content_digest(weights), "input": _file_stamps(path, images)}
     inputs["images or labels"] = images.stamp

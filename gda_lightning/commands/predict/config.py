@@ -3,12 +3,13 @@
 from dataclasses import MISSING
 from pathlib import Path
 
-from gda_lightning.commands.export.config import ExportSettings
+from gda_lightning.classifier.training import cache_key
+from gda_lightning.commands.export.config import StoredRunSettings
 from gda_lightning.config import key, rules
 from gda_lightning.data.config import InputKeys
 
 
-class PredictSettings(ExportSettings):
+class PredictSettings(StoredRunSettings):
     verb = "predict"
     input: Path = key(
         MISSING,
@@ -17,4 +18,5 @@ class PredictSettings(ExportSettings):
         verbatim=True,
         affects_results=False,
     )
+    cache: Path = cache_key("For unpacked archives. null is your cache folder.")
     data: InputKeys

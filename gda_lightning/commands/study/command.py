@@ -4,12 +4,14 @@ import json
 import logging
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import numpy as np
+import torch
 
 from gda_lightning.commands.inspect.inspection import class_picture
 from gda_lightning.commands.study.arms import Arm
@@ -24,26 +26,35 @@ from gda_lightning.commands.study.protocol import dry_run, run_stages
 from gda_lightning.commands.study.report import PICTURES, write_report
 from gda_lightning.commands.study.results import Deployed
 from gda_lightning.commands.study.runners import TrialRunner
+from gda_lightning.commands.train.checks import POOL_SUSPECTS, SUSPECTS
 from gda_lightning.config.keys import flatten
 from gda_lightning.data.notes import tell
 from gda_lightning.engine.launch import launched_world_size
+from gda_lightning.engine.reuse import reusing
 from gda_lightning.engine.tracking import wandb_run
 from gda_lightning.errors import InputError
+from gda_lightning.metrics.operating import SPECIFICITY
+from gda_lightning.report.cards import Card
 from gda_lightning.report.confusion_figure import draw_confusion
 from gda_lightning.report.lettering import save_picture
 from gda_lightning.report.mistakes import draw_mistakes
+from gda_lightning.report.page import REPORT
+from gda_lightning.run.operating import negative_label
 from gda_lightning.run.plan import choose_metric
+from gda_lightning.run.suspects import FixedFeatures
 from gda_lightning.store import upgrade
 from gda_lightning.store.files import read_json, write_csv
 from gda_lightning.store.results import RESULTS, Finished, as_json, stored_form, write_results
 from gda_lightning.store.run_folder import claimed, read_config, update_config
 
 log = logging.getLogger(__name__)
-OUTPUTS = ("report.html", "results.csv", RESULTS, *PICTURES)
+FILES_OF_THE_DEPLOYED = (SUSPECTS, POOL_SUSPECTS, "operating.png")
+OUTPUTS = (REPORT, "results.csv", RESULTS, SUSPECTS, POOL_SUSPECTS, *PICTURES)
 WANDB_SUMMARY = ("verdict", "metric", "recommendation", "validation_gain", "deployed", "cost")
 WANDB_TABLES = ("cells", "arms")
 
 
+@reusing()
 def study(settings: StudySettings) -> Finished:
     """Run the trials that are not finished yet, and write the results and the report."""
     if launched_world_size() is not None:
@@ -68,7 +79,10 @@ def study(settings: StudySettings) -> Finished:
         inputs.data.write_groups(out)
         plan_before = (out / PLAN_FILE).read_bytes() if (out / PLAN_FILE).exists() else None
         costs = CostModel(plan, Budget(out / PLAN_FILE, request, minutes, began))
-        evaluator = TrialEvaluator(costs, design, choose_metric(settings, inputs.data), runner)
+        metric = (
+            SPECIFICITY if settings.operating.negative else choose_metric(settings, inputs.data)
+        )
+        evaluator = TrialEvaluator(costs, design, metric, runner)
         selection = run_stages(evaluator)
         results = study_results(evaluator, selection, unusable)
         stored = stored_form(results)
@@ -76,10 +90,11 @@ def study(settings: StudySettings) -> Finished:
             if _is_unchanged(before, stored):
                 return Finished(out, before)
             _move_to_earlier(out, plan_before)
+        mistakes = []
         if selection.final and results.deployed:
-            _draw_classifier(evaluator, selection.final.arm, results.deployed, out)
-        write_csv(out / "results.csv", stored["cells"])
-        write_report(stored, out)
+            mistakes = _show_classifier(evaluator, selection.final.arm, results.deployed, out)
+        write_csv(out / "results.csv", stored["cells"], lowercase_switches=False)
+        write_report(stored, out, mistakes)
         write_results(out / RESULTS, results)
         if settings.logger == "wandb":
             _log_to_wandb(stored, settings)
@@ -88,6 +103,8 @@ def study(settings: StudySettings) -> Finished:
 
 def _checked_plan(inputs: StudyInputs) -> tuple[StudyPlan, Design, list[Unusable]]:
     """Plan the study and open what its arms need, so that a mistake stops it before it starts."""
+    if inputs.settings.operating.negative:
+        negative_label(inputs.settings.operating, inputs.data.classes)
     usable, unusable = inputs.usable_arms()
     design = choose_design(inputs, usable)
     plan = StudyPlan(inputs, design.m_S, design.folds, usable)
@@ -150,8 +167,13 @@ def _move_to_earlier(out: Path, plan_before: bytes | None) -> None:
         (folder / PLAN_FILE).write_bytes(plan_before)
 
 
-def _draw_classifier(evaluator: TrialEvaluator, arm: Arm, deployed: Deployed, out: Path) -> None:
-    """Draw the chosen classifier's confusion matrix, its inputs and its worst mistakes."""
+def _show_classifier(
+    evaluator: TrialEvaluator, arm: Arm, deployed: Deployed, out: Path
+) -> list[Card]:
+    """Put the chosen classifier's pictures and lists beside the report. Return its mistakes."""
+    for name in FILES_OF_THE_DEPLOYED:
+        if (file := out / deployed.trial.run / name).exists():
+            shutil.copyfile(file, out / name)
     settings, design = evaluator.plan.settings_of(arm), evaluator.design
     data = evaluator.inputs.images(settings)
     draw_confusion(deployed.test, data.classes, out / "confusion.png")
@@ -165,9 +187,12 @@ def _draw_classifier(evaluator: TrialEvaluator, arm: Arm, deployed: Deployed, ou
     probabilities = np.mean([repeat.probabilities for repeat in repeats], 0)
     votes = np.sum([x.labels[:, None] == np.arange(len(data.classes)) for x in repeats], 0)
     predictions = (votes + probabilities).argmax(1)  # The probabilities only break ties.
-    names = None if images.names is None else list(images.names)
-    file = out / "mistakes.png"
-    draw_mistakes(images, probabilities, data.classes, file, names, "held-out", predictions)
+    draw_mistakes(
+        images, probabilities, predictions, data.classes, out / "mistakes.png", "held-out"
+    )
+    learner, train = evaluator.inputs.learner(settings), images if design.folds > 1 else data.train
+    features = FixedFeatures.of(learner, data, settings.quality.features, torch.device("cpu"))
+    return features.cards(images, probabilities, predictions, replace(data, train=train))
 
 
 def _log_to_wandb(results: Mapping[str, Any], settings: StudySettings) -> None:

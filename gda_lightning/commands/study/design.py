@@ -15,7 +15,6 @@ from gda_lightning.data.resizing import resampling
 from gda_lightning.data.splits import Dataset
 from gda_lightning.errors import InputError
 from gda_lightning.generators.sources import Source
-from gda_lightning.metrics.intervals import HeldOut
 
 DEFAULT_FOLDS = 3
 MAX_LONE_CLASSES = 0.25
@@ -50,10 +49,6 @@ class Design:
         if self.folds == 1:
             return np.zeros(len(self.validation), np.int64)
         return fold_numbers(self.validation, self.folds, repeat)
-
-    def held_out(self, split: str, metric: str) -> HeldOut:
-        images = getattr(self, split)
-        return HeldOut.of(images.labels, group_numbers(images), metric)
 
 
 def _images_seen(inputs: StudyInputs, arm: Arm, source: Source) -> dict[str, int | None]:

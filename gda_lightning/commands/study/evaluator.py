@@ -19,11 +19,15 @@ from gda_lightning.commands.study.trial import (
     Predicted,
     Trial,
     chosen_real_fraction,
+    judged_scores,
     read_outcome,
     read_predicted,
     unfinished,
 )
-from gda_lightning.metrics.scores import image_scores
+from gda_lightning.data.groups import group_numbers
+from gda_lightning.metrics.intervals import HeldOut
+from gda_lightning.metrics.operating import SPECIFICITY
+from gda_lightning.run.operating import negative_label
 from gda_lightning.store.files import digest
 
 SECONDS_TO_START_AND_REPORT = 15
@@ -42,13 +46,22 @@ class TrialEvaluator:
     def __init__(self, costs: CostModel, design: Design, metric: str, runner: TrialRunner) -> None:
         self.plan, self.inputs, self.budget = costs.plan, costs.plan.inputs, costs.budget
         self.costs, self.design, self.metric, self.runner = costs, design, metric, runner
-        self.board = Scoreboard(design.held_out("validation", metric), cache(design.fold_of))
-        self.test_board = Scoreboard.without_folds(design.held_out("test", metric))
+        self.board = Scoreboard(self.held_out("validation"), cache(design.fold_of))
+        self.test_board = Scoreboard.without_folds(self.held_out("test"))
         self.outcomes: dict[Arm, list[Outcome]] = {}
         self.failed: dict[Path, tuple[Trial, str | None]] = {}
         self._stage = ""
         self._stage_number = 0
         self._deadline = math.inf
+
+    def held_out(self, split: str) -> HeldOut:
+        images = getattr(self.design, split)
+        labels = images.labels
+        if self.metric == SPECIFICITY:  # That metric knows only two kinds of image.
+            labels = labels != negative_label(
+                self.plan.settings.operating, self.inputs.data.classes
+            )
+        return HeldOut.of(labels.astype(np.int64), group_numbers(images), self.metric)
 
     @property
     def evidence(self) -> Evidence:
@@ -135,8 +148,12 @@ class TrialEvaluator:
 
     def _add_repeat(self, arm: Arm, outcomes: Sequence[Outcome]) -> None:
         self.outcomes.setdefault(arm, []).extend(outcomes)
-        probabilities, predicted = self.predicted(arm, self.board.repeats(arm))
-        scores = image_scores(self.metric, probabilities, self.design.validation.labels, predicted)
+        predicted, labels = (
+            self.predicted(arm, self.board.repeats(arm)),
+            self.design.validation.labels,
+        )
+        classes = self.inputs.data.classes
+        scores = judged_scores(self.metric, self.plan.settings, classes, predicted, labels)
         self.board.scores.setdefault(arm, []).append(scores)
         self.test_board.scores.setdefault(arm, []).extend(1.0 * x.scores["test"] for x in outcomes)
         if chosen_real_fraction(outcomes[0].results) is not None:

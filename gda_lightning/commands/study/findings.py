@@ -1,6 +1,5 @@
 """Works out a study's results from the outcomes of its trials."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -11,10 +10,11 @@ import numpy as np
 from gda_lightning.commands.study import more_labels
 from gda_lightning.commands.study.amounts import measured_amounts
 from gda_lightning.commands.study.arms import Arm
+from gda_lightning.commands.study.caveats import study_warnings
 from gda_lightning.commands.study.evaluator import TrialEvaluator
 from gda_lightning.commands.study.inputs import Unusable
 from gda_lightning.commands.study.intervals import REPORTED_TAIL, Interval, PairedGain, ToSettle
-from gda_lightning.commands.study.protocol import Selection
+from gda_lightning.commands.study.protocol import Selection, held_out_operating_point
 from gda_lightning.commands.study.results import (
     ArmName,
     ArmRow,
@@ -34,10 +34,16 @@ from gda_lightning.commands.study.results import (
 )
 from gda_lightning.commands.study.search import Search
 from gda_lightning.commands.study.search_space import NO_TIME, Reason
-from gda_lightning.commands.study.trial import Outcome, Trial, chosen_real_fraction, read_predicted
-from gda_lightning.commands.study.verdict import HELPS, NO_CLEAR_EFFECT, Verdict
+from gda_lightning.commands.study.table2 import curves
+from gda_lightning.commands.study.trial import (
+    Outcome,
+    Trial,
+    chosen_real_fraction,
+    one_per_folder,
+    read_predicted,
+)
+from gda_lightning.commands.study.verdict import NO_CLEAR_EFFECT, Verdict
 from gda_lightning.data.groups import group_numbers
-from gda_lightning.errors import counted
 from gda_lightning.metrics.intervals import HeldOut, score_limits
 from gda_lightning.metrics.scores import score
 from gda_lightning.run.run import versions
@@ -46,11 +52,6 @@ from gda_lightning.theory import efficient_size
 
 # These keys do not change the classifier, so the recommended command leaves them out.
 MONITORING_KEYS = ("monitor.", "wandb.", "quality.samples")
-TOLERATED_OVERRUN = 1.2  # A time estimate can promise no better than this factor.
-
-
-def _one_per_folder(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    return list({outcome.trial.folder: outcome for outcome in outcomes}.values())
 
 
 def _trial_row(outcome: Outcome, metric: str) -> TrialRow:
@@ -164,9 +165,13 @@ def _reduced(search: Search, arm: Arm) -> dict[str, Any]:
 
 def _deployed(evaluator: TrialEvaluator, search: Search, final: Outcome) -> Deployed:
     design, results = evaluator.design, final.results
-    held_out = design.held_out("test", evaluator.metric)
+    held_out = evaluator.held_out("test")
     low, high = score_limits(final.scores["test"], held_out, REPORTED_TAIL)
     probabilities, predicted = read_predicted(final, "test", design.test_halved)
+    operating = results.get("operating")
+    if operating and not operating["chosen_on"]:  # The study chose it, and knows how sure it is.
+        point = held_out_operating_point(evaluator, final.trial.arm)
+        operating = as_json(point) | {"test": operating["test"]} if point else operating
     return Deployed(
         TrialName.of(final.trial),
         network=results["model"],
@@ -179,6 +184,7 @@ def _deployed(evaluator: TrialEvaluator, search: Search, final: Outcome) -> Depl
         test=score(probabilities, design.test.labels, design.test.groups, predicted),
         real_fraction=chosen_real_fraction(results),
         reduced=_reduced(search, final.trial.arm),
+        operating=operating,
     )
 
 
@@ -230,58 +236,6 @@ def _efficient_size(evaluator: TrialEvaluator, verdict: Verdict) -> dict[str, An
     return as_json(size) | {"measured_m_G": verdict.choice.m_G} if size else None
 
 
-def trial_warnings(outcomes: Sequence[Outcome]) -> list[str]:
-    """Give each kind of warning once for each generator, or once if real-only trials have it."""
-    warnings = []
-    for outcome in outcomes:
-        # A trial may have several of one kind, such as for files left out for different reasons.
-        occurrences: Counter[str] = Counter()
-        results = outcome.results
-        for kind, text in zip(results["warning_kinds"], results["warnings"], strict=True):
-            occurrences[kind] += 1
-            warnings.append((outcome.trial.arm, (kind, occurrences[kind]), text))
-    general = {fault for arm, fault, _ in warnings if not arm.m_G}
-    merged: dict[tuple[str, object], list[str]] = {}
-    for arm, fault, text in warnings:
-        source = "" if fault in general else f"{arm.generator}, "
-        merged.setdefault((source, fault), []).append(text)
-    return [
-        f"{source}in {counted(len(texts), 'trial')}: {texts[0]}"
-        for (source, _), texts in merged.items()
-    ]
-
-
-def _warnings(
-    evaluator: TrialEvaluator, search: Search, final: Outcome | None, verdict: Verdict | None
-) -> list[str]:
-    plan, board, budget = evaluator.plan, evaluator.board, evaluator.budget
-    best = search.baselines_to_beat[:1]
-    # The baselines that tuning tried and rejected would only warn that they are poor.
-    baselines = board.ranked(search.baselines) if plan.study.is_grid else best
-    outcomes = [x for arm in baselines + board.ranked(search.arms) for x in evaluator.outcomes[arm]]
-    warnings = trial_warnings(_one_per_folder([*outcomes, final] if final else outcomes))
-    if plan.study.is_grid and verdict and verdict.word == HELPS:
-        warnings.append("a grid does not tune its baselines, and tuning often gives as much.")
-    if not plan.equal_steps:
-        warnings.append("at equal epochs a larger m_G also gets more steps, which flatters it.")
-    if verdict and plan.repeats * plan.folds < 2:
-        warnings.append("one seed cannot show the noise between seeds. Use study.seeds=5.")
-    for baseline in best:
-        axes = search.families[search.baselines[baseline]].axes
-        if any(x not in search.baselines for axis in axes for x in axis(baseline)):
-            warnings.append(
-                "the time ran out while the best baseline lay at an edge of those tried, so a "
-                "better one may exist, and a gain may be too large. Raise study.minutes."
-            )
-    if budget.minutes and budget.seconds_spent > TOLERATED_OVERRUN * 60 * budget.minutes:
-        warnings.append(
-            f"the study took {budget.seconds_spent / 60:.1f} minutes and not {budget.minutes:g}. "
-            "Whatever the time, it runs one baseline, one arm, the refit, and what you list "
-            "without study.minutes."
-        )
-    return warnings
-
-
 def _left_out_and_failed(
     evaluator: TrialEvaluator, selection: Selection, unusable: Sequence[Unusable]
 ) -> tuple[list[LeftOut], list[Failure]]:
@@ -306,7 +260,7 @@ def _left_out_and_failed(
 
 def _cost(evaluator: TrialEvaluator, arms: Sequence[Arm], final: Outcome | None) -> StudyCost:
     plan = evaluator.plan
-    outcomes = _one_per_folder(chain(*evaluator.outcomes.values(), [final] if final else []))
+    outcomes = one_per_folder(chain(*evaluator.outcomes.values(), [final] if final else []))
     every_repeat = (trial for arm in arms for trial in plan.trials_of(arm, plan.repeats))
     return StudyCost(
         steps=sum(outcome.results["steps"] for outcome in outcomes),
@@ -352,13 +306,14 @@ def study_results(
         classes=evaluator.inputs.data.classes,
         m_S=plan.m_S,
         metric=evaluator.metric,
+        recall=plan.settings.operating.recall if plan.settings.operating.negative else None,
         study=plan.study.comparison_keys() | {"seeds": repeats, "folds": design.folds},
         arms_tried=len(search.arms),
         test_halved=design.test_halved,
         images={"validation": len(design.validation), "test": len(design.test)},
         arms=[_arm_row(evaluator, search, arm) for arm in arms],
         cells=[_trial_row(x, evaluator.metric) for arm in arms for x in evaluator.outcomes[arm]],
-        warnings=_warnings(evaluator, search, final, verdict),
+        warnings=study_warnings(evaluator, search, final, verdict),
         verdict=verdict.word if verdict else None,
         recommendation=_recommendation(evaluator, chosen, search.best_baseline) if chosen else None,
         to_settle=_to_settle(verdict) if verdict else None,
@@ -383,4 +338,5 @@ def study_results(
         efficient_size=_efficient_size(evaluator, verdict) if verdict else None,
         left_out=left_out,
         time=Time(evaluator.budget.minutes, round(evaluator.budget.seconds_spent / 60, 2)),
+        table2=curves(evaluator.test_board, arms) if plan.study.published else [],
     )

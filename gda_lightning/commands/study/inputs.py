@@ -125,7 +125,7 @@ class StudyInputs:
         source = self.source(arm) if arm.m_G else None
         if source is None:
             return Supply()
-        pool_size = len(source.origin.samples) if isinstance(source.origin, Pool) else None
+        pool_size = source.origin.size if isinstance(source.origin, Pool) else None
         return Supply(source.identity, pool_size)
 
     def check_arm(self, arm: Arm) -> None:

@@ -167,8 +167,11 @@ class StudyPlan:
             if self.folds > 1:
                 keys["data.fold"] = index
                 settings = replace(settings, data=replace(settings.data, fold=index))
-            # Only an arm's first trial needs all its pictures, and only the refit its backbone.
-            if not self.study.is_grid and (index or settings.model.learner().caches_features):
+            # Only the first trial on photographs judges its samples by pretrained features, which
+            # a brief run does without. A frozen model's would also store the backbone each time.
+            is_costly = settings.model.learner().caches_features
+            judges_samples = not index and not is_costly and settings.quality.features == "auto"
+            if not self.study.is_grid and not judges_samples:
                 settings = replace(settings, brief=True)
             trials.append(self.make_trial(arm, keys, settings, subfolder))
         return trials

@@ -21,6 +21,8 @@ from gda_lightning.commands.study.search import Search
 from gda_lightning.commands.study.search_space import NO_TIME, Limits
 from gda_lightning.commands.study.trial import Trial, unfinished
 from gda_lightning.commands.study.verdict import Verdict
+from gda_lightning.metrics.operating import Alarms
+from gda_lightning.run.operating import OperatingPoint, negative_label, operating_point
 
 ROUNDS_FOR_CURVES = 2
 DRY_RUN_GAIN = 0.5  # This is so large that the search drops no synthetic arm.
@@ -58,6 +60,28 @@ def _limits(plan: StudyPlan) -> Limits:
     )
 
 
+def held_out_operating_point(evaluator: TrialEvaluator, arm: Arm) -> OperatingPoint | None:
+    """Choose a threshold for the refit, which has no held-out images, by its arm's predictions.
+
+    Return None if it needs none, or can cross-validate its own.
+    """
+    settings, classes = evaluator.plan.settings_of(arm), evaluator.inputs.data.classes
+    operating, images = settings.operating, evaluator.design.validation
+    if (
+        operating.negative is None
+        or operating.threshold is not None
+        or not evaluator.results_of(arm)
+    ):
+        return None
+    if "cross-validated" in evaluator.results_of(arm)[0]["operating"]["chosen_on"]:
+        return None
+    negative = negative_label(operating, classes)
+    alarms = Alarms.of(
+        evaluator.predicted(arm, 0).probabilities, images.labels, images.groups, negative
+    )
+    return operating_point(operating, classes[negative], alarms, "held-out", alarms, "estimate")
+
+
 def _refit_trial(evaluator: TrialEvaluator, arm: Arm) -> Trial:
     """Return a trial on all images but the test ones, or on mS images if the user set that."""
     plan, settings = evaluator.plan, evaluator.plan.settings_of(arm)
@@ -68,6 +92,8 @@ def _refit_trial(evaluator: TrialEvaluator, arm: Arm) -> Trial:
         temperatures = [results["temperature"] for results in evaluator.results_of(arm)]
         if settings.temperature is None and temperatures and not evaluator.design.test_halved:
             keys["temperature"] = float(f"{math.exp(fmean(map(math.log, temperatures))):.3g}")
+        if point := held_out_operating_point(evaluator, arm):
+            keys["operating.threshold"] = float(f"{point.threshold:.5g}")
     refit = replace(plan.settings.trial_settings(keys), brief=False)
     return plan.make_trial(arm, keys, refit, "final")
 

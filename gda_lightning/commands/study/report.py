@@ -1,15 +1,9 @@
-"""report.html and its charts. The page needs no other file, and users' text stays text in it."""
+"""A study's report.html, and its charts."""
 
-import base64
-import csv
-import shlex
 import textwrap
-from collections.abc import Callable
-from importlib.resources import files
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Environment, StrictUndefined
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
@@ -17,16 +11,19 @@ from matplotlib.ticker import EngFormatter
 from gda_lightning.commands.study import summary
 from gda_lightning.commands.study.amounts_figure import draw_amounts
 from gda_lightning.commands.study.summary import Results, Row
-from gda_lightning.errors import counted
+from gda_lightning.commands.study.table2_report import draw_curves, published_table
 from gda_lightning.report import words
+from gda_lightning.report.cards import Card
 from gda_lightning.report.limit_text import limit_lines
+from gda_lightning.report.operating_text import operating_sentences
+from gda_lightning.report.page import embedded, write_page
 from gda_lightning.report.style import BLUE, GREEN, GREY, ORANGE, RED, saved_figure
-from gda_lightning.store.files import atomic, read_json
+from gda_lightning.store.files import read_json
 from gda_lightning.store.results import RESULTS
 
 PICTURES = (
-    *("confusion.png", "mistakes.png", "classes.png"),
-    *("gains.png", "amounts.png", "accuracy.png", "gaps.png"),
+    *("confusion.png", "mistakes.png", "classes.png", "operating.png"),
+    *("gains.png", "amounts.png", "accuracy.png", "gaps.png", "table2.png"),
 )
 COLOURS = (BLUE, ORANGE, GREEN, RED, *colormaps["Dark2"](range(2, 8)))
 DODGE = 0.05  # Each generator's points are shifted by this, so that no interval hides another.
@@ -148,12 +145,10 @@ def _draw_charts(results: Results, out: Path) -> None:
             _draw_grid(results, out / "gaps.png", _plot_gaps)
     elif compared := [row for row in results["arms"] if row["gain"] is not None]:
         _draw_tuned_gains(results, compared, out / "gains.png")
+    if results["table2"]:
+        draw_curves(results, out / "table2.png")
     if summary.amounts_table(results):
         draw_amounts(results, out / "amounts.png")
-
-
-def _embedded(file: Path) -> str:
-    return "data:image/png;base64," + base64.b64encode(file.read_bytes()).decode()
 
 
 def _error_limit(results: Results, out: Path) -> list[str]:
@@ -172,59 +167,25 @@ def _samples(results: Results, out: Path) -> dict[str, Row]:
     return {
         name: {
             "copy_rate": row["copy_rate"],
-            **{x: _embedded(out / row["run"] / f"{x}.png") for x in ("samples", "neighbours")},
+            **{x: embedded(out / row["run"] / f"{x}.png") for x in ("samples", "neighbours")},
         }
         for name, row in largest.items()
     }
 
 
-def _published_table(results: Results) -> list[list[str]]:
-    """Set our test accuracies above the paper's. As many sizes as its are matched in order."""
-    file = files("gda_lightning.configs") / "experiment" / f"{results['study']['published']}.csv"
-    theirs = {
-        (row["generator"], row["model"], row["augment"], int(row["m_G"])): float(row["accuracy"])
-        for row in csv.DictReader(file.read_text().splitlines())
-    }
-    ours = {
-        (row["generator"], row["model"], row["augment"], row["m_G"]): 100 * row["test_accuracy"]
-        for row in results["arms"]
-        if "overrides" not in row
-    }
-    our_sizes, their_sizes = (sorted({key[3] for key in table}) for table in (ours, theirs))
-    if len(our_sizes) != len(their_sizes):
-        their_sizes = our_sizes
-    sizes = list(zip(our_sizes, their_sizes, strict=True))
-
-    def accuracy(table: dict[Any, float], *key: Any) -> str:
-        return f"{table[key]:.2f}" if key in table else "none"
-
-    table = [["m_G: ours (published)", *(f"{our:,}\n({their:,})" for our, their in sizes)]]
-    for generator, *recipe in sorted({key[:3] for key in ours if key[3]}):
-        row = [", ".join([generator, *recipe])]
-        for our_size, their_size in sizes:
-            measured = accuracy(ours, generator if our_size else "none", *recipe, our_size)
-            row.append(f"{measured}\n({accuracy(theirs, generator, *recipe, their_size)})")
-        table.append(row)
-    return table
-
-
-def write_report(results: Results, out: Path) -> None:
+def write_report(results: Results, out: Path, mistakes: Sequence[Card] = ()) -> None:
     """Draw the charts, and write the page with every picture that is in `out`."""
     _draw_charts(results, out)
-    pictures = (out / name for name in PICTURES)
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    template = (files("gda_lightning.commands.study") / "study.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
+    write_page(
+        "study.html",
+        out,
+        set(PICTURES) - {"mistakes.png"},
         results=results,
         summary=summary,
-        words=words,
-        counted=counted,
         is_grid=summary.is_grid(results),
-        pictures={file.stem: _embedded(file) for file in pictures if file.exists()},
         limit=_error_limit(results, out),
-        folder=shlex.quote(f"run={out}"),
         samples=_samples(results, out),
-        published=_published_table(results) if results["study"]["published"] else None,
+        mistakes=mistakes,
+        operating=operating_sentences((results["deployed"] or {}).get("operating")),
+        published=published_table(results) if results["study"]["published"] else None,
     )
-    with atomic(out / "report.html") as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="replace")

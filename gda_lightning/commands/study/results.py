@@ -9,6 +9,7 @@ from gda_lightning.commands.study.arms import Arm
 from gda_lightning.commands.study.intervals import Interval, ToSettle
 from gda_lightning.commands.study.more_labels import MoreLabels
 from gda_lightning.commands.study.search_space import Reason
+from gda_lightning.commands.study.table2 import Curve
 from gda_lightning.commands.study.trial import Trial
 from gda_lightning.metrics.scores import Scores
 from gda_lightning.store.results import IF_ANY, INLINE
@@ -152,6 +153,7 @@ class Deployed:
     Attributes:
         real_fraction: The real images' fraction of its loss, if it chose that itself.
         reduced: The keys that a lack of time lowered, with their values.
+        operating: Its operating point, as in a run's results.
     """
 
     trial: TrialName = field(metadata=INLINE)
@@ -165,6 +167,7 @@ class Deployed:
     test: Scores
     real_fraction: float | None
     reduced: dict[str, Any]
+    operating: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -202,6 +205,7 @@ class StudyResults:
 
     Attributes:
         metric: The metric of all gains and of the verdict.
+        recall: The recall at which that metric is taken, if it is the specificity.
         study: The `study.*` keys, with the seeds and folds that were used.
         leader: The synthetic arm that was chosen, or else the one that came nearest.
         validation_gain: The leader's gain over the best baseline.
@@ -215,6 +219,7 @@ class StudyResults:
     classes: list[str]
     m_S: int
     metric: str
+    recall: float | None
     study: dict[str, Any]
     arms_tried: int
     test_halved: bool
@@ -244,6 +249,7 @@ class StudyResults:
     efficient_size: dict[str, Any] | None
     left_out: list[LeftOut]
     time: Time
+    table2: list[Curve]
     screening: tuple[()] = ()  # It is always empty, and stays because no field is ever removed.
 
 

@@ -18,6 +18,7 @@ from gda_lightning.engine.children import Child, Worker, interruptible, python_p
 from gda_lightning.engine.config import TrainerSettings
 from gda_lightning.engine.console import messages_into, progress_bar, show_messages
 from gda_lightning.engine.hardware import cuda_device_count, usable_cores
+from gda_lightning.engine.reuse import start_reusing
 from gda_lightning.errors import InputError, RunError, counted
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.launch import on_each_rank
@@ -48,6 +49,7 @@ def run_trial_in_worker(settings: RunSettings) -> str | None:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
             os.dup2(file.fileno(), stream.fileno())
+    start_reusing()
     return run_trial(settings)
 
 

@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from gda_lightning.commands.study.table2 import FINDINGS
 from gda_lightning.commands.study.verdict import HELPS, HURTS
 from gda_lightning.errors import counted
+from gda_lightning.report import words
+from gda_lightning.report.operating_text import headline
 from gda_lightning.report.words import aligned, duration, interval, metric, points, title
 
 Results = dict[str, Any]  # This is what results.json holds.
@@ -34,27 +37,27 @@ def is_grid(results: Results) -> bool:
 
 def _training_words(results: Results, row: Row) -> list[str]:
     """Return a few words for the arm's model, its augmentation and each further key."""
-    words = [row["model"]]
+    parts = [row["model"]]
     # A model that takes no steps is not augmented either.
     if any(arm["steps"] for arm in results["arms"] if arm["model"] == row["model"]):
-        words.append(f"augment={row['augment']}")
+        parts.append(f"augment={row['augment']}")
     for key, value in row.get("overrides", {}).items():
         name = KEY_NAMES.get(key) or key.removeprefix("augment.").removeprefix("generator.")
         if isinstance(value, bool):
-            words.append(name if value else f"no {name}")
+            parts.append(name if value else f"no {name}")
         else:
-            words.append(f"{name} {value}")
-    return words
+            parts.append(f"{name} {value}")
+    return parts
 
 
 def grid_recipe(results: Results, row: Row) -> str:
     """Name the arm's model, augmentation and further keys, as far as the grid varies them."""
-    words = []
+    parts = []
     if len({arm["model"] for arm in results["arms"]}) > 1:
-        words.append(row["model"])
+        parts.append(row["model"])
     if len({arm["augment"] for arm in results["arms"]}) > 1:
-        words.append(f"augment={row['augment']}")
-    return ", ".join(words + [f"{key}={x}" for key, x in row.get("overrides", {}).items()])
+        parts.append(f"augment={row['augment']}")
+    return ", ".join(parts + [f"{key}={x}" for key, x in row.get("overrides", {}).items()])
 
 
 def arm_name(results: Results, row: Row) -> str:
@@ -101,16 +104,16 @@ def deploy_sentence(results: Results) -> str:
 
 def score_sentence(results: Results) -> str:
     chosen = results["deployed"]
-    return (
-        f"{chosen['score']:.1%} {title(results)} on {chosen['test']['n']:,} test images (95% "
-        f"interval {100 * chosen['score_low']:.1f} to {100 * chosen['score_high']:.1f})."
-    )
+    if point := chosen.get("operating"):
+        return headline(point)
+    figures = chosen["score"], chosen["score_low"], chosen["score_high"]
+    return words.score_sentence(*figures, title(results), chosen["test"])
 
 
 def _helps_sentence(results: Results) -> str:
     gain, chosen = results["overall_gain"], results["recommendation"]
     baselines = len(results["baseline"]["tried"])
-    beaten = "the baseline" if baselines == 1 else f"all {baselines} baselines, the best"
+    beaten = "the baseline" if baselines == 1 else f"the best of {baselines} baselines"
     doubt = "" if chosen["gain_low"] > 0 else ", which do not settle it"
     key = f"test_{metric(results)}"
     return (
@@ -253,6 +256,19 @@ def grid_table(results: Results) -> list[list[str]]:
     return table
 
 
+def findings_table(results: Results) -> list[list[str]]:
+    """Return a header, and a row for each generator and budget under each of Table 2's findings."""
+    answers = {True: "yes", False: "no", None: "unsettled"}
+    table = [["The paper's finding", "Mean test gain", "95% interval", "Appears"]]
+    for finding in FINDINGS:
+        curves = [curve for curve in results.get("table2", ()) if curve["finding"] == finding]
+        table += [[finding, "", "", ""]] * bool(curves)
+        for curve in curves:
+            figures = points(curve["gain"]), interval(curve), answers[curve["appears"]]
+            table.append([f"  {curve['generator']}, {curve['recipe']}", *figures])
+    return table if len(table) > 1 else []
+
+
 def _data_name(results: Results) -> str:
     return "Your images" if results["data"] == "files" else results["data"]
 
@@ -261,6 +277,8 @@ def _training_budget(results: Results) -> str:
     seeds = counted(results["study"]["seeds"], "seed")
     if results["study"]["budget"] == "epochs":
         return f"equal epochs as in the paper, so more steps for a larger m_G; {seeds}"
+    if results["study"]["budget"] == "given":
+        return f"each arm's own steps or epochs, {seeds}"
     steps = {trial["steps"] for trial in results["cells"]}
     if not any(steps):
         return seeds
@@ -273,7 +291,8 @@ def _grid_lines(results: Results) -> list[str]:
     lines = [f"{_data_name(results)}, {results['m_S']:,} real images, {_training_budget(results)}"]
     if metric(results) != "accuracy":
         lines.append(f"Judged by {title(results)}.")
-    return lines + aligned(grid_table(results))
+    findings = findings_table(results)
+    return lines + aligned(grid_table(results)) + (["", *aligned(findings)] if findings else [])
 
 
 def _left_out_lines(left_out: list[Row], ran: list[Row]) -> tuple[list[str], int]:

@@ -1,6 +1,6 @@
 """One trial of a study, and how well it predicted the validation and test images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +11,10 @@ from gda_lightning.commands.study.arms import Arm
 from gda_lightning.config.command import Overrides
 from gda_lightning.engine.seeding import lasting_permutation
 from gda_lightning.errors import InputError
+from gda_lightning.metrics.operating import SPECIFICITY, Alarms
 from gda_lightning.metrics.scores import image_scores
 from gda_lightning.run.config import RunSettings
+from gda_lightning.run.operating import negative_label
 from gda_lightning.store import upgrade
 from gda_lightning.store.files import read_json
 from gda_lightning.store.results import ANSWERS, RESULTS
@@ -59,6 +61,10 @@ class Outcome:
     scores: dict[str, np.ndarray]
 
 
+def one_per_folder(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return list({outcome.trial.folder: outcome for outcome in outcomes}.values())
+
+
 def chosen_real_fraction(results: dict[str, Any]) -> float | None:
     """Return the real images' fraction of a trial's loss, if the trial chose that itself."""
     return (results.get("head") or {}).get("real_fraction")
@@ -95,10 +101,25 @@ def read_predicted(outcome: Outcome, split: str, test_halved: bool) -> Predicted
     return Predicted(stored[f"{source}_probabilities"][rows], stored[f"{source}_answers"][rows])
 
 
+def judged_scores(
+    metric: str, settings: RunSettings, classes: list[str], predicted: Predicted, labels: np.ndarray
+) -> np.ndarray:
+    """Return (N,) values whose mean is the study's metric."""
+    if metric != SPECIFICITY:
+        return image_scores(metric, predicted.probabilities, labels, predicted.labels)
+    negative = negative_label(settings.operating, classes)
+    alarms = Alarms.of(predicted.probabilities, labels, None, negative)
+    # A fold may lack a kind of image. All folds together decide, and they have both.
+    if not alarms.has_both_kinds:
+        return np.zeros(len(labels))
+    return alarms.specificity_scores(settings.operating.recall)
+
+
 def read_outcome(trial: Trial, test_halved: bool, metric: str) -> Outcome:
     """Score the stored predictions of a finished trial."""
     if not (trial.folder / ANSWERS).exists():
         raise InputError(f"{trial.folder} lacks {ANSWERS}. Move the folder away to run it again.")
+    results = upgrade.trial_results(read_json(trial.folder / RESULTS))
     correct, scores = {}, {}
     with np.load(trial.folder / ANSWERS) as stored:
         for split in SPLITS:
@@ -108,7 +129,7 @@ def read_outcome(trial: Trial, test_halved: bool, metric: str) -> Outcome:
             scores[split] = correct[split] = predicted == labels
             # Accuracy needs no probabilities, and a refit has no validation images.
             if metric != "accuracy" and len(labels):
-                probabilities = stored[f"{source}_probabilities"][rows]
-                scores[split] = image_scores(metric, probabilities, labels, predicted)
-    results = upgrade.trial_results(read_json(trial.folder / RESULTS))
+                given = Predicted(stored[f"{source}_probabilities"][rows], predicted)
+                classes = results["classes"]
+                scores[split] = judged_scores(metric, trial.settings, classes, given, labels)
     return Outcome(trial, results, correct, scores)

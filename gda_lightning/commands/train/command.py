@@ -1,24 +1,34 @@
 """`gda train`: a classifier on real plus synthetic images, measured against theory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+from torch import nn
+
 from gda_lightning.callbacks import GapMonitor, SampleGrid
+from gda_lightning.classifier.familiarity import Familiarity
 from gda_lightning.classifier.learner import HeadFit
 from gda_lightning.classifier.stored import WEIGHTS, save_classifier
-from gda_lightning.commands.train.evaluation import Evaluation, evaluate
-from gda_lightning.commands.train.gap_figure import draw_gap
+from gda_lightning.commands.train.checks import Checks, check_images
+from gda_lightning.commands.train.evaluation import Answers, Evaluation, evaluate
+from gda_lightning.commands.train.report import write_report
 from gda_lightning.commands.train.stability import Stability, measure_stability, plan_swaps
+from gda_lightning.data.images import ImageSet
 from gda_lightning.data.resizing import enlarged
+from gda_lightning.data.splits import Dataset
 from gda_lightning.datamodules.mirroring import conflict_under
 from gda_lightning.engine.ranks import Ranks
 from gda_lightning.errors import counted
+from gda_lightning.metrics.calibration import Calibration
 from gda_lightning.pools.features import Features
 from gda_lightning.run import evidence
 from gda_lightning.run.config import RunSettings
 from gda_lightning.run.inputs import load_data
+from gda_lightning.run.operating import negative_label, no_images_to_choose_on
 from gda_lightning.run.review import Review, review
 from gda_lightning.run.run import Run, RunFacts
+from gda_lightning.run.suspects import FixedFeatures, LabelCheck
 from gda_lightning.run.synthesis import checked_source, synthesise
 from gda_lightning.store.results import INLINE, as_json
 from gda_lightning.theory import Input
@@ -42,6 +52,7 @@ class TrainResults:
     evaluation: Evaluation = field(metadata=INLINE)
     last_evaluation: dict[str, Any] = field(metadata=INLINE)
     history: list[dict[str, float]]
+    checks: Checks = field(default=Checks(), metadata=INLINE)
 
 
 def _warn_of_unseen(run: Run, steps: int) -> None:
@@ -101,7 +112,8 @@ def _train(run: Run, features: Features | None) -> TrainResults:
     callbacks = [monitor, SampleGrid(data.classes, run.out / "samples.png")]
     with run.timed("train"):
         fitted = learner.fit(data, mixed, session, "Training", callbacks)
-        evaluation = evaluate(run, fitted, mixed)
+        assert monitor.evidence is not None
+        evaluation, answers = evaluate(run, fitted, mixed, monitor.evidence)
     results = TrainResults(
         facts=run.facts(),
         review=reviewed,
@@ -121,31 +133,60 @@ def _train(run: Run, features: Features | None) -> TrainResults:
             for x in monitor.history
         ],
     )
-    if run.ranks.leads:
-        # A backbone's weights would fill the disk in a study, and its head is soon fitted again.
-        if not (settings.brief and learner.caches_features):
-            temperature = evaluation.temperature if len(data.validation) else settings.temperature
-            network = fitted.classifier.network
-            save_classifier(
-                network,
-                settings.model,
-                data,
-                run.out / WEIGHTS,
-                temperature,
-                evaluation.decision_weights,
-            )
-        splits = {"validation": evaluation.validation, "test": evaluation.test}
-        final = {f"{x}/{name}": value for x in splits for name, value in splits[x].metrics.items()}
-        session.append_metrics({name: x for name, x in final.items() if x is not None}, steps)
-        if not settings.brief:
-            draw_gap(as_json(results), run.out / "gap.png")
-            run.log_picture("gap")
+    if not run.ranks.leads:
+        return results
+    splits = {"validation": evaluation.validation, "test": evaluation.test}
+    final = {f"{x}/{name}": value for x in splits for name, value in splits[x].metrics.items()}
+    session.append_metrics({name: x for name, x in final.items() if x is not None}, steps)
+    network = fitted.classifier.network
+    if not settings.brief:
+        return _hand_over(run, network, answers, images, results)
+    if not learner.caches_features:  # A study's backbones would fill the disk.
+        _save(run, network, answers.calibration)
     return results
+
+
+def _save(
+    run: Run, network: nn.Module, calibration: Calibration, familiarity: Familiarity | None = None
+) -> None:
+    temperature = calibration.temperature if len(run.data.validation) else run.settings.temperature
+    decisions = calibration.decision_weights, calibration.operating
+    model, file = run.settings.model, run.out / WEIGHTS
+    save_classifier(network, model, run.data, file, temperature, *decisions, familiarity)
+
+
+def _hand_over(
+    run: Run, network: nn.Module, answers: Answers, samples: ImageSet | None, results: TrainResults
+) -> TrainResults:
+    """Store the classifier with all that putting it to work needs, and write the report."""
+    data, settings, learner, device = run.data, run.settings, run.learner, run.ranks.device
+    with run.timed("checks"):
+        is_fixed = learner.caches_features
+        familiarity = Familiarity.fit(network, data.train, data.validation, device, is_fixed)
+        _save(run, network, answers.calibration, familiarity)
+        features = FixedFeatures.of(learner, data, settings.quality.features, device)
+        labels = LabelCheck.of(features, data, settings.seed)
+        results = replace(results, checks=check_images(run, network, familiarity, labels, samples))
+    write_report(run, as_json(results), answers, labels)
+    return results
+
+
+def _check_operating_point(settings: RunSettings, data: Dataset) -> None:
+    """Refuse now an operating point that no prediction could choose."""
+    operating = settings.operating
+    if operating.negative is None:
+        return
+    negative = negative_label(operating, data.classes)
+    held_out = [data.validation, *[data.train] * settings.model.learner().caches_features]
+    is_positive = np.concatenate([images.labels for images in held_out]) != negative
+    if operating.threshold is None and (is_positive.all() or not is_positive.any()):
+        raise no_images_to_choose_on(operating)
 
 
 def train(settings: RunSettings, ranks: Ranks) -> dict[str, Any]:
     with ranks.leader_first():
         data = load_data(settings)
+        _check_operating_point(settings, data)
         source = checked_source(settings, data)
         wanted = data.train.shape, settings.quality.features, ranks.device
         features = Features.for_images(*wanted) if source else None

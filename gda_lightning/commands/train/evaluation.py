@@ -1,6 +1,6 @@
 """Scores a fitted classifier on the held-out images, calibrates it, and stores predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,26 +8,42 @@ import numpy as np
 from gda_lightning.callbacks.logits import Logits
 from gda_lightning.classifier import Classifier
 from gda_lightning.classifier.learner import Fitted
+from gda_lightning.data.groups import group_numbers
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.trainers import resolve_precision
-from gda_lightning.metrics.calibration import fit_calibration, frequency_ratios
+from gda_lightning.metrics.calibration import Calibration, fit_calibration, frequency_ratios
+from gda_lightning.metrics.operating import Alarms
 from gda_lightning.metrics.scores import Scores, no_skill_warning, score
-from gda_lightning.report.confusion_figure import draw_confusion
-from gda_lightning.report.mistakes import draw_mistakes
+from gda_lightning.report.operating_figure import draw_trade_off
+from gda_lightning.run.operating import OperatingPoint, negative_label, operating_point
 from gda_lightning.run.run import Run
 from gda_lightning.store.files import FORMAT, atomic
 from gda_lightning.store.results import ANSWERS
+from gda_lightning.theory import Evidence
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The held-out scores, and the `Calibration` that was fitted on the validation images."""
+    """The held-out scores, and the `Calibration` that was fitted on the validation images.
+
+    The scores are those of the likeliest class, whatever the operating point.
+    """
 
     metric: str
     temperature: float
     decision_weights: tuple[float, ...] | None
     validation: Scores
     test: Scores
+    operating: OperatingPoint | None
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The calibration, and by split the (N, classes) probabilities and (N,) predicted labels."""
+
+    calibration: Calibration
+    probabilities: dict[str, np.ndarray]
+    predicted: dict[str, np.ndarray]
 
 
 def _logits(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str, np.ndarray]:
@@ -42,38 +58,49 @@ def _logits(run: Run, classifier: Classifier, mixed: GDADataModule) -> dict[str,
     return found
 
 
-def _store(
-    run: Run, probabilities: dict[str, np.ndarray], predicted: dict[str, np.ndarray], test: Scores
-) -> None:
+def _store(run: Run, answers: Answers) -> None:
     data = run.data
     arrays: dict[str, Any] = {"format": np.array(FORMAT), "classes": np.array(data.classes)}
-    for name, given in probabilities.items():
+    for name, given in answers.probabilities.items():
         images = data.splits[name]
-        arrays |= {f"{name}_labels": images.labels, f"{name}_answers": predicted[name]}
+        arrays |= {f"{name}_labels": images.labels, f"{name}_answers": answers.predicted[name]}
         arrays[f"{name}_probabilities"] = given.astype(np.float32)
         texts = {f"{name}_files": images.names, f"{name}_groups": images.groups}
         arrays |= {key: x.astype(str) for key, x in texts.items() if x is not None}
     with atomic(run.out / ANSWERS) as temporary:
         np.savez_compressed(temporary, **arrays)
-    if run.settings.brief:
-        return
-    draw_confusion(test, data.classes, run.out / "confusion.png")
-    # People mend their data by this picture, so it shows test images only if there are no others.
-    shown, files = data.heldout_split, None if data.heldout.names is None else [*data.heldout.names]
-    draw_mistakes(
-        data.heldout,
-        probabilities[shown],
-        data.classes,
-        run.out / "mistakes.png",
-        files,
-        shown,
-        predicted[shown],
-    )
-    for name in ("confusion", "mistakes"):
-        run.log_picture(name)
 
 
-def evaluate(run: Run, fitted: Fitted, mixed: GDADataModule) -> Evaluation:
+def _operating_point(
+    run: Run, fitted: Fitted, answers: Answers, evidence: Evidence
+) -> OperatingPoint:
+    """Choose it on the validation images, and on the training images if they were out of fold."""
+    data, operating = run.data, run.settings.operating
+    negative = negative_label(operating, data.classes)
+    probabilities, labels = answers.probabilities["validation"], data.validation.labels
+    groups, sources = group_numbers(data.validation), ["validation"] * bool(len(labels))
+    label = evidence.label
+    if fitted.out_of_fold is not None:
+        rows = np.flatnonzero(~np.isnan(fitted.out_of_fold).any(1))
+        out_of_fold = answers.calibration.probabilities(fitted.out_of_fold[rows])
+        probabilities = np.concatenate([probabilities, out_of_fold])
+        labels = np.concatenate([labels, data.train.labels[rows]])
+        groups = np.concatenate([groups, len(groups) + group_numbers(data.train)[rows]])
+        # The folds' heads are not the stored one, and the same folds chose its penalty.
+        sources, label = [*sources, "cross-validated"], "estimate"
+    held_out, chosen_on = Alarms.of(probabilities, labels, groups, negative), " and ".join(sources)
+    test = Alarms.of(answers.probabilities["test"], data.test.labels, data.test.groups, negative)
+    point = operating_point(operating, data.classes[negative], held_out, chosen_on, test, label)
+    if run.ranks.leads and not run.settings.brief:
+        sets = {"test images": test, f"{chosen_on} images": held_out}
+        draw_trade_off(sets, point.threshold, point.recall, run.out / "operating.png")
+        run.log_picture("operating")
+    return point
+
+
+def evaluate(
+    run: Run, fitted: Fitted, mixed: GDADataModule, evidence: Evidence
+) -> tuple[Evaluation, Answers]:
     data, logits = run.data, _logits(run, fitted.classifier, mixed)
     ratios = frequency_ratios(fitted.class_totals, data.class_counts)
     calibration = fit_calibration(
@@ -89,6 +116,12 @@ def evaluate(run: Run, fitted: Fitted, mixed: GDADataModule) -> Evaluation:
     warnings = (no_skill_warning(x, data.classes, metric) for x in reversed(scores.values()) if x.n)
     if warning := next(filter(None, warnings), None):
         run.warn("no_skill", warning)
+    answers, point = Answers(calibration, probabilities, predicted), None
+    if run.settings.operating.negative:
+        point = _operating_point(run, fitted, answers, evidence)
+        rule = data.classes.index(point.negative), point.threshold
+        answers = replace(answers, calibration=replace(calibration, operating=rule))
     if run.ranks.leads:
-        _store(run, probabilities, predicted, scores["test"])
-    return Evaluation(metric, calibration.temperature, calibration.decision_weights, **scores)
+        _store(run, answers)
+    weights = calibration.decision_weights
+    return Evaluation(metric, calibration.temperature, weights, **scores, operating=point), answers

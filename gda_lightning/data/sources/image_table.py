@@ -113,6 +113,7 @@ class ImageTable:
         doubt: Why the labels cannot be trusted for training. The images can still be classified.
         inaccessible: Folders that could not be listed, and links that lead nowhere.
         other_images: Image files that have no row, such as masks. They are also in `left_out`.
+        unread: The number of images in each folder that were passed over, and have no row.
     """
 
     layout: str
@@ -130,6 +131,7 @@ class ImageTable:
     left_out: list[LeftOut] = field(default_factory=list)
     inaccessible: list[LeftOut] = field(default_factory=list)
     other_images: list[FileRow] = field(default_factory=list)
+    unread: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of_files(cls, layout: str, rows: Sequence[FileRow]) -> Self:

@@ -264,7 +264,7 @@ def _list_tree(tree: Tree, cache: Path, options: ReadOptions, needs_labels: bool
     assert isinstance(table.images, ImageFiles)
     used |= set(table.images.paths)
     tree.leave_out((path for path in tree.others if path not in used), NOT_AN_IMAGE)
-    table.left_out, table.inaccessible = tree.left_out, tree.inaccessible
+    table.left_out, table.inaccessible, table.unread = tree.left_out, tree.inaccessible, tree.unread
     return table
 
 
@@ -346,8 +346,20 @@ def _list_table_file(
     return table
 
 
+def _walk_some(root: Path, shown_root: Path, options: ReadOptions, most: int | None) -> Tree:
+    """Pass over images only where no table or mask needs them all to be matched."""
+    tree = walk(root, shown_root, options, most_in_a_folder=most)
+    if tree.unread.total() and (_table_paths(tree) or find_masks(tree) or options.ignore):
+        return walk(root, shown_root, options)
+    return tree
+
+
 def read_table(
-    path: Path | None, cache: Path, options: ReadOptions, needs_labels: bool = True
+    path: Path | None,
+    cache: Path,
+    options: ReadOptions,
+    needs_labels: bool = True,
+    most_in_a_folder: int | None = None,
 ) -> ImageTable:
     """List a source's images. A faulty file raises, and unclear labels set `ImageTable.doubt`."""
     if options.hub and path:
@@ -357,12 +369,14 @@ def read_table(
     elif path is None or not os.path.exists(path):
         raise InputError(f"{path} does not exist." if path else "Give data.path or data.hub.")
     elif path.is_dir():
-        table = _list_tree(walk(path, path, options), cache, options, needs_labels)
+        tree = _walk_some(path, path, options, most_in_a_folder)
+        table = _list_tree(tree, cache, options, needs_labels)
     elif is_npz(path):
         table = read_npz_table(path, cache, options, needs_labels)
     elif is_archive(path):
         folder, not_unpacked = unpack(path, cache)
-        table = _list_tree(walk(folder, path, options), cache, options, needs_labels)
+        tree = _walk_some(folder, path, options, most_in_a_folder)
+        table = _list_tree(tree, cache, options, needs_labels)
         table.layout = f"an archive of {table.layout}"
         table.left_out += not_unpacked
     elif is_table(path):

@@ -1,11 +1,13 @@
 """Finds files: every visible one below a folder, and the one that a table's cell means."""
 
+import hashlib
+import heapq
 import os
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -46,6 +48,7 @@ class Tree:
     Attributes:
         shown_root: The root as the user knows it, which differs for an unpacked archive.
         inaccessible: Folders that could not be listed, and links that lead nowhere.
+        unread: The number of images in each folder that a limit on the walk passed over.
     """
 
     root: str
@@ -54,6 +57,7 @@ class Tree:
     others: list[str] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     inaccessible: list[LeftOut] = field(default_factory=list)
+    unread: Counter[str] = field(default_factory=Counter)
 
     @property
     def is_unpacked(self) -> bool:
@@ -82,7 +86,38 @@ class Tree:
             self.leave_out([path], BROKEN_LINK)
 
 
-def walk(root: Path, shown_root: Path, options: ReadOptions, starts: Iterable[str] = ("",)) -> Tree:
+def lottery_number(path: str) -> bytes:
+    """Order files at random by their paths alone, so that any run picks the same ones first."""
+    return hashlib.blake2b(os.fsencode(path), digest_size=8).digest()
+
+
+def _entries(tree: Tree, folder: str, most: int | None) -> list[os.DirEntry[str]]:
+    """List a folder, but hold no more than `most` of its images at any time."""
+    others: list[os.DirEntry[str]] = []
+
+    def images(listed: Iterable[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
+        for entry in listed:
+            if most and is_visible(entry.name) and has_image_suffix(entry.name) and entry.is_file():
+                tree.unread[folder] += 1
+                yield entry
+            elif is_visible(entry.name):
+                others.append(entry)
+
+    with os.scandir(tree.file(folder)) as listed:
+        chosen = heapq.nsmallest(
+            most or 1, images(listed), lambda x: lottery_number(folder + x.name)
+        )
+    tree.unread[folder] -= len(chosen)
+    return others + chosen
+
+
+def walk(
+    root: Path,
+    shown_root: Path,
+    options: ReadOptions,
+    starts: Iterable[str] = ("",),
+    most_in_a_folder: int | None = None,
+) -> Tree:
     """List files through links. `starts` are the folders to search, each ending in a slash."""
     tree = Tree(str(root), str(shown_root))
     waiting: list[tuple[str, tuple[str, ...]]] = [(start, ()) for start in starts]
@@ -93,8 +128,7 @@ def walk(root: Path, shown_root: Path, options: ReadOptions, starts: Iterable[st
             tree.leave_out([folder], "a link back to a folder above it")
             continue
         try:
-            with os.scandir(tree.file(folder)) as listed:
-                entries = [entry for entry in listed if is_visible(entry.name)]
+            entries = _entries(tree, folder, most_in_a_folder)
         except OSError as error:
             if not folder:
                 raise InputError(f"{shown_root} cannot be read: {error.strerror}.") from error

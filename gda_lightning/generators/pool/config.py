@@ -10,6 +10,7 @@ from gda_lightning.errors import InputError
 from gda_lightning.generators.config import GeneratorSettings, checked_source
 
 if TYPE_CHECKING:
+    from gda_lightning.data.reading import Portion
     from gda_lightning.data.splits import Dataset
     from gda_lightning.generators.sources import Source
 
@@ -36,6 +37,10 @@ class PoolSettings(InputKeys, GeneratorSettings):
         verbatim=True,
     )
 
+    read_all: bool = key(
+        False, rules.switch, "Decode and screen every file, and not only those that are needed."
+    )
+
     @classmethod
     def candidates(cls) -> list[dict[str, Any]]:
         return [{"real_fraction": 0.25}]
@@ -49,11 +54,20 @@ class PoolSettings(InputKeys, GeneratorSettings):
         released = {"released": ("cifar10", "cifar100")}
         return replace(self, source=checked_source(self.name, self.source, data, released))
 
-    def open(self, real: "Dataset", data: DataSettings, cache: Path, seed: int) -> "Source":
+    def open(
+        self,
+        real: "Dataset",
+        data: DataSettings,
+        cache: Path,
+        seed: int,
+        needed: "Portion | None" = None,
+    ) -> "Source":
         from gda_lightning.generators.pool.source import released_pool, users_pool
 
         if self.source == "released":
             return released_pool(real, cache)
         skip_unreadable = self.skip_unreadable or data.skip_unreadable
         options = replace(self.options, skip_unreadable=skip_unreadable)
-        return users_pool(Path(self.source_name), real, cache, options, data)
+        return users_pool(
+            Path(self.source_name), real, cache, options, data, None if self.read_all else needed
+        )

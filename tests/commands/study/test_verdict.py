@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from gda_lightning.commands.study.arms import Arm
-from gda_lightning.commands.study.findings import trial_warnings
+from gda_lightning.commands.study.caveats import trial_warnings
 from gda_lightning.commands.study.intervals import PairedGain
 from gda_lightning.commands.study.scoreboard import Evidence, Scoreboard
 from gda_lightning.commands.study.verdict import judge
