@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MINIMUMS := .venv-minimums
+MINIMUMS_PYTHON ?= python3.12
 
-.PHONY: demo test test-quick lint reference gpu-check
+.PHONY: demo test test-quick test-minimums lint reference gpu-check
 
 demo: .venv/installed
 	$(BIN)/gda study --config-dir examples data=digits generator=fonts mS=10 study.minutes=1.8
@@ -12,6 +14,15 @@ test: .venv/installed-dev
 
 test-quick: .venv/installed-dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow"
+
+# The second install adds the test tools, and keeps the versions of the first.
+test-minimums:
+	$(MINIMUMS_PYTHON) -m venv --clear $(MINIMUMS)
+	$(MINIMUMS)/bin/python -m pip install uv
+	$(MINIMUMS)/bin/uv pip install --python $(MINIMUMS) --resolution lowest-direct \
+		-e ".[datasets,dicom,heic,diffusers,onnx,submitit]" "lightning==2.6.0"
+	$(MINIMUMS)/bin/uv pip install --python $(MINIMUMS) -e ".[dev]"
+	$(MINIMUMS)/bin/python -m pytest -n 2 --dist worksteal $(TESTS)
 
 reference: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py

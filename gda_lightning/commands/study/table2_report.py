@@ -15,7 +15,7 @@ DODGE = 0.06  # Each generator's points are shifted by this, so that no interval
 
 
 def draw_curves(results: Results, path: Path) -> None:
-    """Draw the test gain against m_G, in a row for each recipe and a column for each augmentation."""
+    """Draw the test gain against m_G, with a row of panels for each recipe."""
     curves = results["table2"]
     recipes, augments = (
         list(dict.fromkeys(x[key] for x in curves)) for key in ("recipe", "augment")
