@@ -13,16 +13,17 @@ from pathlib import Path
 sys.path.insert(1, str(Path(__file__).resolve().parent.parent))  # It imports the tests too.
 os.environ |= {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
-from checks import components, gpu_tests, machine, recipe, resuming, speed_goals
+from checks import compiling, components, gpu_tests, machine, recipe, resuming, speed_goals
 from checks.parts import Check, run_together
 
 from gda_lightning.store.results import write_results
 
 TOTAL_SECONDS = 470
+ACCURACY_CHECKS = {"resuming": resuming.run, "compiling": compiling.run}
 # Each stage's parts run together, for at most that many seconds. Timings get the GPU alone.
 STAGES = [
-    (200, {"tests": gpu_tests.run, "components": components.run, "resuming": resuming.run}),
-    (170, {"speed": speed_goals.run}),
+    (200, {"tests": gpu_tests.run, "components": components.run, **ACCURACY_CHECKS}),
+    (220, {"speed": speed_goals.run}),
     (TOTAL_SECONDS, {"recipe": recipe.run}),
 ]
 

@@ -1,6 +1,6 @@
 """How many planted copies the search finds in a data set, what else it links, and its speed.
 
-python benchmarks/grouping.py photos fashion.npz [--growth fashion.npz]
+python benchmarks/run.py grouping photos fashion.npz [--growth fashion.npz]
 """
 
 import argparse

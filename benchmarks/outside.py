@@ -1,6 +1,6 @@
 """Runs the default study on a few CIFAR-10 images a class, with a pool made by Stable Diffusion.
 
-    python benchmarks/outside.py $CIFAR $POOL --per-class 2 5 10 50 --draws 3
+    python benchmarks/run.py outside $CIFAR $POOL --per-class 2 5 10 50 --draws 3
 
 Each draw takes other training files, and the same 1,000 test files. It resumes, and its table has
 every study that has finished under --out.

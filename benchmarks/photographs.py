@@ -8,16 +8,39 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+import timm
+import torch
 from common import print_table, read_settings, start
-from script_baseline import script_predictions
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from gda_lightning.run.inputs import load_data
 
 RESAMPLES = 2000
+Files = Sequence[str | Path]
+
+
+def script_predictions(train_files: Files, labels: Sequence, test_files: Files) -> np.ndarray:
+    """Return the predicted label of each test file."""
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+    @torch.no_grad()
+    def features(files: Files) -> np.ndarray:
+        batches = (files[start : start + 32] for start in range(0, len(files), 32))
+        images = ([transform(Image.open(x).convert("RGB")) for x in batch] for batch in batches)
+        return torch.cat([model(torch.stack(batch)) for batch in images]).numpy()
+
+    regression = LogisticRegression(C=0.1, class_weight="balanced", max_iter=2000)
+    head = make_pipeline(StandardScaler(), regression).fit(features(train_files), labels)
+    return head.predict(features(test_files))
 
 
 def run_frozen(keys: list[str], out: Path) -> tuple[float, float]:

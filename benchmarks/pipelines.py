@@ -1,7 +1,7 @@
 """Measures what prompts, strength and LoRA do in generator=diffusers.
 
-python benchmarks/pipelines.py latent
-python benchmarks/pipelines.py pixels FOLDER_OF_CIFAR10_CLASSES
+python benchmarks/run.py pipelines latent
+python benchmarks/run.py pipelines pixels FOLDER_OF_CIFAR10_CLASSES
 """
 
 import sys

@@ -1,6 +1,6 @@
 """What good and bad pools do to the frozen head, over many draws of the real images.
 
-    python benchmarks/pools.py $CIFAR $POOL
+    python benchmarks/run.py pools $CIFAR $POOL
 
 A study that takes the pool deploys this head. The features are those that outside.py caches.
 """
@@ -16,7 +16,6 @@ from outside import draw_folder, pool_folder
 from gda_lightning.classifier.frozen.head import fit_head
 from gda_lightning.classifier.frozen.mixture import Samples
 from gda_lightning.data.images import ImageSet
-from gda_lightning.engine.ranks import Ranks
 from gda_lightning.run.inputs import load_data, open_source
 from gda_lightning.run.plan import learner_for, make_plan
 from gda_lightning.run.synthesis import classes_in_turn
@@ -44,10 +43,10 @@ def main(cifar: str, source: str) -> None:
     pool = classes_in_turn(open_source(settings, data).origin.samples).subset(slice(POOL_SIZE))
     pixels = np.random.default_rng(0).integers(0, 256, NOISE_SHAPE, np.uint8)
     noise = ImageSet(pixels, np.arange(len(pixels)) % 10)
-    sets = data.train, data.test, pool, noise
     learner = learner_for(settings, make_plan(settings, data))
-    network = learner.with_features(data, sets, Ranks(settings.trainer))
-    real, test, made, noisy = map(network.features, sets)
+    network = learner.with_cache(data, torch.device("cpu"))
+    real, test = map(network.features, (data.train, data.test))
+    made, noisy = map(learner.for_samples(network).features, (pool, noise))
     labels, table = data.train.labels, []
 
     def right(rows: np.ndarray, synthetic: Samples | None = None) -> np.ndarray:

@@ -1,55 +1,40 @@
-"""Measures speed and memory against baselines in the same run. It needs no network."""
+"""Reproduces a figure of the docs: `python benchmarks/run.py NAME [ARGUMENTS]`.
 
-import argparse
-import importlib
-import shutil
+Without a name it measures speed and memory. `NAME --help` gives a benchmark's arguments.
+"""
+
+import ast
+import runpy
+import sys
 from pathlib import Path
 
-from common import describe_hardware, start
-
-from gda_lightning.engine.hardware import cuda_device_count
-from gda_lightning.engine.process import tune_own_process
-from gda_lightning.store.results import write_results
-
-ON_A_GPU = ("comparisons", "sampling", "ranks")
-ON_A_CPU = ("training", "features", "strong")  # These use the CPU even if there is a GPU.
-PARTS = (*ON_A_GPU, "overhead", *ON_A_CPU, "memory", "footprint", "growth", "commands")
+NAMES = (
+    *("timings", "outside", "pools", "certificates", "photographs", "at_work", "wins", "verdicts"),
+    *("int8", "rounding", "generators", "quality", "pipelines", "grouping", "gap_limit"),
+    *("stability", "kills"),
+)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--quick", action="store_true", help="fewer rounds, and one part by default"
-    )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures here too")
-    parser.add_argument("--only", nargs="+", choices=PARTS, help="run only these parts")
-    parser.add_argument(
-        "--one-core", action="store_true", help="count one core's CPU time, for a busy machine"
-    )
-    options = parser.parse_args()
-    device = "cuda" if cuda_device_count() and not options.one_core else "cpu"
-    parts = options.only or (PARTS[:1] if options.quick else PARTS if device == "cpu" else ON_A_GPU)
+def describe(name: str) -> str:
+    source = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")
+    return ast.get_docstring(ast.parse(source)) or ""
 
-    from speed.bench import Bench, count_one_cores_time, quietly
 
-    if options.one_core:
-        count_one_cores_time()
-        parts = [name for name in parts if name != "ranks"]
-    tune_own_process()  # `gda` does this too, and the baselines gain from it as well.
-    scratch = start("speed").resolve()
-    found = {"hardware": describe_hardware(), "device": device, "quick": options.quick}
-    try:
-        for name in parts:
-            (scratch / name).mkdir()
-            bench = Bench(scratch / name, "cpu" if name in ON_A_CPU else device, options.quick)
-            with quietly():
-                found |= importlib.import_module(f"speed.{name}").measure(bench)
-            shutil.rmtree(bench.folder)
-            if options.json:
-                write_results(options.json, found)
-    finally:
-        shutil.rmtree(scratch)
+def main(arguments: list[str]) -> None:
+    if arguments == ["--help"]:
+        print(__doc__, *(f"{x:14}{describe(x).splitlines()[0]}" for x in NAMES), sep="\n")
+        return
+    is_named = arguments and not arguments[0].startswith("-")
+    name, *rest = arguments if is_named else ["timings", *arguments]
+    if name not in NAMES:
+        sys.exit(f"There is no benchmark '{name}'. Choose from {', '.join(NAMES)}.")
+    file = Path(__file__).with_name(f"{name}.py")
+    if "--help" in rest and "argparse" not in file.read_text(encoding="utf-8"):
+        print(describe(name))
+        return
+    sys.argv = [f"run.py {name}", *rest]
+    runpy.run_path(str(file), run_name="__main__")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

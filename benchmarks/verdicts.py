@@ -1,7 +1,7 @@
 """Checks a study's verdict, and its estimate of what more labels gain, against a known truth.
 
-    python benchmarks/verdicts.py simulated
-    python benchmarks/verdicts.py linear $FASHION [draws]
+    python benchmarks/run.py verdicts simulated
+    python benchmarks/run.py verdicts linear $FASHION [draws]
 
 `linear` puts a quick classifier under the study's search. It takes disjoint draws of Fashion-MNIST,
 and the truth from its test images.

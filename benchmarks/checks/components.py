@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import gda_lightning
-from checks.parts import Check, status
+from checks.parts import Check, missing_extra, status
 from gda_lightning.config.command import Config
 from gda_lightning.config.files import choices
 from gda_lightning.engine.hardware import this_machine
@@ -44,6 +44,8 @@ def _pixel_pipeline() -> dict:
 
 
 def _latent_pipeline() -> dict:
+    import peft  # noqa: F401  The case is skipped if this is missing.
+
     from tests.tiny_pipelines import stable_diffusion
 
     stable_diffusion().save_pretrained("latent")
@@ -105,6 +107,9 @@ def _attempt(chosen: dict, variants: list, keys: dict, on_gpu: bool) -> dict:
     try:
         found |= {name: x for variant in variants for name, x in variant().items()}
         gda_lightning.train(**_applicable(keys, chosen) | found)
+    except ModuleNotFoundError as error:
+        outcome = missing_extra(error)
+        found["skipped" if outcome["status"] == "skipped" else "error"] = outcome["reason"]
     except Exception as error:
         traceback.print_exc(-12)
         found["error"] = repr(error)

@@ -1,8 +1,7 @@
 """Runs the tests that are marked `gpu`."""
 
+from importlib.util import find_spec
 from pathlib import Path
-
-import pytest
 
 from checks.parts import Check, status
 
@@ -19,10 +18,12 @@ class _Outcomes(dict):
 
 
 def run(check: Check) -> dict:
+    import pytest
+
     outcomes = _Outcomes()
     files = [str(x) for x in sorted(TESTS.rglob("test_*.py")) if "pytest.mark.gpu" in x.read_text()]
     options = ["-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp=tmp"]
-    workers = ["-n", str(WORKERS)] if check.on_gpu else []
+    workers = ["-n", str(WORKERS)] if check.on_gpu and find_spec("xdist") else []
     failed = pytest.main([*options, *workers, *files], [outcomes])
     if not failed and "passed" not in outcomes.values():
         return {"status": "skipped", "reason": "They need a GPU.", "tests": outcomes}

@@ -21,6 +21,7 @@ import gda_lightning.commands.train.command  # noqa: F401
 
 FORK = multiprocessing.get_context("fork")
 LOG_CHARACTERS = 6000
+OPTIONAL_PACKAGES = ("diffusers", "peft", "pytest")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,12 @@ def status(passed: bool) -> str:
     return "passed" if passed else "failed"
 
 
+def missing_extra(error: ModuleNotFoundError) -> dict:
+    """Skip for want of an optional package. Any other missing module is a failure."""
+    is_optional = (error.name or "").partition(".")[0] in OPTIONAL_PACKAGES
+    return {"status": "skipped" if is_optional else "failed", "reason": str(error)}
+
+
 def _work(part: Part, check: Check) -> None:
     os.setsid()  # Its own children then end with it.
     os.chdir(check.folder)
@@ -51,6 +58,8 @@ def _work(part: Part, check: Check) -> None:
     began = time.monotonic()
     try:
         found = part(check)
+    except ModuleNotFoundError as error:
+        found = missing_extra(error)
     except Exception as error:
         traceback.print_exc()
         found = {"status": "failed", "reason": repr(error)}

@@ -5,13 +5,14 @@ benchmark mode. It does not read the loss in each step.
 """
 
 import math
+from collections.abc import Callable
 from itertools import chain
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import models, transforms
 
@@ -60,6 +61,43 @@ def resnet18(device: str) -> nn.Module:
     network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
     torch.backends.cudnn.benchmark = True
     return network.to(device)
+
+
+def bare_step(network: nn.Module, bfloat16: bool) -> Callable[[Tensor, Tensor], None]:
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, foreach=True)
+
+    def step(images: Tensor, labels: Tensor) -> None:
+        optimizer.zero_grad()
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=bfloat16):
+            loss = F.cross_entropy(network(images), labels)
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def expert_loop(
+    images: ImageSet, size: int, device: str, bfloat16: bool, compiled: bool
+) -> Callable[[int], None]:
+    """Return the strongest plain loop, as a function of its steps.
+
+    The data lies padded on the device, and a whole batch is cropped and mirrored at once. The
+    network is channels-last, under autocast, and perhaps compiled.
+    """
+    network = resnet18(device).to(memory_format=torch.channels_last)
+    step = bare_step(torch.compile(network) if compiled else network, bfloat16)
+    padded = F.pad(torch.from_numpy(images.images), (0, 0, 4, 4, 4, 4)).to(device)
+    labels, offsets = torch.from_numpy(images.labels).to(device), torch.arange(32, device=device)
+
+    def loop(steps: int) -> None:
+        for _ in range(steps):
+            rows = torch.randint(len(labels), (size, 1, 1), device=device)
+            top, left = torch.randint(9, (2, size, 1), device=device) + offsets
+            left = left.where(torch.rand(size, 1, device=device) < 0.5, left.flip(1))
+            crops = padded[rows, top[:, :, None], left[:, None]]
+            step(crops.permute(0, 3, 1, 2) / 127.5 - 1, labels[rows.flatten()])
+
+    return loop
 
 
 def training_rate(

@@ -17,20 +17,26 @@ from speed.bench import CLASSES, Bench, format_spread, in_turns, noise_data, rat
 from speed.photos import RESOLUTION, write_dinov2, write_photos, write_resnet18
 
 PLAIN_BATCH = 32
-# Each has the function that writes ours, timm's name and arguments, and the files in a round.
+DINOV2 = write_dinov2, "vit_small_patch14_dinov2", {"img_size": RESOLUTION}, 32
+# Each has the function that writes ours, timm's name and arguments, the files in a round, and
+# whether they are synthetic.
 BACKBONES = {
-    "DINOv2 small": (write_dinov2, "vit_small_patch14_dinov2", {"img_size": RESOLUTION}, 32),
-    "ResNet18": (write_resnet18, "resnet18", {}, 128),
+    "DINOv2-small": (*DINOV2, False),
+    "DINOv2-small, samples": (*DINOV2, True),
+    "ResNet18": (write_resnet18, "resnet18", {}, 128, False),
 }
 
 
 @torch.no_grad()
 def _compare(bench: Bench, name: str) -> dict:
-    write, timms_name, arguments, count = BACKBONES[name]
+    write, timms_name, arguments, count, of_samples = BACKBONES[name]
     photos = write_photos(bench.folder / f"{name} photos", count)
     data = noise_data(CLASSES, 0, (RESOLUTION, RESOLUTION, 3))
     keys = {"model": "frozen", "model.name": write(bench.folder / name)}
-    network = bench.learner("digits", data, **keys).build(data)
+    learner = bench.learner("digits", data, **keys)
+    network = learner.build(data)
+    if of_samples:
+        network = learner.for_samples(network)
     plain = timm.create_model(timms_name, num_classes=0, **arguments).eval()
     files = ImageFolder(photos, timm.data.create_transform(RESOLUTION, interpolation="bicubic"))
     workers = baseline.workers()

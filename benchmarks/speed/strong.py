@@ -14,8 +14,8 @@ from gda_lightning.data.images import to_float
 from gda_lightning.datamodules import StrongAugment
 from gda_lightning.datamodules.loaders import VALUES_IN_A_BURST
 from gda_lightning.engine.hardware import cpu_has_bfloat16
+from speed.baseline import bare_step
 from speed.bench import CLASSES, Bench, format_spread, in_turns, noise_images, rate_of
-from speed.overhead import bare_step
 
 TORCHVISION = v2.Compose(
     [

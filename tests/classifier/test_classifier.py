@@ -4,6 +4,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch import nn
 
 from gda_lightning.classifier import Classifier
+from gda_lightning.classifier.resnet.convolution import Conv
 from gda_lightning.classifier.resnet.network import ResNet
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.ranks import Ranks
@@ -74,3 +75,16 @@ def test_narrow_channels_last_networks_get_the_gradients_of_float64(width):
     torch.testing.assert_close(
         gradients(torch.float32), gradients(torch.float64), atol=1e-3, rtol=1e-2
     )
+
+
+@pytest.mark.parametrize("shape", [(130, 64, 4, 4), (5, 64, 12, 16)])
+def test_winograds_convolution_and_its_gradients_are_torchs(shape):
+    torch.manual_seed(0)
+    images, convolution = torch.randn(shape, requires_grad=True), Conv(64, 48, 3, 1)
+    found = convolution(images)
+    assert "Winograd" in found.grad_fn.name()
+    expected = torch.conv2d(images.double(), convolution.weight.double(), padding=1).float()
+    gradient, leaves = torch.randn_like(found), (images, convolution.weight)
+    ours, theirs = ((x, *torch.autograd.grad(x, leaves, gradient)) for x in (found, expected))
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one - other).norm() < 1e-5 * other.norm()

@@ -1,11 +1,15 @@
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+import gda_lightning
 from gda_lightning.classifier import Classifier
-from gda_lightning.classifier.backbones.backbone import load_backbone, rebuild_backbone
+from gda_lightning.classifier.backbones import int8
+from gda_lightning.classifier.backbones.backbone import Backbone, load_backbone, rebuild_backbone
 from gda_lightning.classifier.frozen.feature_cache import FeatureCache, image_keys
 from gda_lightning.classifier.frozen.head import fit_head
 from gda_lightning.classifier.frozen.network import CPU_CHUNK, FrozenNetwork
@@ -157,3 +161,35 @@ def test_onnx_runtime_gives_the_same_logits(tmp_path):
     session = onnxruntime.InferenceSession("model.onnx")
     (logits,) = session.run(None, {"images": FLOATS[:11].contiguous().numpy()})
     np.testing.assert_allclose(logits, network(FLOATS[:11]).detach(), atol=1e-4)
+
+
+@pytest.mark.skipif(not int8.is_available(), reason="needs an x86 CPU")
+def test_products_in_8_bits_are_close_and_depend_on_no_other_token():
+    torch.manual_seed(0)
+    layer, tokens = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(3, 7, 96)
+    tokens[0] *= 1000
+    exact = layer(tokens)
+    with int8.Int8Products():
+        rounded, alone = layer(tokens), layer(tokens[1:2].clone())
+        layer(tokens)
+        doubled = layer(tokens.mul_(2))
+    errors = (rounded - exact).norm(dim=2) / exact.norm(dim=2)
+    assert 0.003 < errors.min() < errors.max() < 0.02
+    assert torch.equal(alone, rounded[1:2])
+    torch.testing.assert_close(doubled[1:] - layer.bias, 2 * (rounded[1:] - layer.bias))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not int8.is_available(), reason="needs an x86 CPU")
+def test_only_samples_go_through_8_bits_and_each_image_passes_once(monkeypatch):
+    passes, forward = Counter(), Backbone.forward
+
+    def counting(self, images):
+        passes[self.in_int8] += len(images)
+        return forward(self, images)
+
+    save_tiny("dinov2", Path("tiny"))
+    monkeypatch.setattr(Backbone, "forward", counting)
+    monkeypatch.setattr(Backbone, "gains_from_int8", True)
+    gda_lightning.train("model.name=tiny", data="digits", model="frozen", generator="vary", mG=30)
+    assert passes == {False: 100 + 300 + 597, True: 30 + 30}

@@ -1,4 +1,4 @@
-"""The ResNets' convolution, which a CPU trains as a matrix product when its output is tiny."""
+"""The ResNets' convolution, with the ways in which a CPU computes it sooner than torch would."""
 
 import math
 from functools import cache
@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
+
+from gda_lightning.classifier.resnet import winograd
 
 # On outputs so small, oneDNN mostly pads and reorders: 40% of a training step on the digits.
 MAX_PIXELS = 4
@@ -31,7 +33,13 @@ class Conv(nn.Conv2d):
             size = [math.ceil(side / self.stride[0]) for side in input.shape[2:]]
             if math.prod(size) <= MAX_PIXELS:
                 return self._as_a_product(input, size)
-        return super().forward(input)
+        return self.with_weights(input, self.weight)
+
+    def with_weights(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if not winograd.pays_off(input, weight, self.stride[0]):
+            return F.conv2d(input, weight, bias, self.stride, self.padding)
+        output = winograd.Winograd.apply(input, weight)
+        return output if bias is None else output.add_(bias.view(-1, 1, 1))
 
     def _as_a_product(self, input: Tensor, size: list[int]) -> Tensor:
         (height, width), kernel, stride = input.shape[2:], self.kernel_size[0], self.stride[0]

@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gda_lightning.classifier.resnet.convolution import Conv
@@ -31,7 +30,7 @@ class _ConvNorm(nn.Sequential):
         # Folding at each call costs little, and never uses outdated weights.
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias - norm.running_mean * scale
-        output = F.conv2d(input, weight, bias, conv.stride, conv.padding)
+        output = conv.with_weights(input, weight, bias)
         for layer in rest:
             output = layer(output)
         return output

@@ -1,2 +1,0 @@
-_target_: copies.Copies
-strength: 0
