@@ -1,1 +1,1 @@
-"""The parts of benchmarks/timings.py. Each has `measure(bench)`, which prints and returns figures."""
+"""The parts of benchmarks/timings.py. The `measure(bench)` of each prints and returns figures."""
