@@ -64,7 +64,7 @@ def resnet18(device: str) -> nn.Module:
 
 
 def bare_step(network: nn.Module, bfloat16: bool) -> Callable[[Tensor, Tensor], None]:
-    optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, foreach=True)
+    optimizer = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, fused=True)
 
     def step(images: Tensor, labels: Tensor) -> None:
         optimizer.zero_grad()

@@ -100,6 +100,11 @@ class ImageSet:
         """Whether the pixels exist. Those of a lazy pool would first have to be sampled."""
         return isinstance(self._array, np.ndarray)
 
+    @property
+    def stored_rows(self) -> np.ndarray:
+        """Each image's row in the array that it was drawn from."""
+        return np.arange(len(self)) if self._rows is None else self._rows
+
     def named(self, names: Any, groups: Any = None) -> "ImageSet":
         """Return the same images, with a name and perhaps a group for each."""
         result = copy.copy(self)

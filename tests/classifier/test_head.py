@@ -5,7 +5,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
-from gda_lightning.classifier.frozen import cross_validation
 from gda_lightning.classifier.frozen.cross_validation import PENALTIES, UNVALIDATED_PENALTY
 from gda_lightning.classifier.frozen.head import fit_head
 from gda_lightning.classifier.frozen.mixture import Samples
@@ -128,7 +127,7 @@ def test_blocks_share_the_norm_equally_and_the_features_are_left_alone():
 
 
 def test_a_large_set_is_validated_on_one_fold(monkeypatch):
-    monkeypatch.setattr(cross_validation, "ONE_FOLD_ABOVE", 100)
+    monkeypatch.setattr("gda_lightning.classifier.frozen.head.ONE_FOLD_ABOVE", 100)
     validation = fit_head(*blobs([50, 50], gap=8), 2).validation
     assert validation.logits[:, 0].isfinite().sum() == 20
     assert validation.accuracy == pytest.approx(1)

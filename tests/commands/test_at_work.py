@@ -113,6 +113,7 @@ def test_planted_wrong_labels_head_the_suspects_of_the_data_and_of_a_pool(model,
     save_parts(flipped)
     images, labels = parts(60, seed=7)
     labels[5], images[7] = 0, np.random.default_rng(0).integers(256, size=(16, 16))
+    images[2] = 0  # Leaving this blank frame out must not renumber the others.
     np.savez("pool.npz", image=images, label=np.array(CLASSES)[labels])
     results = trained(model, **{"generator": "pool", "generator.source": "pool.npz"})
 
@@ -124,9 +125,12 @@ def test_planted_wrong_labels_head_the_suspects_of_the_data_and_of_a_pool(model,
     assert len(set(rows_named(suspects[:18])) & set(flipped)) >= 8
     assert suspects[0]["likelier_label"] == CLASSES[rows_named(suspects)[0] % 3]
     pool = read_csv("run/pool_suspects.csv")
-    assert any((x["label"], x["likelier_label"]) == ("crack", "good") for x in pool[:3])
+    assert ("sample[5]", "good") in [(x["path"], x["likelier_label"]) for x in pool[:3]]
     flagged = [row["path"] for row in pool if row["unfamiliar"] == "true"]
     assert len(flagged) < 8
+    scores = [x.unfamiliarity for x in gda_lightning.load_classifier("run").predict(list(images))]
+    stored = [float(row["unfamiliarity"]) for row in pool]
+    assert stored == pytest.approx(np.array(scores)[rows_named(pool)], abs=0.15)
     assert "sample[7]" in flagged or model == "resnet18"
 
     low, high = results["test"]["intervals"]["accuracy"]

@@ -38,6 +38,8 @@ def test_a_folder_gets_the_answers_that_the_run_gave(run, digits):
         "label",
         "confidence",
         *(f"probability_{x}" for x in range(10)),
+        "unfamiliarity",
+        "unfamiliar",
     ]
     assert [row["path"] for row in rows] == list(map(str, files))
     assert [row["label"] for row in rows] == stored_answers(run)[:40]

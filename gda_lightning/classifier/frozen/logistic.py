@@ -28,7 +28,7 @@ class Axes:
 
 
 def principal_axes(points: Tensor) -> Axes:
-    """Rotate roughly centred (N, features) points. They are overwritten, to save a copy."""
+    """Rotate roughly centred (N, features) points. They may be overwritten, to save a copy."""
     count, width = points.shape
     products = points @ points.T if count < width else points.T @ points
     # In float32 the solver can fail to converge if many images are nearly alike.
@@ -36,7 +36,8 @@ def principal_axes(points: Tensor) -> Axes:
     kept = eigenvalues > NEGLIGIBLE_VARIANCE * eigenvalues[-1]
     eigenvalues, directions = eigenvalues[kept], vectors[:, kept]
     if count < width:
-        directions = points.T @ (directions / eigenvalues.sqrt())
+        lengths = eigenvalues.sqrt()
+        return Axes(points.T @ (directions / lengths), eigenvalues / count, directions * lengths)
     for rows in points.split(ROWS_PER_CHUNK):
         rows[:, : len(eigenvalues)] = rows @ directions
     return Axes(directions, eigenvalues / count, points[:, : len(eigenvalues)])

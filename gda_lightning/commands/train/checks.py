@@ -78,7 +78,7 @@ def check_images(
         chosen = np.sort(measured_rows(len(synthetic), run.settings.quality.samples))
         samples = synthetic.subset(chosen)
         if samples.names is None:
-            samples = samples.named([f"sample[{row}]" for row in chosen])
+            samples = samples.named([f"sample[{row}]" for row in samples.stored_rows])
         scores = unfamiliarity(samples)
         columns = {"unfamiliarity": scores.astype(float).round(4), "unfamiliar": scores > 1}
         probabilities = labels.probabilities_of(samples)

@@ -1,5 +1,6 @@
 """A run's results in words, for its last printed lines and for its report."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from gda_lightning.report.score_text import score_lines
 
 Results = dict[str, Any]
 WEAK_RECALL = 0.1  # A class is weak if its recall is this far below the mean.
+MIN_MISSES_TO_ADVISE = 3  # Fewer could be one unlucky image or two.
 # Below this accuracy, the head that checks the labels is too often wrong itself to send anyone off.
 MIN_ACCURACY_TO_ADVISE = 0.75
 
@@ -45,10 +47,12 @@ def next_steps(results: Results) -> list[str]:
         count = counted(suspects["likely_wrong"], "training label looks", "training labels look")
         steps.append(f"Check the top of suspects.csv: {count} wrong.")
     # Advice that followed the test images would let them steer a choice.
-    recalls = zip(results["validation"]["recall"], results["classes"], strict=False)
-    if known := [(recall, name) for recall, name in recalls if recall is not None]:
-        recall, name = min(known)
-        if recall < results["validation"]["balanced_accuracy"] - WEAK_RECALL:
+    validation, misses = results["validation"], Counter[int]()
+    for true, predicted, images in validation["confusion"]:
+        misses[true] += images * (true != predicted)
+    if missed := [label for label, images in misses.items() if images >= MIN_MISSES_TO_ADVISE]:
+        recall, name = min((validation["recall"][x], results["classes"][x]) for x in missed)
+        if recall < validation["balanced_accuracy"] - WEAK_RECALL:
             steps.append(f"Label more of '{name}': its validation recall is {recall:.0%}.")
     if results["m_G"]:
         return [*steps, "One run cannot show whether the synthetic images helped. gda study does."]

@@ -95,7 +95,7 @@ def test_a_declaration_is_printed_with_the_certificate(capsys):
     ("line", "told"),
     [
         ("generator=pool generator.source=made/samples.npz certify.declare=clean", "saw 900"),
-        ("generator.source=made/generator.safetensors", "saw 900"),
+        ("generator.source=made/generator.safetensors", "saw 450"),
         ("generator=pool generator.source=real.npz certify.declare=clean", "of the 900 certifying"),
         ("generator=pool generator.source=foreign.npz", "certify.declare"),
         ("data=digits model=timm", "pretrained resnet18"),

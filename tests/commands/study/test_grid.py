@@ -39,7 +39,7 @@ SMALL |= {"monitor.evaluations": 1, "monitor.samples": 50, "out": "study", "stud
 @pytest.fixture(autouse=True)
 def _quick_gap_figures(monkeypatch):
     monkeypatch.setattr(
-        "gda_lightning.commands.train.command.draw_gap",
+        "gda_lightning.commands.train.report.draw_gap",
         lambda _, path: Image.new("L", (1, 1)).save(path),
     )
 

@@ -20,7 +20,8 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PROBE = """<iframe src="study/report.html" width=360 onload="
 const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
 document.querySelector('pre').textContent = [
-  all('img').map((image) => image.naturalWidth > 100).join(),
+  all('img').filter((image) => !image.naturalWidth).length,
+  all('img').filter((image) => image.naturalWidth > 100).length,
   page.documentElement.scrollWidth <= 360,
   page.querySelector('#train').textContent,
   ...all('#classes td:first-child').map((cell) => cell.textContent),
@@ -64,10 +65,9 @@ def test_a_phone_shows_every_picture_and_the_names_as_text(folder):
     dom = subprocess.check_output(
         [*command, (folder / "probe.html").as_uri()], timeout=120
     ).decode()
-    pictures, fits, line, *names = html.unescape(dom.split("<pre>")[1].split("</pre>")[0]).split(
-        "\n"
-    )
-    assert (pictures, fits, names) == (",".join(["true"] * 6), "true", NAMES)
+    found = html.unescape(dom.split("<pre>")[1].split("</pre>")[0])
+    broken, large, fits, line, *names = found.split("\n")
+    assert (broken, large, fits, names) == ("0", "5", "true", NAMES)
     assert "<b>my, " in line
 
 

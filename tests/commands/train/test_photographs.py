@@ -64,7 +64,7 @@ def test_a_frozen_model_sees_whole_images_and_computes_each_feature_once(passed,
     assert (results["metric"], results["balance"]) == ("balanced_accuracy", "weights")
     assert results["test"]["balanced_accuracy"] == 1
     assert results["gap"]["heldout"] == 1 - results["validation"]["accuracy"]
-    assert "Balanced accuracy test 100.0%" in capsys.readouterr().out
+    assert "100.0% balanced accuracy on 18 test images" in capsys.readouterr().out
     assert sum(passed) == sum(COUNTS.values())
     assert gda_lightning.train("model.penalty=0.5", "mixup=1", **FROZEN)["head"]["penalty"] == 0.5
     assert "does not use mixup" in capsys.readouterr().out
