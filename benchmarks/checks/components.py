@@ -49,7 +49,7 @@ def _latent_pipeline() -> dict:
     from tests.tiny_pipelines import stable_diffusion
 
     stable_diffusion().save_pretrained("latent")
-    return {"generator.source": "latent", "generator.strength": 0.6}
+    return {"generator.source": "latent", "generator.strength": 0.5}
 
 
 def _masked_parts() -> dict:

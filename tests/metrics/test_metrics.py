@@ -170,15 +170,16 @@ def test_the_picture_shows_the_surest_mistakes_first_and_no_right_answer(shape, 
     colours = np.array([[1, 2, 200], [1, 200, 3], [200, 2, 3]], np.uint8)
     images = ImageSet(np.broadcast_to(colours[:, None, None], (3, *shape, 3)), [1, 0, 1])
     probabilities = np.array([[0.6, 0.4], [0.99, 0.01], [0.9, 0.1]])
-    assert most_confident_mistakes(
-        probabilities, probabilities.argmax(1), images.labels
-    ).tolist() == [2, 0]
-    draw_mistakes(images, probabilities, NAMES[:2], tmp_path / "m.png", NAMES[2:5])
+    predictions = probabilities.argmax(1)
+    assert most_confident_mistakes(images, probabilities, predictions).tolist() == [2, 0]
+    images = images.named(NAMES[2:5])
+    draw_mistakes(images, probabilities, predictions, NAMES[:2], tmp_path / "m.png", "test")
     page = np.array(Image.open(tmp_path / "m.png"))
     second, right, first = (np.nonzero((page == x).all(2))[1] for x in colours)
     assert first.max() < second.min()
     assert not len(right)
-    draw_mistakes(images, np.eye(2)[images.labels], NAMES[:2], tmp_path / "m.png")
+    right_answers = np.eye(2)[images.labels], images.labels
+    draw_mistakes(images, *right_answers, NAMES[:2], tmp_path / "m.png", "test")
     assert Image.open(tmp_path / "m.png").height < 50
 
 

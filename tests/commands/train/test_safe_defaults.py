@@ -128,10 +128,11 @@ def test_a_rare_class_gets_its_true_frequency_and_is_still_predicted_in_onnx_too
 
     gda_lightning.export(run="run", out="onnx")
     session = onnxruntime.InferenceSession("onnx/model.onnx")
-    (exported,) = session.run(None, {"images": DIGITS[new, ..., None]})
+    exported, labels = session.run(["probabilities", "label"], {"images": DIGITS[new, ..., None]})
     weights = json.loads(session.get_modelmeta().custom_metadata_map["decision_weights"])
     np.testing.assert_allclose(exported[:, 1], probabilities, atol=1e-4)
     assert np.array_equal((exported * weights).argmax(1), predicted_rare)
+    assert np.array_equal(labels, predicted_rare)
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def test_the_script_trains_a_classifier_whose_saved_weights_score_as_reported(py
     done = python(ROOT / "train.py", *as_arguments(keys))
     assert done.returncode == 0, done.stderr
     assert "digits" in done.stdout.splitlines()[0]
-    assert "digits" in done.stdout.splitlines()[-1]
+    assert any(x.startswith("Trained on") and "digits" in x for x in done.stdout.splitlines())
     assert "pytorch_lightning" not in done.stderr
     results = json.loads(Path("run/results.json").read_text(), parse_constant=pytest.fail)
     assert (results["m_S"], results["m_G"], results["steps"]) == (100, 1000, 120)
