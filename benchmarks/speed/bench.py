@@ -68,9 +68,14 @@ class Bench:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    logging.getLogger("gda_lightning").setLevel(logging.WARNING)
-    with quiet_lightning():
-        yield
+    logger = logging.getLogger("gda_lightning")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        with quiet_lightning():
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def noise_images(count: int, shape: tuple[int, ...] = CIFAR_SHAPE, seed: int = 0) -> ImageSet:

@@ -146,6 +146,9 @@ def holds(new, old):
 def test_a_command_resolves_to_the_settings_that_it_did(line):
     expected = json.dumps(PINS["settings"][line]).replace("HERE", Path.cwd().as_posix())
     line += " study.protocol=grid" * line.startswith("study")  # Today's tune the baseline.
+    # Each of these now defaults to null, which means the same for these commands.
+    line += " certify.prior_share=0.5" * line.startswith("certify")
+    line += " generator.sampling.steps=50" * ("generator=diffusers" in line)
     assert holds(resolved(line), without_removed_keys(json.loads(expected)))
 
 
