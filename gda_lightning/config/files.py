@@ -75,7 +75,8 @@ def _own_hydra() -> Iterator[None]:
 
 
 @cache
-def _composed(*overrides: str) -> Any:
+def _composed(overrides: tuple[str, ...], own_files: tuple[tuple[Path, bytes], ...]) -> Any:
+    """The user's files may change between calls, so their contents are part of the cache's key."""
     unused = [f"~hydra/{group}" for group in UNUSED_HYDRA_GROUPS]
     with _own_hydra():
         return OmegaConf.to_container(hydra.compose("train", [*overrides, *unused]))
@@ -84,8 +85,10 @@ def _composed(*overrides: str) -> Any:
 def compose_files(groups: Overrides, config_dir: Path | None) -> Tree:
     """Compose train.yaml with the chosen file of each group."""
     overrides = [f"{x}={file_of(x, groups[x], config_dir).stem}" for x in sorted(groups)]
-    if not config_dir:
-        return copy.deepcopy(_composed(*overrides))
-    folder = str(config_dir.resolve()).replace("'", "\\'")
-    # The user's files may change between calls, so the result is not cached.
-    return _composed.__wrapped__(*overrides, f"hydra.searchpath=['file://{folder}']")
+    own_files = []
+    if config_dir:
+        folder = str(config_dir.resolve()).replace("'", "\\'")
+        overrides.append(f"hydra.searchpath=['file://{folder}']")
+        own_files = sorted([*config_dir.glob("*.yaml"), *config_dir.glob("*/*.yaml")])
+    contents = tuple((file, file.read_bytes()) for file in own_files)
+    return copy.deepcopy(_composed(tuple(overrides), contents))

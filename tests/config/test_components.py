@@ -189,3 +189,11 @@ def test_the_example_for_contributors_runs(train):
         for keys in (["augment=none"], ["augment=noise", "augment.spread=0"], ["augment=noise"])
     )
     assert plain == still != noisy
+
+
+def test_a_config_file_that_is_edited_between_calls_is_read_again(capsys):
+    (file := Path("mine/model/narrow.yaml")).parent.mkdir(parents=True)
+    for stride in (1, 2):
+        file.write_text(f"name: resnet18\nstride: {stride}\n")
+        assert main(["train", "--config-dir", "mine", "model=narrow", "--cfg", "job"]) == 0
+        assert yaml.safe_load(capsys.readouterr().out)["model"]["stride"] == stride
