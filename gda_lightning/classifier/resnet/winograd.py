@@ -5,7 +5,7 @@ the input is transformed, multiplied by the transformed weights, and turned back
 In bfloat16 the transforms would round too much.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 TILE = 4
-MIN_CHANNELS = 64  # With fewer, the transforms cost more than they save.
+MIN_CHANNELS = 128  # With fewer, the transforms cost more than they save.
 MIN_TILES = 32  # With fewer, transforming the weights does.
 VALUES_IN_A_CHUNK = 2**18  # The transformed tiles of a chunk of images stay in the CPU's cache.
 MIN_TILES_IN_A_CHUNK = 128
@@ -65,26 +65,27 @@ def _by_place_in_tile(images: Tensor) -> Tensor:
     return images.unflatten(3, (-1, TILE)).unflatten(2, (-1, TILE)).permute(3, 5, 0, 2, 4, 1)
 
 
-def _convolve(images: Tensor, weight: Tensor) -> Tensor:
+def _convolve(images: Tensor, weight: Tensor, kept_tiles: list[Tensor] | None = None) -> Tensor:
     outputs, inputs = weight.shape[:2]
     weights = (WEIGHT @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(POSITIONS, outputs, inputs)
     shape = len(images), outputs, *images.shape[2:]
     result = torch.empty(shape, memory_format=torch.channels_last)
     for rows in _chunks(images):
-        products = _transformed_tiles(images[rows]) @ weights.mT
+        tiles = _transformed_tiles(images[rows])
+        if kept_tiles is not None:
+            kept_tiles.append(tiles)
+        products = tiles @ weights.mT
         target = _by_place_in_tile(result[rows])
         target.copy_((OUTPUT @ products.view(POSITIONS, -1)).view(target.shape))
     return result
 
 
-def _weight_gradient(images: Tensor, gradient: Tensor) -> Tensor:
-    outputs, inputs = gradient.shape[1], images.shape[1]
+def _weight_gradient(chunks: Iterable[slice], tiles: Sequence[Tensor], gradient: Tensor) -> Tensor:
+    outputs, inputs = gradient.shape[1], tiles[0].shape[2]
     total = torch.zeros(POSITIONS, outputs, inputs)
-    for rows in _chunks(images):
+    for rows, of_chunk in zip(chunks, tiles, strict=True):
         of_products = OUTPUT.T @ _by_place_in_tile(gradient[rows]).reshape(TILE**2, -1)
-        total.baddbmm_(
-            of_products.view(POSITIONS, -1, outputs).mT, _transformed_tiles(images[rows])
-        )
+        total.baddbmm_(of_products.view(POSITIONS, -1, outputs).mT, of_chunk)
     return (WEIGHT.T @ total.view(POSITIONS, -1)).view(3, 3, outputs, inputs).permute(2, 3, 0, 1)
 
 
@@ -93,11 +94,14 @@ class Winograd(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, images: Tensor, weight: Tensor) -> Tensor:
-        context.save_for_backward(images, weight)
-        return _convolve(images, weight)
+        tiles: list[Tensor] = []  # Keeping these saves a seventh of a training step.
+        result = _convolve(images, weight, tiles if context.needs_input_grad[1] else None)
+        context.save_for_backward(weight, *tiles)
+        context.chunks = list(_chunks(images))
+        return result
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        images, weight = context.saved_tensors
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        weight, *tiles = context.saved_tensors
         of_images = _convolve(gradient, weight.flip(2, 3).transpose(0, 1))
-        return of_images, _weight_gradient(images, gradient)
+        return of_images, _weight_gradient(context.chunks, tiles, gradient) if tiles else None
