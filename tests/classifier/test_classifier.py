@@ -77,10 +77,10 @@ def test_narrow_channels_last_networks_get_the_gradients_of_float64(width):
     )
 
 
-@pytest.mark.parametrize("shape", [(130, 64, 4, 4), (5, 64, 12, 16)])
+@pytest.mark.parametrize("shape", [(130, 128, 4, 4), (15, 128, 12, 16)])
 def test_winograds_convolution_and_its_gradients_are_torchs(shape):
     torch.manual_seed(0)
-    images, convolution = torch.randn(shape, requires_grad=True), Conv(64, 48, 3, 1)
+    images, convolution = torch.randn(shape, requires_grad=True), Conv(128, 48, 3, 1)
     found = convolution(images)
     assert "Winograd" in found.grad_fn.name()
     expected = torch.conv2d(images.double(), convolution.weight.double(), padding=1).float()
