@@ -7,7 +7,7 @@ from speed import baseline
 from speed.arithmetic import count_operations, format_fraction_of_peak, fractions_of_peak
 from speed.bench import Bench, TakeTurns, compared, format_spread, noise_data, rate_of
 
-CPU_BATCH_AND_STEPS = 64, 1
+CPU_BATCH_AND_STEPS = 64, 4
 GPU_BATCH_AND_STEPS = 512, 200
 PLAIN = "The plain loop"
 

@@ -27,6 +27,8 @@ from gda_lightning.commands.study.verdict import Verdict, judge
 TIME_FOR_TUNING = 0.35
 TIME_FOR_TUNING_AN_ARM = 0.25
 TIME_FOR_LONGER_TRAINING = 0.8
+# Without folds an arm has two runs so far, and hardly any gain is shown until it has a third.
+TIME_FOR_LONGER_TRAINING_WITHOUT_FOLDS = 0.5
 TIME_FOR_MORE_REPEATS = 0.65
 TIME_FOR_OTHER_BASELINES = 0.85
 # A model that is surely further behind than this is not run at its full size, or not tuned.
@@ -264,11 +266,13 @@ class Search:
 
     def _train_longer(self) -> None:
         """Give an arm and its baseline more steps, without which more images may show no gain."""
+        has_folds = self.limits.first_repeats == 1
+        time = TIME_FOR_LONGER_TRAINING if has_folds else TIME_FOR_LONGER_TRAINING_WITHOUT_FOLDS
         for arm in self._could_win(self.board.ranked(self.arms)):
             index = self.arms[arm]
             baseline = self.best_baseline_of(index)
             if baseline and (pairs := self.families[index].longer(arm, baseline)):
-                self.evaluator.begin_stage("Longer training", TIME_FOR_LONGER_TRAINING)
+                self.evaluator.begin_stage("Longer training", time)
                 if pair := next(filter(self._fit_in_time, pairs), None):
                     self.arms[pair[0]] = self.baselines[pair[1]] = index
                     self.evaluator.run(pair, self.limits.first_repeats)
