@@ -80,7 +80,8 @@ def test_a_study_pastes_unasked_within_each_fold_and_gives_its_baseline_as_many_
     save_tiny("resnet10t", Path("backbone"))
     keys = {name: value for name, value in PASTE.items() if name != "generator"}
     keys |= {"model": "frozen", "model.name": "backbone", "model.size": SIDE, "out": "study"}
-    results = gda_lightning.study(**keys, study={"seeds": 1, "workers": 1, "minutes": None})
+    study = {"seeds": 1, "folds": 2, "workers": 1, "minutes": None, "verdict": False}
+    results = gda_lightning.study(**keys, study=study)
     pasted = next(row for row in results["arms"] if row["generator"] == "paste")
     views = [row.get("overrides", {}).get("model.views") for row in results["baseline"]["tried"]]
     assert pasted["m_G"] in views
