@@ -55,6 +55,10 @@ def test_16_bit_colour_tiff(layout, planes):
 
 @pytest.mark.parametrize(("dtype", "bits"), [(np.uint8, 8), (np.uint16, 12), (np.uint16, 16)])
 def test_min_is_white_is_inverted(dtype, bits):
+    if bits == 12:
+        pytest.importorskip(
+            "imagecodecs", "2026.3.6", "older ones read 12 bits but cannot write them"
+        )
     values = noise(dtype=dtype, bits=bits)
     tifffile.imwrite("a.tif", values[..., 0], photometric="miniswhite", bitspersample=bits)
     assert np.array_equal(pixels("a.tif"), 2**bits - 1 - values)

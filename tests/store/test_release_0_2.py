@@ -31,6 +31,13 @@ def _in_the_workspace(_own_folders):
     unpack(WORKSPACE)
 
 
+@pytest.fixture(autouse=True)
+def _with_a_transformers_that_knows_the_stored_names(request):
+    name = getattr(request.node, "callspec", None) and request.node.callspec.params.get("name")
+    if name in ("frozen", "tuned_study", "certificate") and "probabilities" in request.node.name:
+        pytest.importorskip("transformers", "5.27")
+
+
 def forbid(monkeypatch, *methods):
     for method in methods:
         monkeypatch.setattr(Generator, method, lambda *_: pytest.fail("the cache was not used"))

@@ -16,6 +16,7 @@ from gda_lightning.classifier.backbones.architectures import Architecture, descr
 from gda_lightning.classifier.backbones.int8 import Int8Products, is_available
 from gda_lightning.classifier.backbones.libraries import blamed_on, build_timm, build_transformers
 from gda_lightning.classifier.backbones.model_files import ModelFiles
+from gda_lightning.errors import InputError
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 # Patches are pooled at these fractions of the network's depth.
@@ -157,7 +158,12 @@ def _rename_stored_weights(
     given = [key for key in stored if key.startswith(prefix)]
     if given and set(given) != set(backbone.model.state_dict(prefix=prefix)):
         weights = {key.removeprefix(prefix): stored.pop(key) for key in given}
-        stored.update(build_transformers(backbone.architecture, weights).state_dict(prefix=prefix))
+        try:
+            renamed = build_transformers(backbone.architecture, weights)
+        except InputError as error:
+            advice = "If a newer transformers stored this classifier, upgrade transformers."
+            raise InputError(f"{error} {advice}") from error
+        stored.update(renamed.state_dict(prefix=prefix))
 
 
 def _build(architecture: Architecture, files: ModelFiles | None, bfloat16: bool) -> Backbone:

@@ -1,12 +1,13 @@
 """A classifier as one ONNX file, from uint8 images to probabilities, labels and flags."""
 
 import copy
+import io
 import json
 import logging
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def _quiet() -> Iterator[None]:
     try:
         for logger in levels:
             logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
             yield
     finally:
         for logger, level in levels.items():
@@ -107,6 +108,18 @@ def _traced(deployed: _Deployed, shape: Shape, outputs: list[str]) -> Any:
         raise RunError(f"torch cannot export this network to ONNX: {cause}") from error
     assert program is not None
     return program.model_proto
+
+
+def _state_kernel_sizes(model: Any, onnx: Any) -> None:
+    """ONNX lets a convolution's weights imply its size, and OpenCV 4.11 does not."""
+    shapes = {weights.name: weights.dims for weights in model.graph.initializer}
+    for value in model.graph.value_info:  # The graph computes some weights from others.
+        shapes[value.name] = [axis.dim_value for axis in value.type.tensor_type.shape.dim]
+    for node in model.graph.node:
+        is_stated = any(attribute.name == "kernel_shape" for attribute in node.attribute)
+        if node.op_type == "Conv" and not is_stated and node.input[1] in shapes:
+            size = shapes[node.input[1]][2:]
+            node.attribute.append(onnx.helper.make_attribute("kernel_shape", size))
 
 
 def _clean_graph(model: Any, onnx: Any) -> None:
@@ -182,6 +195,7 @@ def export_onnx(classifier: TrainedClassifier, file: Path, plain: bool = False) 
         deployed = _Deployed(classifier, plain).eval()
         model = _traced(deployed, classifier.shape, output_names(classifier))
     _clean_graph(model, onnx)
+    _state_kernel_sizes(model, onnx)
     if plain:
         model = with_plain_operators(model, onnx, runtime)
     _describe(model, classifier, plain, onnx)
