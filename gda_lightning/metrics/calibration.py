@@ -63,14 +63,27 @@ def frequency_ratios(trained_on: np.ndarray, real: np.ndarray) -> np.ndarray | N
     return None if np.allclose(ratios, 1, rtol=0, atol=SAME_FREQUENCY) else ratios
 
 
+def weight_correction(calibration: Calibration, ratios: np.ndarray | None) -> float | None:
+    """Return the exponent that turns the frequency ratios into the decision weights."""
+    if ratios is None or calibration.decision_weights is None:
+        return None
+    return float(
+        np.linalg.norm(np.log(calibration.decision_weights)) / np.linalg.norm(np.log(ratios))
+    )
+
+
 def fit_calibration(
-    logits: np.ndarray, labels: np.ndarray, ratios: np.ndarray | None, temperature: float | None
+    logits: np.ndarray,
+    labels: np.ndarray,
+    ratios: np.ndarray | None,
+    temperature: float | None,
+    unfitted_exponent: float = 1.0,
 ) -> Calibration:
     """Calibrate on held-out images, if there are any and no `temperature` is given."""
     if ratios is None:
         return Calibration(temperature or fit_temperature(logits, labels))
     if temperature or not len(labels):
-        return Calibration(temperature or 1.0, tuple(ratios.tolist()))
+        return Calibration(temperature or 1.0, tuple((ratios**unfitted_exponent).tolist()))
 
     def loss(exponent: float) -> float:
         _, mean_loss = _fit_temperature(logits, labels, -exponent * np.log(ratios))

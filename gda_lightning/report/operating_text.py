@@ -48,8 +48,7 @@ def promise_sentence(point: Row) -> str:
 
 def headline(point: Row) -> str:
     """State the test images' false alarms, and the recall that they pay for."""
-    alarms = point["test"] | {"recall": None} if point["test"]["false_alarms"] else point["test"]
-    return f"{rates_sentence(point['negative'], alarms, 'test')} {promise_sentence(point)}"
+    return f"{rates_sentence(point['negative'], point['test'], 'test')} {promise_sentence(point)}"
 
 
 def operating_sentences(point: Row | None) -> list[str]:

@@ -86,6 +86,11 @@ class RunSettings(TrainingSettings):
     temperature: float | None = key(
         None, optional(rules.positive), "Divides the logits. null fits it on the validation images."
     )
+    weight_correction: float = key(
+        1.0,
+        rules.number(0, 2),
+        "The exponent of the correction for class weights, if no validation images fit it.",
+    )
     brief: bool = key(
         False,
         switch,

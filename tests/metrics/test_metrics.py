@@ -18,6 +18,7 @@ from gda_lightning.metrics.calibration import (
     fit_calibration,
     fit_temperature,
     frequency_ratios,
+    weight_correction,
 )
 from gda_lightning.metrics.scores import (
     METRICS,
@@ -224,3 +225,14 @@ def test_calibration_gives_bayes_posterior_and_keeps_the_weighted_decision(felt)
     np.testing.assert_allclose(probabilities[:, 1], 1 / (1 + np.exp(-log_odds)), atol=0.03)
     assert np.array_equal(found.predict(probabilities), logits.argmax(1))
     assert frequency_ratios(30 * counts, counts) is None
+
+
+def test_a_refit_that_is_given_the_fitted_values_gives_the_same_probabilities():
+    rng, ratios = np.random.default_rng(0), np.array([0.55, 5.0])
+    labels = (rng.random(2000) < 0.1).astype(int)
+    logits = 4 * (np.eye(2)[labels] + rng.normal(size=(2000, 2))) + np.log(ratios)
+    fitted = fit_calibration(logits, labels, ratios, None)
+    exponent = weight_correction(fitted, ratios)
+    refit = fit_calibration(logits[:0], labels[:0], ratios, fitted.temperature, exponent)
+    assert abs(exponent - 1) > 0.05
+    np.testing.assert_allclose(refit.probabilities(logits), fitted.probabilities(logits))

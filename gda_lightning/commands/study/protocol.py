@@ -92,6 +92,10 @@ def _refit_trial(evaluator: TrialEvaluator, arm: Arm) -> Trial:
         temperatures = [results["temperature"] for results in evaluator.results_of(arm)]
         if settings.temperature is None and temperatures and not evaluator.design.test_halved:
             keys["temperature"] = float(f"{math.exp(fmean(map(math.log, temperatures))):.3g}")
+            # A threshold only carries over if the correction for class weights does too.
+            found = [results.get("weight_correction") for results in evaluator.results_of(arm)]
+            if exponents := [x for x in found if x is not None]:
+                keys["weight_correction"] = round(fmean(exponents), 3)
         if point := held_out_operating_point(evaluator, arm):
             keys["operating.threshold"] = float(f"{point.threshold:.5g}")
     refit = replace(plan.settings.trial_settings(keys), brief=False)

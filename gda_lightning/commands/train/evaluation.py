@@ -11,7 +11,12 @@ from gda_lightning.classifier.learner import Fitted
 from gda_lightning.data.groups import group_numbers
 from gda_lightning.datamodules import GDADataModule
 from gda_lightning.engine.trainers import resolve_precision
-from gda_lightning.metrics.calibration import Calibration, fit_calibration, frequency_ratios
+from gda_lightning.metrics.calibration import (
+    Calibration,
+    fit_calibration,
+    frequency_ratios,
+    weight_correction,
+)
 from gda_lightning.metrics.operating import Alarms
 from gda_lightning.metrics.scores import Scores, no_skill_warning, score
 from gda_lightning.report.operating_figure import draw_trade_off
@@ -32,6 +37,7 @@ class Evaluation:
     metric: str
     temperature: float
     decision_weights: tuple[float, ...] | None
+    weight_correction: float | None
     validation: Scores
     test: Scores
     operating: OperatingPoint | None
@@ -104,7 +110,11 @@ def evaluate(
     data, logits = run.data, _logits(run, fitted.classifier, mixed)
     ratios = frequency_ratios(fitted.class_totals, data.class_counts)
     calibration = fit_calibration(
-        logits["validation"], data.validation.labels, ratios, run.settings.temperature
+        logits["validation"],
+        data.validation.labels,
+        ratios,
+        run.settings.temperature,
+        run.settings.weight_correction,
     )
     probabilities = {name: calibration.probabilities(x) for name, x in logits.items()}
     predicted = {name: x.argmax(1) for name, x in logits.items()}
@@ -124,4 +134,5 @@ def evaluate(
     if run.ranks.leads:
         _store(run, answers)
     weights = calibration.decision_weights
-    return Evaluation(metric, calibration.temperature, weights, **scores, operating=point), answers
+    temperature, exponent = calibration.temperature, weight_correction(calibration, ratios)
+    return Evaluation(metric, temperature, weights, exponent, **scores, operating=point), answers
